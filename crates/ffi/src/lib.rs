@@ -1,0 +1,5 @@
+//! The C interface: `libnvthreads.so`. Every export only forwards.
+
+#![allow(unsafe_code)]
+
+mod error;

@@ -1,0 +1,3 @@
+//! Lets threaded programs survive crashes.
+
+pub mod options;

@@ -1,0 +1,263 @@
+//! The options of a run, and their spelling in the environment of a preloaded program.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+/// The variables that configure a preloaded or linked program.
+pub const VARIABLES: [&str; 6] = [STORE, PERSIST, FILE, SYNC, COMMIT, TRACE];
+const STORE: &str = "NVTHREADS_STORE";
+const PERSIST: &str = "NVTHREADS_PERSIST";
+const FILE: &str = "NVTHREADS_FILE";
+const SYNC: &str = "NVTHREADS_SYNC";
+const COMMIT: &str = "NVTHREADS_COMMIT";
+const TRACE: &str = "NVTHREADS_TRACE";
+
+/// An option whose value makes no sense.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct BadOption(String);
+
+/// What survives a crash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Persist {
+    /// The whole process.
+    Process,
+    /// Whatever `malloc` made and a named object reaches.
+    Heap,
+    /// Objects from `nvmalloc`.
+    Named,
+}
+
+/// When finished work reaches stable storage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SyncPolicy {
+    /// Before the outermost unlock returns.
+    Always,
+    /// Within about this long.
+    Within(Duration),
+}
+
+/// Which events commit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Commit {
+    /// Outermost unlocks and the other synchronization points.
+    #[default]
+    Locks,
+    /// Only checkpoints and a clean exit.
+    Explicit,
+}
+
+/// The options of a run. `None` stands for the default of the mode.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The store's directory.
+    pub store: Option<PathBuf>,
+    /// What survives a crash.
+    pub persist: Option<Persist>,
+    /// Mapped files that change only by whole regions.
+    pub files: Vec<PathBuf>,
+    /// When finished work reaches stable storage.
+    pub sync: Option<SyncPolicy>,
+    /// Which events commit.
+    pub commit: Commit,
+    /// A file that records every durable write, from which power cuts can be simulated.
+    pub trace: Option<PathBuf>,
+}
+
+impl Options {
+    /// Reads the `NVTHREADS_*` variables. An empty one counts as unset.
+    pub fn from_env() -> Result<Self, BadOption> {
+        Ok(Self {
+            store: variable(STORE).map(PathBuf::from),
+            persist: parsed(PERSIST)?,
+            files: variable(FILE).map_or_else(Vec::new, |list| split_paths(&list)),
+            sync: parsed(SYNC)?,
+            commit: parsed(COMMIT)?.unwrap_or_default(),
+            trace: variable(TRACE).map(PathBuf::from),
+        })
+    }
+
+    /// The variables from which [`Options::from_env`] reads these options back.
+    pub fn to_env(&self) -> Vec<(&'static str, OsString)> {
+        let files = (!self.files.is_empty()).then(|| join_paths(&self.files));
+        [
+            (STORE, self.store.clone().map(OsString::from)),
+            (PERSIST, self.persist.map(|mode| mode.to_string().into())),
+            (FILE, files),
+            (SYNC, self.sync.map(|sync| sync.to_string().into())),
+            (COMMIT, Some(self.commit.to_string().into())),
+            (TRACE, self.trace.clone().map(OsString::from)),
+        ]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect()
+    }
+
+    /// The mode, given whether the program is linked with the library.
+    pub fn mode(&self, linked: bool) -> Persist {
+        match self.persist {
+            Some(mode) => mode,
+            None if linked || !self.files.is_empty() => Persist::Named,
+            None => Persist::Process,
+        }
+    }
+
+    /// The store of a run of `command`, which is the program followed by its arguments.
+    pub fn store_for(&self, mode: Persist, command: &[OsString]) -> PathBuf {
+        if let Some(store) = &self.store {
+            return store.clone();
+        }
+        let program = command.first().and_then(|path| Path::new(path).file_name());
+        let mut name = program.unwrap_or(OsStr::new("program")).to_owned();
+        if mode == Persist::Process {
+            let mut hash = xxhash_rust::xxh3::Xxh3::new();
+            for argument in command.iter().skip(1) {
+                hash.update(argument.as_bytes());
+                hash.update(&[0]);
+            }
+            name.push(format!("-{:016x}", hash.digest()));
+        }
+        Path::new(".nvthreads").join(name)
+    }
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn parsed<T: FromStr<Err = BadOption>>(name: &str) -> Result<Option<T>, BadOption> {
+    variable(name)
+        .map(|value| value.to_string_lossy().parse())
+        .transpose()
+        .map_err(|cause| BadOption(format!("{name}: {cause}")))
+}
+
+/// Joins paths with colons. A backslash protects a colon or backslash within a path.
+fn join_paths(paths: &[PathBuf]) -> OsString {
+    let escape = |path: &PathBuf| -> Vec<u8> {
+        let bytes = path.as_os_str().as_bytes().iter();
+        bytes
+            .flat_map(|&byte| b":\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]))
+            .collect()
+    };
+    OsStr::from_bytes(&paths.iter().map(escape).collect::<Vec<_>>().join(&b':')).to_owned()
+}
+
+fn split_paths(list: &OsStr) -> Vec<PathBuf> {
+    let (mut paths, mut path) = (Vec::new(), Vec::new());
+    let mut bytes = list.as_bytes().iter().copied();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b':' => paths.push(std::mem::take(&mut path)),
+            b'\\' => path.push(bytes.next().unwrap_or(byte)),
+            _ => path.push(byte),
+        }
+    }
+    paths.push(path);
+    let named = paths.iter().filter(|path| !path.is_empty());
+    named.map(|path| OsStr::from_bytes(path).into()).collect()
+}
+
+impl FromStr for Persist {
+    type Err = BadOption;
+
+    fn from_str(text: &str) -> Result<Self, BadOption> {
+        match text.trim().to_lowercase().as_str() {
+            "process" => Ok(Self::Process),
+            "heap" => Ok(Self::Heap),
+            "named" => Ok(Self::Named),
+            _ => Err(BadOption(format!("{text:?} is not process, heap or named"))),
+        }
+    }
+}
+
+impl FromStr for Commit {
+    type Err = BadOption;
+
+    fn from_str(text: &str) -> Result<Self, BadOption> {
+        match text.trim().to_lowercase().as_str() {
+            "locks" => Ok(Self::Locks),
+            "explicit" => Ok(Self::Explicit),
+            _ => Err(BadOption(format!("{text:?} is not locks or explicit"))),
+        }
+    }
+}
+
+impl FromStr for SyncPolicy {
+    type Err = BadOption;
+
+    fn from_str(text: &str) -> Result<Self, BadOption> {
+        if text.trim().eq_ignore_ascii_case("always") {
+            return Ok(Self::Always);
+        }
+        match humantime::parse_duration(text.trim()) {
+            Ok(Duration::ZERO) => Ok(Self::Always),
+            Ok(duration) => Ok(Self::Within(duration)),
+            Err(cause) => Err(BadOption(format!(
+                "{text:?} is neither always nor a duration such as 100ms: {cause}"
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for Persist {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Process => "process",
+            Self::Heap => "heap",
+            Self::Named => "named",
+        })
+    }
+}
+
+impl fmt::Display for Commit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Locks => "locks",
+            Self::Explicit => "explicit",
+        })
+    }
+}
+
+impl fmt::Display for SyncPolicy {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Always => out.write_str("always"),
+            Self::Within(duration) => humantime::format_duration(*duration).fmt(out),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_with_separators_survive_the_environment() {
+        let paths = ["a:b", "c\\", "данные 1"].map(PathBuf::from);
+        assert_eq!(split_paths(&join_paths(&paths)), paths);
+    }
+
+    #[test]
+    fn durations_take_their_usual_spellings() {
+        for text in ["1500ms", "1.5s", " 1s 500ms "] {
+            let expected = SyncPolicy::Within(Duration::from_millis(1500));
+            assert_eq!(text.parse(), Ok(expected));
+        }
+        assert!("100".parse::<SyncPolicy>().is_err());
+    }
+
+    #[test]
+    fn only_a_process_store_depends_on_the_arguments() {
+        let store = |mode, argument: &str| {
+            Options::default().store_for(mode, &["/bin/xz".into(), argument.into()])
+        };
+        assert_eq!(store(Persist::Heap, "a"), Path::new(".nvthreads/xz"));
+        assert_ne!(store(Persist::Process, "a"), store(Persist::Process, "b"));
+    }
+}

@@ -1,0 +1,4 @@
+//! Memory that survives.
+
+/// The unit of tracking, diffing and checksumming, in bytes.
+pub const PAGE: usize = 4096;

@@ -1,0 +1,3 @@
+//! The `nvthreads` command.
+
+fn main() {}
