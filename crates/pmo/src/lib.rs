@@ -1,4 +1,6 @@
 //! Memory that survives.
 
+pub mod diff;
+
 /// The unit of tracking, diffing and checksumming, in bytes.
 pub const PAGE: usize = 4096;

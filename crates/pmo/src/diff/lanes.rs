@@ -1,0 +1,209 @@
+//! Operations on one 64-byte line, for each instruction set.
+//!
+//! A value of [`Avx2`] or [`Avx512`] is the proof that the CPU has those instructions.
+
+#![allow(unsafe_code)]
+
+use std::arch::x86_64::*;
+
+use super::record::{bit_per_byte, packed_length, set_bits};
+use super::{LINE, WORD};
+
+pub(super) type Line = [u8; LINE];
+
+pub(super) trait Lanes: Copy {
+    /// A bit for each byte that differs.
+    fn differing(self, a: &Line, b: &Line) -> u64;
+
+    /// Whether any byte of these lines differs.
+    fn any_differs(self, a: &[Line; 8], b: &[Line; 8]) -> bool;
+
+    /// Copies the bytes that `mask` selects.
+    fn blend(self, to: &mut Line, from: &Line, mask: u64);
+
+    /// Writes the words that have a selected byte, the other bytes as zero.
+    #[inline(always)]
+    fn pack(self, line: &Line, mask: u64, out: &mut Line) {
+        let mut selected = [0; LINE];
+        self.blend(&mut selected, line, mask);
+        let (from, to) = (selected.as_chunks::<WORD>().0, out.as_chunks_mut::<WORD>().0);
+        for (to, index) in to.iter_mut().zip(set_bits(bit_per_byte(mask).into())) {
+            *to = from[index];
+        }
+    }
+
+    /// Puts packed words back at their places in a line.
+    #[inline(always)]
+    fn unpack(self, words: &[u8], mask: u64) -> Line {
+        if let Ok(&whole) = words.try_into() {
+            return whole;
+        }
+        let mut line = [0; LINE];
+        let (from, to) = (words.as_chunks::<WORD>().0, line.as_chunks_mut::<WORD>().0);
+        for (from, index) in from.iter().zip(set_bits(bit_per_byte(mask).into())) {
+            to[index] = *from;
+        }
+        line
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Portable;
+
+#[inline(always)]
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word))
+}
+
+impl Lanes for Portable {
+    #[inline(always)]
+    fn differing(self, a: &Line, b: &Line) -> u64 {
+        let bits = words(a).zip(words(b)).map(|(a, b)| u64::from(bit_per_byte(a ^ b)));
+        bits.enumerate().fold(0, |mask, (index, bits)| mask | bits << (8 * index))
+    }
+
+    #[inline(always)]
+    fn any_differs(self, a: &[Line; 8], b: &[Line; 8]) -> bool {
+        words(a.as_flattened()).zip(words(b.as_flattened())).fold(0, |any, (a, b)| any | a ^ b) != 0
+    }
+
+    #[inline(always)]
+    fn blend(self, to: &mut Line, from: &Line, mask: u64) {
+        let pairs = to.as_chunks_mut().0.iter_mut().zip(words(from));
+        for ((to, from), bits) in pairs.zip(mask.to_le_bytes()) {
+            let spread = (u64::from(bits) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
+            let select = ((spread + 0x7f7f_7f7f_7f7f_7f7f) >> 7 & 0x0101_0101_0101_0101) * 0xff;
+            *to = (u64::from_le_bytes(*to) & !select | from & select).to_le_bytes();
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1")).then_some(Self(()))
+    }
+}
+
+#[inline(always)]
+fn halves(line: &Line) -> [__m256i; 2] {
+    // SAFETY: both types are 64 bytes of plain data.
+    unsafe { std::mem::transmute(*line) }
+}
+
+impl Lanes for Avx2 {
+    #[inline(always)]
+    fn differing(self, a: &Line, b: &Line) -> u64 {
+        let (a, b) = (halves(a), halves(b));
+        // SAFETY: `self` proves AVX2.
+        unsafe {
+            let low = _mm256_movemask_epi8(_mm256_cmpeq_epi8(a[0], b[0])) as u32;
+            let high = _mm256_movemask_epi8(_mm256_cmpeq_epi8(a[1], b[1])) as u32;
+            !(u64::from(low) | u64::from(high) << 32)
+        }
+    }
+
+    #[inline(always)]
+    fn any_differs(self, a: &[Line; 8], b: &[Line; 8]) -> bool {
+        // SAFETY: `self` proves AVX2.
+        unsafe {
+            let mut any = _mm256_setzero_si256();
+            for (a, b) in a.iter().zip(b) {
+                let (a, b) = (halves(a), halves(b));
+                let line =
+                    _mm256_or_si256(_mm256_xor_si256(a[0], b[0]), _mm256_xor_si256(a[1], b[1]));
+                any = _mm256_or_si256(any, line);
+            }
+            _mm256_testz_si256(any, any) == 0
+        }
+    }
+
+    #[inline(always)]
+    fn blend(self, to: &mut Line, from: &Line, mask: u64) {
+        const EACH: i64 = 0x0101_0101_0101_0101;
+        let (mut result, from) = (halves(to), halves(from));
+        // SAFETY: `self` proves AVX2, and both types are 64 bytes of plain data.
+        unsafe {
+            let byte_of_mask = _mm256_set_epi64x(3 * EACH, 2 * EACH, EACH, 0);
+            let bit = _mm256_set1_epi64x(0x8040_2010_0804_0201_u64 as i64);
+            for half in 0..2 {
+                let bits = _mm256_set1_epi32((mask >> (32 * half)) as i32);
+                let spread = _mm256_and_si256(_mm256_shuffle_epi8(bits, byte_of_mask), bit);
+                let select = _mm256_cmpeq_epi8(spread, bit);
+                result[half] = _mm256_blendv_epi8(result[half], from[half], select);
+            }
+            *to = std::mem::transmute::<[__m256i; 2], Line>(result);
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Avx512(());
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx512bw") && Avx2::detect().is_some()).then_some(Self(()))
+    }
+}
+
+#[inline(always)]
+fn whole(line: &Line) -> __m512i {
+    // SAFETY: both types are 64 bytes of plain data.
+    unsafe { std::mem::transmute(*line) }
+}
+
+#[inline(always)]
+fn bytes(vector: __m512i) -> Line {
+    // SAFETY: both types are 64 bytes of plain data.
+    unsafe { std::mem::transmute(vector) }
+}
+
+impl Lanes for Avx512 {
+    #[inline(always)]
+    fn differing(self, a: &Line, b: &Line) -> u64 {
+        // SAFETY: `self` proves AVX-512BW.
+        unsafe { _mm512_cmpneq_epi8_mask(whole(a), whole(b)) }
+    }
+
+    #[inline(always)]
+    fn any_differs(self, a: &[Line; 8], b: &[Line; 8]) -> bool {
+        // SAFETY: `self` proves AVX-512BW.
+        unsafe {
+            let mut any = _mm512_setzero_si512();
+            for (a, b) in a.iter().zip(b) {
+                any = _mm512_or_si512(any, _mm512_xor_si512(whole(a), whole(b)));
+            }
+            _mm512_test_epi64_mask(any, any) != 0
+        }
+    }
+
+    #[inline(always)]
+    fn blend(self, to: &mut Line, from: &Line, mask: u64) {
+        // SAFETY: `self` proves AVX-512BW.
+        *to = bytes(unsafe { _mm512_mask_blend_epi8(mask, whole(to), whole(from)) });
+    }
+
+    #[inline(always)]
+    fn pack(self, line: &Line, mask: u64, out: &mut Line) {
+        // SAFETY: `self` proves AVX-512BW.
+        *out = bytes(unsafe {
+            _mm512_maskz_compress_epi64(
+                bit_per_byte(mask),
+                _mm512_maskz_mov_epi8(mask, whole(line)),
+            )
+        });
+    }
+
+    #[inline(always)]
+    fn unpack(self, words: &[u8], mask: u64) -> Line {
+        let words = &words[..packed_length(mask)];
+        let present = ((1_u32 << (words.len() / WORD)) - 1) as u8;
+        // SAFETY: `self` proves AVX-512BW, and the masked load reads only `words`.
+        bytes(unsafe {
+            let packed = _mm512_maskz_loadu_epi64(present, words.as_ptr().cast());
+            _mm512_maskz_expand_epi64(bit_per_byte(mask), packed)
+        })
+    }
+}
