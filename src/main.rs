@@ -1,3 +1,55 @@
-//! The `nvthreads` command.
+//! The `nvthreads` command. Each subcommand is a module of its name, with an `Args` and a `main`.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `carried` | The library and headers inside this binary, and a place to load the library from. |
+//! | `failure` | Messages and exit statuses. |
+//! | `process` | All that reaches the `process` mode. |
+//! | `program` | Finding a program, and telling whether it can be preloaded. |
+//! | `sigpipe` | Handing the caller's SIGPIPE setting on to the program. |
 
-fn main() {}
+mod carried;
+mod doctor;
+mod failure;
+mod install;
+mod process;
+mod program;
+mod run;
+mod sigpipe;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Lets threaded programs survive crashes
+#[derive(Parser)]
+#[command(name = "nvthreads", version)]
+enum Subcommand {
+    /// Run a program so that its memory survives a crash
+    Run(run::Args),
+    /// Show what this machine offers, and which back ends that selects
+    Doctor(doctor::Args),
+    /// Install the command, the library, its headers and a pkg-config file
+    Install(install::Args),
+}
+
+fn main() -> ExitCode {
+    // The lower statuses of `run` belong to the program.
+    let running = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+    let subcommand = match Subcommand::try_parse() {
+        Ok(subcommand) => subcommand,
+        Err(usage) if running && usage.use_stderr() => {
+            let _ = usage.print();
+            return ExitCode::from(failure::RUN_FAILED);
+        }
+        Err(usage) => usage.exit(),
+    };
+    let outcome = match subcommand {
+        Subcommand::Run(args) => run::main(args),
+        Subcommand::Doctor(args) => doctor::main(args),
+        Subcommand::Install(args) => install::main(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        failure::report(&error, if running { failure::RUN_FAILED } else { 1 })
+    })
+}

@@ -1,0 +1,121 @@
+//! `nvthreads run`: chooses the mode and starts the program in it.
+//!
+//! In `heap` and `named` the command becomes the program, by exec. The library's constructor then
+//! makes that process the supervisor, so signals and the exit status need no forwarding here.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Result, bail, ensure};
+use nvthreads::options::{self, Commit, Options, Persist, SyncPolicy};
+
+use crate::failure::CannotExecute;
+use crate::program::{Program, Runtime};
+use crate::{carried, process, sigpipe};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The store's directory [default: .nvthreads/<program name>]
+    #[arg(long, value_name = "DIR")]
+    pub store: Option<PathBuf>,
+    /// What survives a crash [default: named for a linked program or with --file, else process]
+    #[arg(long, value_name = "process|heap|named")]
+    pub persist: Option<Persist>,
+    /// A file that the program maps shared, to be changed only by whole critical sections
+    #[arg(long = "file", value_name = "PATH")]
+    pub files: Vec<PathBuf>,
+    /// How much finished work a crash may lose [default: 100ms; for process, 1s or more]
+    #[arg(long, value_name = "always|DURATION")]
+    pub sync: Option<SyncPolicy>,
+    /// Commit at each outermost unlock, or only at nvcheckpoint and a clean exit [default: locks]
+    #[arg(long, value_name = "locks|explicit")]
+    pub commit: Option<Commit>,
+    /// Discard the store first
+    #[arg(long)]
+    pub fresh: bool,
+    /// Do not repeat a finished process run; return its status
+    #[arg(long)]
+    pub once: bool,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+/// A run with every default filled in.
+pub struct Plan {
+    pub program: Program,
+    /// The program as it was named, and its arguments.
+    pub command: Vec<OsString>,
+    pub mode: Persist,
+    pub store: PathBuf,
+    /// With `persist` and `store` set.
+    pub options: Options,
+    pub fresh: bool,
+    pub once: bool,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let plan = Plan::new(args)?;
+    if plan.mode == Persist::Process {
+        return process::run(&plan);
+    }
+    let mut command = plan.preloaded()?;
+    if plan.fresh {
+        discard(&plan.store)?;
+    }
+    let cause = command.exec();
+    Err(CannotExecute { program: plan.command[0].clone(), cause }.into())
+}
+
+fn discard(store: &Path) -> Result<()> {
+    ensure!(!store.exists(), "--fresh cannot discard {} in this version", store.display());
+    Ok(())
+}
+
+impl Plan {
+    /// An option that is not given comes from its `NVTHREADS_*` variable, or else is the default.
+    pub fn new(args: Args) -> Result<Self> {
+        let mut options = Options::from_env()?;
+        options.store = args.store.or(options.store);
+        options.persist = args.persist.or(options.persist);
+        options.sync = args.sync.or(options.sync);
+        options.commit = args.commit.unwrap_or(options.commit);
+        if !args.files.is_empty() {
+            options.files = args.files;
+        }
+        let program = Program::find(&args.command[0])?;
+        let mode = options.mode(program.runtime != Runtime::Absent);
+        let store = options.store_for(mode, &args.command);
+        options.persist = Some(mode);
+        options.store = Some(store.clone());
+        let Args { command, fresh, once, .. } = args;
+        Ok(Self { program, command, mode, store, options, fresh, once })
+    }
+
+    /// The command that runs the program in `heap` or `named` mode.
+    fn preloaded(&self) -> Result<Command> {
+        let mode = self.mode;
+        ensure!(!self.once, "--once needs --persist process: a {mode} store is never finished");
+        if let Some(obstacle) = &self.program.obstacle {
+            bail!("{obstacle}. --persist {mode} cannot run it: use --persist process");
+        }
+        let mut command = Command::new(&self.program.path);
+        command.arg0(&self.command[0]).args(&self.command[1..]);
+        for name in options::VARIABLES {
+            command.env_remove(name);
+        }
+        command.envs(self.options.to_env());
+        if self.program.runtime != Runtime::BuiltIn {
+            let mut preload = carried::library_path()?.into_os_string();
+            if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|list| !list.is_empty()) {
+                preload.push(":");
+                preload.push(others);
+            }
+            command.env("LD_PRELOAD", preload);
+        }
+        sigpipe::hand_on(&mut command);
+        Ok(command)
+    }
+}
