@@ -1,0 +1,63 @@
+//! The layout of a whole heap at one moment, checked: the way to list and search its objects.
+
+use std::ops::Range;
+
+use super::object::{in_slot, within};
+use super::table::{self, Entry};
+use super::{BLOCK, CAPACITY, Class, Object, Read, Shape, damaged};
+
+/// Every slab, table and large object of a heap.
+#[derive(Debug)]
+pub struct Map {
+    /// Sorted by offset. An empty entry stands for a table.
+    pub(super) entries: Vec<(u64, Entry)>,
+}
+
+impl Map {
+    /// Reads the block tables, and checks that nothing in them overlaps.
+    pub fn load<M: Read>(memory: &M) -> Result<Self, M::Error> {
+        let map = Self { entries: table::load(memory)? };
+        let mut end = BLOCK;
+        for used in map.used() {
+            if used.start < end || used.end > CAPACITY {
+                return Err(damaged(used.start, "blocks in use overlap or leave the heap"));
+            }
+            end = used.end;
+        }
+        Ok(map)
+    }
+
+    /// The ranges of blocks in use, lowest first, but for block 0.
+    pub fn used(&self) -> impl Iterator<Item = Range<u64>> {
+        self.entries.iter().map(|&(offset, entry)| match entry {
+            Entry::Large { size, .. } => offset..offset + Shape::blocks(size).size(),
+            Entry::Empty | Entry::Slab(_) => offset..offset + BLOCK,
+        })
+    }
+
+    /// The live object whose slot or blocks hold `offset`.
+    pub fn containing<M: Read>(&self, memory: &M, offset: u64) -> Result<Option<Object>, M::Error> {
+        let before = &self.entries[..self.entries.partition_point(|&(start, _)| start <= offset)];
+        before.last().map_or(Ok(None), |&(start, entry)| within(memory, start, entry, offset))
+    }
+
+    /// Every live object but the records of names, lowest first. Each is checked.
+    pub fn objects<M: Read>(&self, memory: &M) -> impl Iterator<Item = Result<Object, M::Error>> {
+        self.select(memory, |entry| entry != Entry::Slab(Class::NAME))
+    }
+
+    pub(super) fn select<M: Read>(
+        &self,
+        memory: &M,
+        wanted: impl Fn(Entry) -> bool,
+    ) -> impl Iterator<Item = Result<Object, M::Error>> {
+        let entries = self.entries.iter().filter(move |&&(_, entry)| wanted(entry));
+        entries.flat_map(move |&(start, entry)| {
+            let count = if let Entry::Slab(class) = entry { class.slots() } else { 1 };
+            (0..count).filter_map(move |slot| match entry {
+                Entry::Slab(class) => in_slot(memory, start, class, slot).transpose(),
+                _ => within(memory, start, entry, start).transpose(),
+            })
+        })
+    }
+}

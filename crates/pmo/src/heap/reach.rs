@@ -1,0 +1,87 @@
+//! What the named objects of a program's heap reach.
+//!
+//! Nothing is known of types, so any eight bytes, at any alignment, that hold an address within an
+//! object count as a pointer to it. Garbage may be kept; a reachable object is never lost, unless
+//! the program disguises its only pointer.
+
+use std::collections::HashMap;
+
+use super::{BASE, BLOCK, CAPACITY, Map, Object, Read};
+
+/// Pointers may carry a tag in the bits that the CPU does not use.
+const ADDRESS: u64 = (1 << 48) - 1;
+const SMALLEST_SLOT: u64 = 16;
+
+/// A bit for each place at which an object can start, by block.
+#[derive(Default)]
+pub(super) struct Marks(HashMap<u64, Box<[u64; (BLOCK / SMALLEST_SLOT / 64) as usize]>>);
+
+impl Marks {
+    fn place(object: &Object) -> (u64, usize, u64) {
+        let slot = object.offset % BLOCK / SMALLEST_SLOT;
+        (object.offset / BLOCK, slot as usize / 64, 1 << (slot % 64))
+    }
+
+    /// Marks `object`, and says whether it was unmarked.
+    fn insert(&mut self, object: &Object) -> bool {
+        let (block, word, bit) = Self::place(object);
+        let word = &mut self.0.entry(block).or_insert_with(|| Box::new([0; _]))[word];
+        std::mem::replace(word, *word | bit) & bit == 0
+    }
+
+    pub fn contains(&self, object: &Object) -> bool {
+        let (block, word, bit) = Self::place(object);
+        self.0.get(&block).is_some_and(|words| words[word] & bit != 0)
+    }
+}
+
+/// The objects that no named object reaches, lowest first.
+pub fn unreachable<M: Read>(
+    map: &Map,
+    memory: &M,
+) -> Result<impl Iterator<Item = Result<Object, M::Error>>, M::Error> {
+    let marks = reached(map, memory)?;
+    Ok(map.objects(memory).filter(move |object| !object.as_ref().is_ok_and(|o| marks.contains(o))))
+}
+
+pub(super) fn reached<M: Read>(map: &Map, memory: &M) -> Result<Marks, M::Error> {
+    let (mut marks, mut buffer) = (Marks::default(), Vec::new());
+    let mut work: Vec<_> = map.names(memory)?.into_iter().map(|name| name.object).collect();
+    work.retain(|object| marks.insert(object));
+    while let Some(object) = work.pop() {
+        words(memory, &object, 1, &mut buffer, |_, word| {
+            let offset = (word & ADDRESS).wrapping_sub(BASE);
+            if offset < CAPACITY {
+                work.extend(map.containing(memory, offset)?.filter(|target| marks.insert(target)));
+            }
+            Ok(())
+        })?;
+    }
+    Ok(marks)
+}
+
+/// Visits the offset and value of each word of `object` that starts at a multiple of `step`.
+/// Words within long runs of zeros may be passed over.
+#[inline]
+pub(super) fn words<M: Read>(
+    memory: &M,
+    object: &Object,
+    step: usize,
+    buffer: &mut Vec<u8>,
+    mut visit: impl FnMut(u64, u64) -> Result<(), M::Error>,
+) -> Result<(), M::Error> {
+    let (mut start, end) = (object.offset, object.offset + object.size);
+    while start < end {
+        // Pieces overlap, so that a word across two of them is seen.
+        buffer.resize((end - start).min(BLOCK + 7) as usize, 0);
+        memory.read(start, buffer)?;
+        for (at, word) in buffer.windows(8).enumerate().step_by(step) {
+            visit(start + at as u64, word.try_into().map_or(0, u64::from_le_bytes))?;
+        }
+        start += BLOCK;
+        if start < end {
+            start = start.max((memory.skip_zeros(start) & !7).saturating_sub(8));
+        }
+    }
+    Ok(())
+}
