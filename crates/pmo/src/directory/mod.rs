@@ -1,0 +1,212 @@
+//! The directory of a store of any kind: its identity, its lock, and its making and discarding.
+//!
+//! | The directory holds | It is |
+//! |---|---|
+//! | `identity` | a store |
+//! | `identity.unfinished` | half made or half discarded: emptied and made anew |
+//! | nothing, or only `lock` | made anew |
+//! | anything else | foreign or damaged: refused and left alone |
+
+mod identity;
+mod lock;
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use identity::Kind;
+pub use lock::Lock;
+
+use crate::storage::{Access, Disk, Storage};
+use crate::{Error, Result};
+
+/// A store's own files are named one of these, or one of these and a dot and anything. Nothing
+/// else is ever deleted.
+pub const OWN_FILES: [&str; 9] =
+    ["image", "log", "seals", "pages", "table", "journal", "stash", "state", "files"];
+
+/// The processes of a killed run take a moment to notice.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// A store's directory, held for writing.
+pub struct Directory {
+    storage: Arc<dyn Storage>,
+    lock: Option<Lock>,
+    new: bool,
+}
+
+impl Directory {
+    /// Opens or makes the directory, and locks it. If it [`is_new`](Self::is_new), create and sync
+    /// the store's first files and then call [`publish`](Self::publish).
+    pub fn open(path: &Path, kind: Kind) -> Result<Self> {
+        Self::open_through(path, kind, |disk| Ok(Arc::new(disk)))
+    }
+
+    /// Like `open`, with all durable writes going through what `wrap` returns.
+    pub fn open_through(
+        path: &Path,
+        kind: Kind,
+        wrap: impl FnOnce(Disk) -> Result<Arc<dyn Storage>>,
+    ) -> Result<Self> {
+        let disk = Disk::new(path)?;
+        create_durably(disk.path())?;
+        let lock = lock_store(&disk)?;
+        Ok(Self { lock: Some(lock), ..Self::on(wrap(disk)?, kind)? })
+    }
+
+    /// Like `open`, on storage that needs no lock, such as a simulator.
+    pub fn on(storage: Arc<dyn Storage>, kind: Kind) -> Result<Self> {
+        let found = classify(&*storage)?;
+        match found {
+            Some(found) if found != kind => {
+                let path = storage.path().into();
+                return Err(Error::OtherKind { path, found: found.name(), wanted: kind.name() });
+            }
+            // Its maker may have been killed just before the last sync.
+            Some(_) => storage.sync()?,
+            None => {
+                remove_own_files(&*storage)?;
+                let identity = storage.create(identity::UNFINISHED)?;
+                identity.write_at(0, kind.identity().as_bytes())?;
+                identity.sync()?;
+                storage.sync()?;
+            }
+        }
+        Ok(Self { storage, lock: None, new: found.is_none() })
+    }
+
+    /// Whether the store has yet to be published. A crash before that leaves no store.
+    pub fn is_new(&self) -> bool {
+        self.new
+    }
+
+    /// Makes a new store exist, atomically and durably, with the files created so far.
+    pub fn publish(&mut self) -> Result<()> {
+        if self.new {
+            self.storage.sync()?;
+            self.storage.rename(identity::UNFINISHED, identity::NAME)?;
+            self.storage.sync()?;
+            self.new = false;
+        }
+        Ok(())
+    }
+
+    /// The files.
+    pub fn storage(&self) -> &Arc<dyn Storage> {
+        &self.storage
+    }
+
+    /// The directory's absolute path.
+    pub fn path(&self) -> &Path {
+        self.storage.path()
+    }
+
+    /// The lock, whose descriptor closes on `exec`.
+    pub fn lock(&self) -> Option<&Lock> {
+        self.lock.as_ref()
+    }
+}
+
+/// The kind of the store at `path`. Changes nothing.
+pub fn kind(path: &Path) -> Result<Kind> {
+    kind_on(&Disk::new(path)?)
+}
+
+/// The kind of the store in `storage`; `ENOENT` if none has been made there yet.
+pub fn kind_on(storage: &dyn Storage) -> Result<Kind> {
+    classify(storage)?.ok_or_else(|| {
+        let path = storage.path().display();
+        Error::refused(libc::ENOENT, format!("{path}: no store has been made here yet"))
+    })
+}
+
+/// Whether a run holds the store at `path`. Does not disturb the lock.
+pub fn is_running(path: &Path) -> Result<bool> {
+    Lock::is_held(path)
+}
+
+/// Deletes the store at `path`, of any kind and however damaged, if there is one. The directory,
+/// its lock and any file that is not the store's own stay. A store in use is refused.
+pub fn discard(path: &Path) -> Result<()> {
+    let disk = Disk::new(path)?;
+    if !path.exists() {
+        return Ok(());
+    }
+    let _lock = lock_store(&disk)?;
+    discard_on(&disk)
+}
+
+/// Like `discard`, on storage that needs no lock.
+pub fn discard_on(storage: &dyn Storage) -> Result<()> {
+    let names = storage.list()?;
+    if names.iter().any(|name| name == identity::NAME) {
+        storage.rename(identity::NAME, identity::UNFINISHED)?;
+    } else {
+        storage.create(identity::UNFINISHED)?;
+    }
+    storage.sync()?;
+    remove_own_files(storage)
+}
+
+/// Locks a directory, but leaves no lock file in a foreign one.
+fn lock_store(disk: &Disk) -> Result<Lock> {
+    let names = disk.list()?;
+    let has = |wanted: &str| names.iter().any(|name| name == wanted);
+    if !has(lock::NAME) || !names.iter().all(|name| is_own(name) || is_frame(name)) {
+        classify(disk)?;
+    }
+    Lock::acquire(disk.path(), Access::Write, GRACE)
+}
+
+/// The table at the top of this file; `None` is "made anew".
+fn classify(storage: &dyn Storage) -> Result<Option<Kind>> {
+    let names = storage.list()?;
+    if let Some(kind) = Kind::read(storage)? {
+        return Ok(Some(kind));
+    }
+    let mut others = names.iter().filter(|name| !is_frame(name) && *name != "lost+found");
+    if names.iter().any(|name| name == identity::UNFINISHED) || others.clone().next().is_none() {
+        return Ok(None);
+    }
+    Err(match others.find(|name| !is_own(name)) {
+        Some(name) => Error::Foreign {
+            path: storage.path().into(),
+            cause: format!(
+                "it holds other files, such as `{name}`; choose a new or empty directory"
+            ),
+        },
+        None => Error::damaged(storage.path().join(identity::NAME), "the file is missing"),
+    })
+}
+
+fn is_own(name: &str) -> bool {
+    OWN_FILES.contains(&name.split_once('.').map_or(name, |(stem, _)| stem))
+}
+
+/// Whether `name` is one of the files that this module keeps.
+fn is_frame(name: &str) -> bool {
+    [lock::NAME, identity::NAME, identity::UNFINISHED].contains(&name)
+}
+
+fn remove_own_files(storage: &dyn Storage) -> Result<()> {
+    for name in storage.list()?.iter().filter(|name| is_own(name)) {
+        match storage.remove(name) {
+            Err(error) if error.errno() == libc::EISDIR => {
+                let path = storage.path().join(name);
+                std::fs::remove_dir_all(&path).map_err(Error::io(&path, "remove"))?;
+            }
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}
+
+/// Makes the absolute `path` and its missing parents, private to the user, and syncs their entries.
+pub(crate) fn create_durably(path: &Path) -> Result<()> {
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.map_err(Error::io(path, "create the directory"))?;
+    path.ancestors().skip(1).take(missing).try_for_each(|parent| Disk::new(parent)?.sync())
+}

@@ -1,0 +1,180 @@
+//! Files on a real file system.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+
+use rustix::fs::{FallocateFlags, OFlags, SeekFrom, fallocate, fcntl_setfl, seek};
+use rustix::io::{Errno, retry_on_intr};
+
+use super::{Access, File, Storage, cut_short};
+use crate::{Error, PAGE, Result};
+
+/// A directory on a file system. It holds no descriptor.
+#[derive(Clone, Debug)]
+pub struct Disk {
+    path: PathBuf,
+}
+
+impl Disk {
+    /// The directory at `path`, which later changes of the working directory do not affect.
+    pub fn new(path: &Path) -> Result<Self> {
+        Ok(Self { path: std::path::absolute(path).map_err(Error::io(path, "resolve the path"))? })
+    }
+
+    fn file(&self, name: &str, options: &mut fs::OpenOptions) -> Result<Arc<dyn File>> {
+        let path = self.path.join(name);
+        let file = options.read(true).mode(0o600).open(&path).map_err(Error::io(&path, "open"))?;
+        Ok(Arc::new(DiskFile { path, file: RwLock::new(file) }))
+    }
+}
+
+impl Storage for Disk {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn list(&self) -> Result<Vec<String>> {
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().display().to_string());
+        let mut names: Vec<String> = fs::read_dir(&self.path)
+            .and_then(|entries| entries.map(name).collect())
+            .map_err(Error::io(&self.path, "list the directory"))?;
+        names.sort();
+        Ok(names)
+    }
+
+    fn create(&self, name: &str) -> Result<Arc<dyn File>> {
+        self.file(name, fs::File::options().write(true).create(true).truncate(true))
+    }
+
+    fn open(&self, name: &str, access: Access) -> Result<Arc<dyn File>> {
+        self.file(name, fs::File::options().write(access == Access::Write))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let from = self.path.join(from);
+        fs::rename(&from, self.path.join(to)).map_err(Error::io(&from, "rename"))
+    }
+
+    fn remove(&self, name: &str) -> Result<()> {
+        let path = self.path.join(name);
+        fs::remove_file(&path).map_err(Error::io(&path, "remove"))
+    }
+
+    fn sync(&self) -> Result<()> {
+        fs::File::open(&self.path)
+            .and_then(|directory| directory.sync_all())
+            .map_err(Error::io(&self.path, "sync the directory"))
+    }
+}
+
+struct DiskFile {
+    path: PathBuf,
+    /// Locked for writing while the descriptor is in `O_DIRECT` mode.
+    file: RwLock<fs::File>,
+}
+
+impl DiskFile {
+    fn file(&self) -> RwLockReadGuard<'_, fs::File> {
+        self.file.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// False if the file system lacks this kind of `fallocate`.
+    fn fallocate(&self, flags: FallocateFlags, range: &Range<u64>) -> io::Result<bool> {
+        if range.is_empty() {
+            return Ok(true);
+        }
+        let len = range.end - range.start;
+        match retry_on_intr(|| fallocate(&*self.file(), flags, range.start, len)) {
+            Ok(()) => Ok(true),
+            Err(Errno::OPNOTSUPP) => Ok(false),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    fn write_zeros(&self, range: Range<u64>) -> Result<()> {
+        let zeros = vec![0; 64 * PAGE];
+        range.clone().step_by(zeros.len()).try_for_each(|at| {
+            self.write_at(at, &zeros[..zeros.len().min((range.end - at) as usize)])
+        })
+    }
+}
+
+impl File for DiskFile {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn size(&self) -> Result<u64> {
+        Ok(self.file().metadata().map_err(Error::io(&self.path, "get the size"))?.len())
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.file().read_exact_at(buffer, offset).map_err(|cause| match cause.kind() {
+            ErrorKind::UnexpectedEof => cut_short(&self.path, offset + buffer.len() as u64),
+            _ => Error::io(&self.path, "read")(cause),
+        })
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file().write_all_at(bytes, offset).map_err(Error::io(&self.path, "write"))
+    }
+
+    fn write_bulk(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let file = self.file.write().unwrap_or_else(PoisonError::into_inner);
+        let direct = || {
+            fcntl_setfl(&*file, OFlags::DIRECT)?;
+            let written = file.write_all_at(bytes, offset);
+            fcntl_setfl(&*file, OFlags::empty())?;
+            written
+        };
+        match direct() {
+            Err(cause) if cause.kind() == ErrorKind::InvalidInput => {
+                file.write_all_at(bytes, offset)
+            }
+            written => written,
+        }
+        .map_err(Error::io(&self.path, "write"))
+    }
+
+    fn allocate(&self, range: Range<u64>) -> Result<()> {
+        let done = self.fallocate(FallocateFlags::empty(), &range);
+        if !done.map_err(Error::io(&self.path, "allocate space"))? {
+            self.write_zeros(self.size()?.max(range.start)..range.end)?;
+        }
+        Ok(())
+    }
+
+    fn set_len(&self, len: u64) -> Result<()> {
+        self.file().set_len(len).map_err(Error::io(&self.path, "set the length"))
+    }
+
+    fn punch_hole(&self, mut range: Range<u64>) -> Result<()> {
+        let done = self.fallocate(FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, &range);
+        if !done.map_err(Error::io(&self.path, "punch a hole"))? {
+            while let Some(data) = self.next_data(range.start)?.filter(|d| d.start < range.end) {
+                self.write_zeros(data.start..data.end.min(range.end))?;
+                range.start = data.end;
+            }
+        }
+        Ok(())
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.file().sync_data().map_err(Error::io(&self.path, "sync"))
+    }
+
+    fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
+        let file = self.file();
+        let run = seek(&*file, SeekFrom::Data(offset))
+            .and_then(|start| Ok(start..seek(&*file, SeekFrom::Hole(start))?));
+        match run {
+            Ok(run) => Ok(Some(run)),
+            Err(Errno::NXIO) => Ok(None),
+            Err(errno) => Err(Error::io(&self.path, "look for data")(errno.into())),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Moving the log into the image, so that the log can start again.
+//!
+//! Until the header moves on, the old log and the old seal tree stay valid, and every page that
+//! the checkpoint overwrites is one that the log alone rebuilds. So a checkpoint can be torn
+//! anywhere, or abandoned for lack of space, and simply be done again.
+
+use super::contents::{Source, WINDOW};
+use super::log::{Ending, Index, Item, Mark};
+use super::seal::{Seal, place};
+use super::tree::Edit;
+use super::{Progress, Store};
+use crate::diff::Page;
+use crate::{PAGE, Result};
+
+/// A log shorter than this is not worth a checkpoint's syncs.
+const SHORTEST_LOG: u64 = 4 << 20;
+
+impl Store {
+    /// The length of log at which a checkpoint is due: long enough to outweigh rewriting its pages.
+    pub(super) fn log_allowance(&self) -> u64 {
+        (4 * self.contents.index.written.len * PAGE as u64).max(SHORTEST_LOG).min(self.log_limit)
+    }
+
+    pub(super) fn move_log_to_image(&mut self, progress: &Progress) -> Result<()> {
+        if self.log_bytes() == 0 {
+            return Ok(());
+        }
+        self.tidy = false;
+        let (durable, allowance) = (self.contents.header.root, self.log_allowance());
+        let mut extent = self.contents.header.extent;
+
+        let discarded = self.contents.index.discarded().into_iter();
+        let holes: Vec<Edit> = discarded.map(|pages| (pages, Seal::hole())).collect();
+        let image_len = self.contents.image.size()?;
+        for (pages, _) in &holes {
+            let end = image_len.min(pages.end * PAGE as u64);
+            self.contents.image.punch_hole(end.min(pages.start * PAGE as u64)..end)?;
+        }
+        let mut root = self.contents.tree.update(durable, durable, &holes)?;
+
+        let (total, mut done, mut next) = (self.contents.index.written.len, 0, 0);
+        let mut pages = vec![[0; PAGE]; WINDOW.min(total as usize)];
+        while done < total {
+            let numbers: Vec<u64> = self.contents.index.written.from(next).take(WINDOW).collect();
+            let pages = &mut pages[..numbers.len()];
+            self.rebuild_and_log(&numbers, pages)?;
+            let edits = self.write_image(&numbers, pages)?;
+            root = self.contents.tree.update(durable, root, &edits)?;
+            let last_stored = edits.iter().rfind(|(_, seal)| !seal.is_hole());
+            extent = extent.max(last_stored.map_or(0, |(pages, _)| pages.end));
+            next = numbers[numbers.len() - 1] + 1;
+            done += numbers.len() as u64;
+            progress.report((total + done) * PAGE as u64, 2 * total * PAGE as u64);
+        }
+        self.sync(&*self.contents.image.clone())?;
+        self.sync(&*self.contents.tree.file.clone())?;
+
+        let mut header = self.contents.header;
+        (header.root, header.extent, header.counters) = (root, extent, self.contents.counters);
+        header.start_generation();
+        let oversized = self.writer.capacity > 2 * allowance.max(SHORTEST_LOG);
+        let keep = if oversized {
+            allowance.next_multiple_of(PAGE as u64) + PAGE as u64
+        } else {
+            u64::MAX
+        };
+        header.log_len = header.log_len.min(keep);
+        self.write_header(header)?;
+        self.contents.index = Index::default();
+        self.contents.end = Mark::start(header.generation);
+        self.writer.rewind(self.contents.end);
+        self.shorten_log(keep)
+    }
+
+    /// Rebuilds pages, and commits a whole copy of those that rest on the image.
+    fn rebuild_and_log(&mut self, numbers: &[u64], pages: &mut [Page]) -> Result<()> {
+        let sources = self.contents.rebuild(numbers, pages)?;
+        if !sources.contains(&Source::Image) {
+            return Ok(());
+        }
+        for at in (0..numbers.len()).filter(|&at| sources[at] == Source::Image) {
+            self.push(&Item::Whole(numbers[at], &pages[at]))?;
+        }
+        self.finish(Ending::Commit, self.contents.counters)
+    }
+
+    /// Seals pages and writes them in place, as holes where they are zero.
+    fn write_image(&self, numbers: &[u64], pages: &mut [Page]) -> Result<Vec<Edit>> {
+        let mut batch = self.contents.sealer.batch();
+        let seal = |(&number, page): (&u64, &mut Page)| match *page == [0; PAGE] {
+            true => (number..number + 1, Seal::hole()),
+            false => (number..number + 1, batch.seal(&place(0, number), page)),
+        };
+        let edits: Vec<Edit> = numbers.iter().zip(&mut *pages).map(seal).collect();
+        let mut rest = &*pages;
+        for run in edits.chunk_by(|a, b| a.0.end == b.0.start && a.1.is_hole() == b.1.is_hole()) {
+            let (offset, bytes) = (run[0].0.start * PAGE as u64, rest[..run.len()].as_flattened());
+            rest = &rest[run.len()..];
+            match run[0].1.is_hole() {
+                true => self.contents.image.punch_hole(offset..offset + bytes.len() as u64)?,
+                false => self.contents.image.write_at(offset, bytes)?,
+            }
+        }
+        Ok(edits)
+    }
+}

@@ -1,0 +1,208 @@
+//! The committed pages of a store: the image, verified, with the log laid over it.
+
+use std::sync::Arc;
+
+use super::header::{Counters, Header};
+use super::log::{self, Index, Item, Mark, Scan};
+use super::seal::{Sealer, place};
+use super::tree::{FANOUT, Tree};
+use super::{MAX_PAGES, PoolOptions, Progress};
+use crate::diff::Page;
+use crate::storage::{Access, File, Storage};
+use crate::{Error, PAGE, Result};
+
+pub(super) const LOG: &str = "log";
+pub(crate) const IMAGE: &str = "image";
+pub(super) const SEALS: &str = "seals";
+
+/// How many pages are rebuilt at once.
+pub(super) const WINDOW: usize = if cfg!(test) { 8 } else { 16 << 10 };
+
+/// Where a rebuilt page came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    /// Nowhere yet.
+    Unread,
+    /// It rests on the image, which must not be overwritten before the log has the whole page.
+    Image,
+    /// The log alone rebuilds it.
+    Log,
+    /// It rests on the image, which is damaged or was torn by a checkpoint.
+    Broken,
+}
+
+/// A store's pages as of its last commit.
+pub struct Contents {
+    pub(super) log: Arc<dyn File>,
+    pub(super) image: Arc<dyn File>,
+    pub(super) tree: Tree,
+    pub(super) sealer: Sealer,
+    pub(super) header: Header,
+    pub(super) both_headers: bool,
+    pub(super) index: Index,
+    /// The end of the last commit.
+    pub(super) end: Mark,
+    pub(super) counters: Counters,
+}
+
+/// What opening found at the end of the log.
+pub(super) struct Tail {
+    /// Up to here, the log is known to have been synced.
+    pub confirmed: u64,
+    /// The last commit is a prepared transaction that only the registry knows as decided.
+    pub decided: bool,
+}
+
+impl Contents {
+    pub(super) fn open(
+        storage: &dyn Storage,
+        access: Access,
+        pool: &PoolOptions<'_>,
+        progress: &Progress,
+    ) -> Result<(Self, Tail)> {
+        let (log, sealer) = (storage.require(LOG, access)?, Sealer::new(pool.key));
+        let (header, both_headers) = Header::read(&*log)?;
+        header.authenticate(&*log, &sealer)?;
+        let image = storage.require(IMAGE, access)?;
+        if header.extent > MAX_PAGES || image.size()? < header.extent * PAGE as u64 {
+            let cause = format!("the file is cut short: it should have {} pages", header.extent);
+            return Err(Error::damaged(image.path(), cause));
+        }
+        let mut tree = Tree::new(storage.require(SEALS, access)?, sealer.clone());
+        tree.leaf(header.root, 0)?;
+        tree.rest();
+        let Scan { mut index, mut end, mut counters, confirmed, prepared } =
+            log::scan(&*log, &header, &sealer, progress)?;
+        let mut decided = false;
+        if let Some((transaction, prepared_end, prepared_counters)) = prepared {
+            decided = pool.is_decided(transaction, storage.path())?;
+            if decided {
+                (end, counters) = (prepared_end, prepared_counters);
+            }
+        }
+        index.truncate(end.offset);
+        let contents =
+            Self { log, image, tree, sealer, header, both_headers, index, end, counters };
+        Ok((contents, Tail { confirmed, decided }))
+    }
+
+    /// The number of a page from which on all are zero.
+    pub fn extent(&self) -> u64 {
+        self.header.extent.max(self.index.extent)
+    }
+
+    /// What the store has done since it was made.
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    /// The bytes of log since the last checkpoint.
+    pub fn log_bytes(&self) -> u64 {
+        self.end.offset - PAGE as u64
+    }
+
+    /// Fills `buffer` with verified, committed bytes from the start of `first_page` on.
+    pub fn read(&self, first_page: u64, buffer: &mut [u8]) -> Result<()> {
+        let (pages, rest) = buffer.as_chunks_mut();
+        let mut first = first_page.min(MAX_PAGES);
+        for window in pages.chunks_mut(WINDOW) {
+            let numbers: Vec<u64> = (first..first + window.len() as u64).collect();
+            self.rebuild(&numbers, window)?;
+            first += window.len() as u64;
+        }
+        if !rest.is_empty() {
+            let mut last = [[0; PAGE]];
+            self.rebuild(&[first], &mut last)?;
+            rest.copy_from_slice(&last[0][..rest.len()]);
+        }
+        Ok(())
+    }
+
+    /// Fills `buffer` with verified, committed bytes from byte `offset` on.
+    pub fn read_bytes(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let (page, skip) = (offset / PAGE as u64, offset as usize % PAGE);
+        let (head, rest) = buffer.split_at_mut(buffer.len().min((PAGE - skip) % PAGE));
+        if !head.is_empty() {
+            let mut first = [0; PAGE];
+            self.read(page, &mut first)?;
+            head.copy_from_slice(&first[skip..skip + head.len()]);
+        }
+        self.read(offset.div_ceil(PAGE as u64), rest)
+    }
+
+    /// Fills `pages` with the pages that have the sorted `numbers`.
+    pub(super) fn rebuild(&self, numbers: &[u64], pages: &mut [Page]) -> Result<Vec<Source>> {
+        let mut sources = vec![Source::Unread; numbers.len()];
+        self.load(numbers, pages, &mut sources, |page| self.index.patched.contains(page))?;
+        self.index.replay((&*self.log, &self.sealer), self.end.offset, numbers, |item| {
+            let range = item.pages();
+            let first = numbers.partition_point(|&page| page < range.start);
+            for at in (first..numbers.len()).take_while(|&at| numbers[at] < range.end) {
+                let applied = item.apply(&mut pages[at]);
+                applied.map_err(|cause| Error::damaged(self.log.path(), cause.to_string()))?;
+                if !matches!(item, Item::Diff(..)) {
+                    sources[at] = Source::Log;
+                }
+            }
+            Ok(())
+        })?;
+        self.load_the_rest(numbers, pages, sources)
+    }
+
+    /// Like `rebuild`, for pages that the log does not change.
+    pub(super) fn read_image(&self, numbers: &[u64], pages: &mut [Page]) -> Result<()> {
+        self.load_the_rest(numbers, pages, vec![Source::Unread; numbers.len()]).map(drop)
+    }
+
+    fn load_the_rest(
+        &self,
+        numbers: &[u64],
+        pages: &mut [Page],
+        mut sources: Vec<Source>,
+    ) -> Result<Vec<Source>> {
+        self.load(numbers, pages, &mut sources, |_| true)?;
+        match sources.iter().position(|&source| source == Source::Broken) {
+            Some(at) => Err(self.damaged_page(numbers[at])),
+            None => Ok(sources),
+        }
+    }
+
+    pub(super) fn damaged_page(&self, page: u64) -> Error {
+        Error::damaged(self.image.path(), format!("page {page} fails its integrity check"))
+    }
+
+    /// Reads from the image those unread pages that are `wanted`.
+    fn load(
+        &self,
+        numbers: &[u64],
+        pages: &mut [Page],
+        sources: &mut [Source],
+        wanted: impl Fn(u64) -> bool,
+    ) -> Result<()> {
+        let todo: Vec<usize> = (0..numbers.len())
+            .filter(|&at| sources[at] == Source::Unread && wanted(numbers[at]))
+            .collect();
+        let mut opener = self.sealer.opener();
+        for group in todo.chunk_by(|&a, &b| numbers[a] / FANOUT == numbers[b] / FANOUT) {
+            let leaf = self.tree.leaf(self.header.root, numbers[group[0]])?;
+            let seal = |at: usize| &leaf[(numbers[at] % FANOUT) as usize];
+            let alike = |&a: &usize, &b: &usize| {
+                numbers[a] + 1 == numbers[b] && seal(a).is_hole() == seal(b).is_hole()
+            };
+            for run in group.chunk_by(alike).map(|run| run[0]..run[0] + run.len()) {
+                let bytes = pages[run.clone()].as_flattened_mut();
+                if seal(run.start).is_hole() {
+                    bytes.fill(0);
+                    sources[run].fill(Source::Log);
+                    continue;
+                }
+                self.image.read_at(numbers[run.start] * PAGE as u64, bytes)?;
+                for at in run {
+                    let sound = opener.open(&place(0, numbers[at]), &mut pages[at], seal(at));
+                    sources[at] = if sound { Source::Image } else { Source::Broken };
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,13 @@
+//! The redo log: page-aligned frames of items, each frame chained to the one before.
+
+mod frame;
+mod index;
+mod item;
+mod scan;
+mod writer;
+
+pub(super) use frame::{Ending, Mark};
+pub(super) use index::Index;
+pub(super) use item::Item;
+pub(super) use scan::{Scan, scan};
+pub(super) use writer::Writer;

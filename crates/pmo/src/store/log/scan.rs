@@ -1,0 +1,99 @@
+//! Finding the last commit.
+//!
+//! The scan follows the chain of frames until it breaks. Then:
+//!
+//! | The break is | Meaning |
+//! |---|---|
+//! | before the end that the header names | damage |
+//! | before what a later frame names as committed | damage |
+//! | anywhere else | the end, or a torn commit that nobody was told had succeeded |
+
+use super::frame::{Frame, HEADER, MAX_FRAME, damaged, each_item};
+use super::{Ending, Index, Mark};
+use crate::storage::File;
+use crate::store::Progress;
+use crate::store::header::{CLEAN, Counters, Header};
+use crate::store::seal::Sealer;
+use crate::{PAGE, Result};
+
+/// What a log holds.
+pub(in crate::store) struct Scan {
+    pub index: Index,
+    /// The end of the last commit.
+    pub end: Mark,
+    pub counters: Counters,
+    /// Up to here, the log is known to have been synced.
+    pub confirmed: u64,
+    /// A transaction that is prepared after the last commit, with its end and its counters.
+    pub prepared: Option<(u64, Mark, Counters)>,
+}
+
+/// Reads ahead in a log.
+struct Reader<'a> {
+    log: &'a dyn File,
+    len: u64,
+    start: u64,
+    buffer: Vec<u8>,
+}
+
+impl Reader<'_> {
+    /// At least `len` bytes at `offset`, unless the log ends first. Offsets must not decrease.
+    fn at(&mut self, offset: u64, len: usize) -> Result<&mut [u8]> {
+        if offset + len as u64 > self.start + self.buffer.len() as u64 {
+            let len = self.len.saturating_sub(offset).min(len.max(16 * PAGE) as u64);
+            self.start = offset;
+            self.buffer.resize(len as usize, 0);
+            self.log.read_at(offset, &mut self.buffer)?;
+        }
+        Ok(&mut self.buffer[(offset - self.start) as usize..])
+    }
+}
+
+pub(in crate::store) fn scan(
+    log: &dyn File,
+    header: &Header,
+    sealer: &Sealer,
+    progress: &Progress,
+) -> Result<Scan> {
+    log.read_at(header.log_len.saturating_sub(1), &mut [0])?;
+    let len = if header.has(CLEAN) { header.committed } else { log.size()? };
+    let len = len - len % PAGE as u64;
+    let mut reader = Reader { log, len, start: 0, buffer: Vec::new() };
+    let mut at = Mark::start(header.generation);
+    let (index, counters, confirmed) = (Index::default(), header.counters, header.committed);
+    let mut scan = Scan { index, end: at, counters, confirmed, prepared: None };
+    while let Some(frame) = Frame::parse(reader.at(at.offset, HEADER)?, at.generation, at.offset) {
+        let Some((_, items)) = Frame::open(reader.at(at.offset, frame.size())?, at, sealer) else {
+            break;
+        };
+        each_item(items, log, at.offset, |item| {
+            scan.index.add(at, &item);
+            Ok(())
+        })?;
+        at = frame.end();
+        scan.confirmed = scan.confirmed.max(frame.committed);
+        match frame.ending() {
+            Ending::More => {}
+            Ending::Commit => (scan.end, scan.counters, scan.prepared) = (at, frame.counters, None),
+            Ending::Prepare(transaction) => scan.prepared = Some((transaction, at, frame.counters)),
+        }
+        if frame.size() > MAX_FRAME / 2 || at.offset.is_multiple_of(MAX_FRAME as u64) {
+            progress.report(at.offset, 2 * len);
+        }
+    }
+    for offset in (at.offset + PAGE as u64..len).step_by(PAGE) {
+        if let Some(later) = Frame::parse(reader.at(offset, HEADER)?, at.generation, offset) {
+            scan.confirmed = scan.confirmed.max(later.committed);
+        }
+    }
+    if scan.confirmed > at.offset {
+        return Err(damaged(log, at.offset));
+    }
+    // Only a decided transaction is ever named as committed.
+    if let Some((_, end, counters)) =
+        scan.prepared.take_if(|(_, end, _)| end.offset <= scan.confirmed)
+    {
+        (scan.end, scan.counters) = (end, counters);
+    }
+    Ok(scan)
+}

@@ -1,0 +1,121 @@
+//! Gathering items into frames, and writing them into space that is already allocated.
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::frame::{Frame, HEADER, MAX_FRAME};
+use super::{Ending, Item, Mark};
+use crate::storage::File;
+use crate::store::header::Counters;
+use crate::store::seal::Sealer;
+use crate::{PAGE, Result};
+
+/// From this size on, a frame bypasses the page cache.
+const BULK: usize = 256 << 10;
+
+#[derive(Clone, FromBytes, IntoBytes, Immutable)]
+#[repr(C, align(4096))]
+struct Block([u8; PAGE]);
+
+pub(in crate::store) struct Writer {
+    buffer: Vec<Block>,
+    /// The bytes of the frame being gathered, its header included.
+    len: usize,
+    /// Where that frame will go.
+    pub next: Mark,
+    /// How much of the file is allocated.
+    pub capacity: u64,
+}
+
+impl Writer {
+    pub fn new(next: Mark, capacity: u64) -> Self {
+        Self { buffer: Vec::new(), len: HEADER, next, capacity }
+    }
+
+    /// Drops the gathered items and goes to `mark`.
+    pub fn rewind(&mut self, mark: Mark) {
+        (self.len, self.next) = (HEADER, mark);
+    }
+
+    /// Frees the buffer, if it is empty.
+    pub fn rest(&mut self) {
+        if self.is_empty() {
+            self.buffer = Vec::new();
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == HEADER
+    }
+
+    pub fn has_room_for(&self, item: &Item<'_>) -> bool {
+        self.len + item.encoded_len() <= MAX_FRAME
+    }
+
+    pub fn push(&mut self, item: &Item<'_>) {
+        let start = self.len;
+        self.len += item.encoded_len();
+        item.encode(&mut self.frame()[start..]);
+    }
+
+    /// Writes the gathered items as a frame, without syncing.
+    pub fn write(
+        &mut self,
+        (log, sealer): (&dyn File, &Sealer),
+        committed: u64,
+        ending: (Ending, Counters),
+    ) -> Result<()> {
+        let (at, padded) = (self.next, self.len.next_multiple_of(PAGE));
+        // The frame that confirms a prepared transaction must not fail for lack of space.
+        let spare = if matches!(ending.0, Ending::Prepare(_)) { PAGE } else { 0 };
+        self.reserve(log, at.offset + (padded + spare) as u64)?;
+        let end = Frame::seal(self.frame(), at, committed, ending, sealer);
+        let bytes = &mut self.buffer.as_mut_bytes()[..padded];
+        bytes[self.len..].fill(0);
+        // Whole pages spare the kernel reading the rest; persistent memory has no such need.
+        match padded {
+            BULK.. => log.write_bulk(at.offset, bytes)?,
+            _ if log.atomic_write() < crate::storage::SECTOR => {
+                log.write_at(at.offset, &bytes[..self.len])?
+            }
+            _ => log.write_at(at.offset, bytes)?,
+        }
+        self.rewind(end);
+        Ok(())
+    }
+
+    fn frame(&mut self) -> &mut [u8] {
+        let blocks = self.len.div_ceil(PAGE);
+        if self.buffer.len() < blocks {
+            self.buffer.reserve_exact(blocks.next_power_of_two() - self.buffer.len());
+            self.buffer.resize(blocks.next_power_of_two(), Block::new_zeroed());
+        }
+        &mut self.buffer.as_mut_bytes()[..self.len]
+    }
+
+    /// Grows the file ahead of need. For small frames it writes zeros, because a sync of blocks
+    /// that were only allocated must also commit the file system's journal.
+    fn reserve(&mut self, log: &dyn File, end: u64) -> Result<()> {
+        if end <= self.capacity {
+            return Ok(());
+        }
+        let grow = |to: u64| {
+            if self.len >= BULK {
+                log.allocate(self.capacity..to)?;
+            } else {
+                // Page by page, so that the kernel does not cache them as large folios, of which
+                // each small commit would dirty a whole one.
+                (self.capacity..to)
+                    .step_by(PAGE)
+                    .try_for_each(|at| log.write_at(at, &[0; PAGE]))?;
+            }
+            Ok(to)
+        };
+        let most = if self.len >= BULK { 32 << 20 } else { 1 << 20 };
+        let ample = end.max(self.capacity + self.capacity.min(most));
+        self.capacity = grow(ample).or_else(|error: crate::Error| match error.is_full() {
+            true => grow(end),
+            false => Err(error),
+        })?;
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! A sparse array of pages that changes only by atomic, durable commits.
+//!
+//! A [`Store`] appends changes to its `log` and commits them with one sync. A `checkpoint` moves
+//! them into the image, whose pages the seal `tree` vouches for; the `header` ties the three files
+//! together. [`Contents`] reads the result, for a store and for a read-only [`Snapshot`].
+//! docs/format.md describes the files.
+
+mod checkpoint;
+mod commit;
+mod contents;
+mod header;
+mod log;
+mod options;
+mod seal;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod verify;
+
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use contents::Contents;
+pub use header::Counters;
+pub(crate) use options::PoolOptions;
+pub use options::{Options, Progress};
+pub use seal::Key;
+pub use snapshot::{Snapshot, State};
+
+use self::commit::Batch;
+use self::contents::{IMAGE, LOG, SEALS, Tail};
+use self::header::{CLEAN, Header, TIDY};
+use self::log::{Ending, Writer};
+use self::seal::Sealer;
+use crate::Result;
+use crate::directory::{Directory, Kind};
+use crate::storage::{Access, File, Recorder, Storage};
+
+/// How many pages a store can hold: 16 TiB.
+pub const MAX_PAGES: u64 = 1 << 32;
+
+/// A store, held for writing. Dropping it without [`close_clean`](Self::close_clean) is a crash.
+///
+/// It dereferences to its committed [`Contents`].
+pub struct Store {
+    directory: Directory,
+    contents: Contents,
+    writer: Writer,
+    batch: Batch,
+    log_limit: u64,
+    /// After a checkpoint ran out of space, the length of log at which to try again.
+    retry_at: u64,
+    crashed: bool,
+    /// The seals file is zero outside the tree.
+    tidy: bool,
+    /// Why nothing more may be written.
+    halted: Option<String>,
+}
+
+impl Store {
+    /// Makes or opens the store at `path`, locks it, recovers it and marks it as in use.
+    pub fn open(path: &Path, kind: Kind, options: &Options) -> Result<Self> {
+        let directory = Directory::open_through(path, kind, |disk| {
+            Ok(match &options.trace {
+                Some(trace) => Arc::new(Recorder::new(disk, trace)?),
+                None => Arc::new(disk),
+            })
+        })?;
+        Self::in_directory(directory, options, &PoolOptions::default())
+    }
+
+    /// Like `open`, on storage that needs no lock, such as a simulator.
+    pub fn on(storage: Arc<dyn Storage>, kind: Kind, options: &Options) -> Result<Self> {
+        Self::in_directory(Directory::on(storage, kind)?, options, &PoolOptions::default())
+    }
+
+    pub(crate) fn in_directory(
+        mut directory: Directory,
+        options: &Options,
+        pool: &PoolOptions<'_>,
+    ) -> Result<Self> {
+        let (storage, new) = (directory.storage().clone(), directory.is_new());
+        if new {
+            let (log, sealer) = (storage.create(LOG)?, Sealer::new(pool.key));
+            storage.create(IMAGE)?;
+            storage.create(SEALS)?;
+            Header::new(pool.label.unwrap_or([0; _]), &sealer).write(&*log, &sealer)?;
+            log.sync()?;
+            directory.publish()?;
+        }
+        let (contents, tail) = Contents::open(&*storage, Access::Write, pool, &options.progress)?;
+        let mut store = Self {
+            directory,
+            writer: Writer::new(contents.end, contents.header.log_len.max(contents.end.offset)),
+            batch: Batch::Idle,
+            log_limit: options.log_limit,
+            retry_at: 0,
+            crashed: !new && !contents.header.has(CLEAN),
+            tidy: new || contents.header.has(CLEAN | TIDY),
+            halted: None,
+            contents,
+        };
+        if !new {
+            store.recover(&tail, &options.progress)?;
+        }
+        Ok(store)
+    }
+
+    fn recover(&mut self, tail: &Tail, progress: &Progress) -> Result<()> {
+        let (log, end) = (self.contents.log.clone(), self.contents.end.offset);
+        if self.crashed {
+            // After a failed sync, the page cache shows frames that no later sync would write.
+            let mut bytes = Vec::new();
+            for offset in (tail.confirmed..end).step_by(1 << 20) {
+                bytes.resize((end - offset).min(1 << 20) as usize, 0);
+                log.read_at(offset, &mut bytes)?;
+                log.write_at(offset, &bytes)?;
+            }
+            log.sync()?;
+        }
+        let mut header = self.contents.header;
+        header.flags &= !(CLEAN | TIDY);
+        header.committed = end;
+        self.write_header(header)?;
+        if tail.decided {
+            self.finish(Ending::Commit, self.contents.counters)?;
+        }
+        self.checkpoint_if_space(progress)
+    }
+
+    /// Whether the previous user ended without closing the store.
+    pub fn crashed(&self) -> bool {
+        self.crashed
+    }
+
+    /// Its directory.
+    pub fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    /// Drops what is not committed, and durably marks a clean end.
+    pub fn close_clean(mut self) -> Result<()> {
+        self.roll_back();
+        self.refuse_if_halted()?;
+        let mut header = self.contents.header;
+        header.flags |= if self.tidy { CLEAN | TIDY } else { CLEAN };
+        (header.committed, header.log_len) = (self.contents.end.offset, self.contents.end.offset);
+        self.write_header(header)?;
+        self.shorten_log(header.log_len)
+    }
+
+    /// Like `close_clean`, but leaves an empty log and no byte that `verify` would not check.
+    pub fn close_compact(mut self) -> Result<()> {
+        self.roll_back();
+        self.refuse_if_halted()?;
+        self.checkpoint_if_space(&Progress::default())?;
+        if !self.tidy {
+            let tree = &self.contents.tree;
+            tree.gaps(self.contents.header.root, |gap| tree.file.punch_hole(gap))?;
+            tree.file.sync()?;
+            self.tidy = true;
+        }
+        self.close_clean()
+    }
+
+    /// Frees the buffers and caches of a store that may now be idle for long.
+    pub fn rest(&mut self) {
+        self.writer.rest();
+        self.contents.tree.rest();
+    }
+
+    /// Replaces the header durably. If that fails, either may be on the disk.
+    fn write_header(&mut self, mut header: Header) -> Result<()> {
+        let log = self.contents.log.clone();
+        let written = header.write(&*log, &self.contents.sealer).and_then(|()| log.sync());
+        self.contents.header = header;
+        written.inspect_err(|error| self.halted = Some(error.to_string()))
+    }
+
+    /// After a failed sync the kernel marks the pages clean, so a second one would prove nothing.
+    fn sync(&mut self, file: &dyn File) -> Result<()> {
+        file.sync().inspect_err(|error| self.halted = Some(error.to_string()))
+    }
+
+    fn shorten_log(&mut self, len: u64) -> Result<()> {
+        if len < self.contents.log.size()? {
+            self.writer.capacity = self.writer.capacity.min(len);
+            self.contents.log.set_len(len)?;
+        }
+        Ok(())
+    }
+}
+
+impl Deref for Store {
+    type Target = Contents;
+
+    fn deref(&self) -> &Contents {
+        &self.contents
+    }
+}

@@ -1,0 +1,116 @@
+//! Looking at a store without changing it.
+
+use std::ops::Deref;
+use std::path::Path;
+
+use super::contents::{Contents, LOG};
+use super::header::{CLEAN, Header};
+use super::{PoolOptions, Progress};
+use crate::directory::{self, Kind};
+use crate::storage::{Access, Disk, Storage};
+use crate::{Error, Result};
+
+/// How often a reader starts again because the running program's checkpoint overtook it.
+const ATTEMPTS: usize = 20;
+
+/// What became of a store's last user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It still holds the store.
+    Running,
+    /// It ended without closing the store.
+    Crashed,
+    /// It closed the store.
+    Clean,
+}
+
+impl State {
+    /// The word for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Crashed => "crashed",
+            Self::Clean => "clean",
+        }
+    }
+}
+
+/// A read-only view of a store's last commit. It takes no lock.
+pub struct Snapshot {
+    contents: Contents,
+    kind: Kind,
+    state: State,
+}
+
+impl Snapshot {
+    /// Opens the store at `path`. If it is running, its next checkpoint makes reads fail, though
+    /// never return wrong bytes; [`Snapshot::with`] takes care of that.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::retry(path, Ok)
+    }
+
+    /// Calls `look` with a snapshot, and again with a new one if a running program overtook it.
+    pub fn with<T>(path: &Path, mut look: impl FnMut(&Self) -> Result<T>) -> Result<T> {
+        Self::retry(path, |snapshot| look(&snapshot))
+    }
+
+    /// Opens a store that nobody is writing, such as one in a simulator.
+    pub fn on(storage: &dyn Storage) -> Result<Self> {
+        Self::of_pool(storage, &PoolOptions::default())
+    }
+
+    pub(crate) fn of_pool(storage: &dyn Storage, pool: &PoolOptions<'_>) -> Result<Self> {
+        let kind = directory::kind_on(storage)?;
+        let (contents, _) = Contents::open(storage, Access::Read, pool, &Progress::default())?;
+        let state = if contents.header.has(CLEAN) { State::Clean } else { State::Crashed };
+        Ok(Self { contents, kind, state })
+    }
+
+    fn retry<T>(path: &Path, mut look: impl FnMut(Self) -> Result<T>) -> Result<T> {
+        let disk = Disk::new(path)?;
+        let sequence = || Some(Header::read(&*disk.open(LOG, Access::Read).ok()?).ok()?.0.sequence);
+        let mut previous = None;
+        for _ in 0..ATTEMPTS {
+            directory::kind_on(&disk)?;
+            let (running, before) = (directory::is_running(path)?, sequence());
+            let outcome = Self::on(&disk).and_then(|mut snapshot| {
+                if running || (snapshot.state == State::Crashed && directory::is_running(path)?) {
+                    snapshot.state = State::Running;
+                }
+                look(snapshot)
+            });
+            match outcome {
+                Err(error @ Error::Damaged { .. }) if running || sequence() != before => {
+                    // Real damage stays where it is.
+                    let symptom = Some((error.to_string(), sequence()));
+                    if symptom == previous {
+                        return Err(error);
+                    }
+                    previous = symptom;
+                }
+                outcome => return outcome,
+            }
+        }
+        let path = path.display();
+        let message = format!("{path}: the running program changes it faster than it can be read");
+        Err(Error::refused(libc::EBUSY, message))
+    }
+
+    /// What it holds.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// What became of its last user.
+    pub fn state(&self) -> State {
+        self.state
+    }
+}
+
+impl Deref for Snapshot {
+    type Target = Contents;
+
+    fn deref(&self) -> &Contents {
+        &self.contents
+    }
+}

@@ -1,0 +1,169 @@
+//! The seal of every page of the image, in a radix tree whose root the header holds.
+//!
+//! A node is a page of 128 seals. Each has two fixed slots in the `seals` file, and a checkpoint
+//! writes to the one that the durable tree does not use, so the old tree stays whole until the
+//! header moves on. Nodes lie in pre-order, which keeps the file of a small store short.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use zerocopy::IntoBytes;
+
+use super::seal::{Batch, Seal, Sealer, place};
+use crate::storage::File;
+use crate::{Error, PAGE, Result};
+
+pub(super) const FANOUT: u64 = (PAGE / size_of::<Seal>()) as u64;
+const HEIGHT: u32 = 5;
+
+type Node = [Seal; FANOUT as usize];
+/// Gives all pages of a range one seal. Only a hole's range has several pages.
+pub(super) type Edit = (Range<u64>, Seal);
+
+/// Where a node or page is: level 0 is the pages, level 1 the leaves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Position {
+    pub level: u32,
+    pub index: u64,
+}
+
+impl Position {
+    const ROOT: Self = Self { level: HEIGHT, index: 0 };
+
+    pub fn pages(self) -> Range<u64> {
+        let span = FANOUT.pow(self.level);
+        self.index * span..(self.index + 1) * span
+    }
+
+    fn child(self, child: usize) -> Self {
+        Self { level: self.level - 1, index: self.index * FANOUT + child as u64 }
+    }
+
+    /// The node's place in the file.
+    pub fn offset(self, slot: u64) -> u64 {
+        let first = self.pages().start;
+        let earlier = |level| first / FANOUT.pow(level) + u64::from(level > self.level);
+        (2 * (1..=HEIGHT).map(earlier).sum::<u64>() + slot) * PAGE as u64
+    }
+}
+
+pub(super) struct Tree {
+    pub file: Arc<dyn File>,
+    sealer: Sealer,
+    /// The node last read at each level.
+    recent: Mutex<[Option<(Position, Seal, Arc<Node>)>; HEIGHT as usize]>,
+}
+
+impl Tree {
+    pub fn new(file: Arc<dyn File>, sealer: Sealer) -> Self {
+        Self { file, sealer, recent: Mutex::default() }
+    }
+
+    /// Frees the cache.
+    pub fn rest(&mut self) {
+        self.recent = Mutex::default();
+    }
+
+    /// The seals of the 128 pages around `page`.
+    pub fn leaf(&self, root: Seal, page: u64) -> Result<Arc<Node>> {
+        (1..HEIGHT).rev().try_fold(self.node(Position::ROOT, root)?, |parent, level| {
+            let index = page / FANOUT.pow(level);
+            self.node(Position { level, index }, parent[(index % FANOUT) as usize])
+        })
+    }
+
+    /// Calls `visit` for every node, in the order of the file.
+    pub fn walk(
+        &self,
+        root: Seal,
+        visit: &mut dyn FnMut(Position, Seal) -> Result<()>,
+    ) -> Result<()> {
+        self.walk_from(Position::ROOT, root, visit)
+    }
+
+    fn walk_from(
+        &self,
+        at: Position,
+        seal: Seal,
+        visit: &mut dyn FnMut(Position, Seal) -> Result<()>,
+    ) -> Result<()> {
+        if seal.is_hole() {
+            return Ok(());
+        }
+        visit(at, seal)?;
+        if at.level > 1 {
+            for (child, &seal) in self.node(at, seal)?.iter().enumerate() {
+                self.walk_from(at.child(child), seal, visit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Calls `visit` for each part of the file that the tree does not use.
+    pub fn gaps(&self, root: Seal, mut visit: impl FnMut(Range<u64>) -> Result<()>) -> Result<()> {
+        let mut start = 0;
+        self.walk(root, &mut |at, seal| {
+            let offset = at.offset(seal.slot());
+            visit(std::mem::replace(&mut start, offset + PAGE as u64)..offset)
+        })?;
+        visit(start..self.file.size()?)
+    }
+
+    /// Applies sorted, disjoint `edits` to the tree under `working` and returns its new root,
+    /// leaving the tree under `durable` untouched.
+    pub fn update(&self, durable: Seal, working: Seal, edits: &[Edit]) -> Result<Seal> {
+        self.update_node(Position::ROOT, durable, working, edits, &mut self.sealer.batch())
+    }
+
+    fn update_node(
+        &self,
+        at: Position,
+        durable: Seal,
+        working: Seal,
+        edits: &[Edit],
+        batch: &mut Batch<'_>,
+    ) -> Result<Seal> {
+        let pages = at.pages();
+        let edits = &edits[edits.partition_point(|(range, _)| range.end <= pages.start)..];
+        let edits = &edits[..edits.partition_point(|(range, _)| range.start < pages.end)];
+        match edits {
+            [] => return Ok(working),
+            [(range, seal)] if range.start <= pages.start && pages.end <= range.end => {
+                return Ok(*seal);
+            }
+            _ if working.is_hole() && edits.iter().all(|(_, seal)| seal.is_hole()) => {
+                return Ok(working);
+            }
+            _ => {}
+        }
+        let (old, mut node) = (self.node(at, durable)?, *self.node(at, working)?);
+        for (child, seal) in node.iter_mut().enumerate() {
+            *seal = self.update_node(at.child(child), old[child], *seal, edits, batch)?;
+        }
+        if node.iter().all(Seal::is_hole) {
+            return Ok(Seal::hole());
+        }
+        let slot = if durable.is_hole() { 0 } else { 1 - durable.slot() };
+        let seal = batch.seal(&place(at.level, at.index), node.as_mut_bytes()).in_slot(slot);
+        self.file.write_at(at.offset(slot), node.as_bytes())?;
+        Ok(seal)
+    }
+
+    fn node(&self, at: Position, seal: Seal) -> Result<Arc<Node>> {
+        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let recent = &mut recent[at.level as usize - 1];
+        if let Some((_, _, node)) = recent.as_ref().filter(|node| (node.0, node.1) == (at, seal)) {
+            return Ok(node.clone());
+        }
+        let mut node = [Seal::hole(); FANOUT as usize];
+        if !seal.is_hole() {
+            let (offset, bytes) = (at.offset(seal.slot()), node.as_mut_bytes());
+            self.file.read_at(offset, bytes)?;
+            if !self.sealer.opener().open(&place(at.level, at.index), bytes, &seal) {
+                let cause = format!("the block at byte {offset} fails its integrity check");
+                return Err(Error::damaged(self.file.path(), cause));
+            }
+        }
+        Ok(recent.insert((at, seal, Arc::new(node))).2.clone())
+    }
+}

@@ -1,0 +1,140 @@
+//! Visiting and verifying all of a store, in time for its data and not for its addresses.
+
+use std::ops::Range;
+
+use super::Progress;
+use super::contents::{Contents, WINDOW};
+use super::header::{CLEAN, TIDY};
+use super::tree::FANOUT;
+use crate::diff::Page;
+use crate::storage::{File, SECTOR};
+use crate::{Error, PAGE, Result};
+
+impl Contents {
+    /// Calls `visit` with each page that the log writes, in order.
+    pub(crate) fn each_logged_page(
+        &self,
+        mut visit: impl FnMut(u64, &Page) -> Result<()>,
+    ) -> Result<()> {
+        let mut pages = vec![[0; PAGE]; WINDOW.min(self.index.written.len as usize)];
+        let mut written = self.index.written.from(0).peekable();
+        while written.peek().is_some() {
+            let numbers: Vec<u64> = written.by_ref().take(WINDOW).collect();
+            self.rebuild(&numbers, &mut pages[..numbers.len()])?;
+            numbers.iter().zip(&pages).try_for_each(|(&number, page)| visit(number, page))?;
+        }
+        Ok(())
+    }
+
+    /// Calls `visit` once with each page that may not be zero, verified, in no particular order.
+    pub fn each_page(
+        &self,
+        progress: &Progress,
+        mut visit: impl FnMut(u64, &Page) -> Result<()>,
+    ) -> Result<()> {
+        self.each_logged_page(&mut visit)?;
+        let in_log = self.in_log();
+        let mut pages = vec![[0; PAGE]; FANOUT.min(self.header.extent) as usize];
+        self.tree.walk(self.header.root, &mut |at, _| {
+            if at.level == 1 {
+                let leaf = self.tree.leaf(self.header.root, at.pages().start)?;
+                let stored = at.pages().zip(leaf.iter()).filter(|(_, seal)| !seal.is_hole());
+                let numbers: Vec<u64> =
+                    stored.map(|(page, _)| page).filter(|&page| !in_log(page)).collect();
+                pages.resize(pages.len().max(numbers.len()), [0; PAGE]);
+                self.read_image(&numbers, &mut pages[..numbers.len()])?;
+                numbers.iter().zip(&pages).try_for_each(|(&number, page)| visit(number, page))?;
+                progress.report(at.pages().start * PAGE as u64, self.extent() * PAGE as u64);
+            }
+            Ok(())
+        })
+    }
+
+    /// Checks every checksum, and that what should be a hole is zero.
+    pub fn verify(&self, progress: &Progress) -> Result<()> {
+        self.each_page(progress, |_, _| Ok(()))?;
+        self.verify_the_rest()
+    }
+
+    /// What `verify` checks besides the pages.
+    pub(crate) fn verify_the_rest(&self) -> Result<()> {
+        if !self.both_headers && self.header.has(CLEAN) && self.log.atomic_write() >= SECTOR {
+            return Err(Error::damaged(self.log.path(), "one copy of its header is invalid"));
+        }
+        let (in_log, mut start) = (self.in_log(), 0);
+        let mut holes = Holes::new(&*self.image);
+        let mut expect_hole = |pages: Range<u64>| {
+            let stray =
+                holes.find_stray(pages.start * PAGE as u64..pages.end * PAGE as u64, &in_log)?;
+            stray.map_or(Ok(()), |page| Err(self.damaged_page(page)))
+        };
+        self.tree.walk(self.header.root, &mut |at, _| {
+            if at.level == 1 {
+                let leaf = self.tree.leaf(self.header.root, at.pages().start)?;
+                for (page, _) in at.pages().zip(leaf.iter()).filter(|(_, seal)| !seal.is_hole()) {
+                    expect_hole(std::mem::replace(&mut start, page + 1)..page)?;
+                }
+            }
+            Ok(())
+        })?;
+        expect_hole(start..super::MAX_PAGES)?;
+        if !self.header.has(CLEAN | TIDY) {
+            return Ok(());
+        }
+        let mut holes = Holes::new(&*self.tree.file);
+        self.tree.gaps(self.header.root, |gap| match holes.find_stray(gap, |_| false)? {
+            Some(block) => {
+                Err(Error::damaged(self.tree.file.path(), format!("block {block} is not empty")))
+            }
+            None => Ok(()),
+        })
+    }
+
+    /// Whether the log changes a page, whose copy in the image then need not be sound.
+    fn in_log(&self) -> impl Fn(u64) -> bool {
+        let discarded = self.index.discarded();
+        move |page| {
+            let next = discarded.get(discarded.partition_point(|pages| pages.end <= page));
+            self.index.written.contains(page) || next.is_some_and(|pages| pages.contains(&page))
+        }
+    }
+}
+
+/// Looks through ascending ranges of a file that should be zero, skipping its holes.
+struct Holes<'a> {
+    file: &'a dyn File,
+    /// The last run of data found: finding its end is slow.
+    data: Range<u64>,
+}
+
+impl<'a> Holes<'a> {
+    fn new(file: &'a dyn File) -> Self {
+        Self { file, data: 0..0 }
+    }
+
+    /// The first page in the byte `range` that is neither zero nor `excused`.
+    fn find_stray(
+        &mut self,
+        range: Range<u64>,
+        excused: impl Fn(u64) -> bool,
+    ) -> Result<Option<u64>> {
+        let mut offset = range.start;
+        while offset < range.end {
+            if offset >= self.data.end {
+                self.data = self.file.next_data(offset)?.unwrap_or(u64::MAX..u64::MAX);
+            }
+            offset = offset.max(self.data.start);
+            if offset >= range.end {
+                break;
+            }
+            let (page, mut bytes) = (offset / PAGE as u64, [0; PAGE]);
+            let end = self.data.end.min((page + 1) * PAGE as u64);
+            self.file.read_at(offset, &mut bytes[..(end - offset) as usize])?;
+            if bytes != [0; PAGE] && !excused(page) {
+                return Ok(Some(page));
+            }
+            offset = end;
+        }
+        Ok(None)
+    }
+}
