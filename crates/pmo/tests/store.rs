@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use pmo::directory::Kind;
 use pmo::storage::{Fault, Replay, Simulator};
-use pmo::store::{Contents, Options, Progress, Snapshot, State, Store};
+use pmo::store::{Contents, Options, Progress, SEGMENT_PAGES, Snapshot, State, Store};
 use pmo::{Error, PAGE, diff};
 
 fn open(path: &Path) -> Store {
@@ -98,6 +98,22 @@ fn both_ends_of_a_tebibyte_take_little_space() {
     assert_eq!((get(&snapshot, 0).unwrap(), get(&snapshot, far).unwrap()), (1, 0));
     snapshot.verify(&Progress::default()).unwrap();
     assert!(total(scratch.path(), |file| file.blocks() * 512) < 128 << 10);
+}
+
+#[test]
+fn far_segments_leave_the_files_short() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (mut store, far) = (open(scratch.path()), 63 * SEGMENT_PAGES + 1);
+    store.append_page(far, &[1; PAGE]).and_then(|()| store.commit(1)).unwrap();
+    store.checkpoint().unwrap();
+    assert_eq!(
+        (store.next_used(0), store.next_used(far + 1), store.extent()),
+        (Some(far), None, 0)
+    );
+    assert!(total(scratch.path(), |file| file.len()) < 128 << 10);
+    store.discard(far - 1..64 * SEGMENT_PAGES).and_then(|()| store.commit(1)).unwrap();
+    store.checkpoint().unwrap();
+    assert_eq!(fs::metadata(scratch.path().join("image.63")).unwrap().len(), 0);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::contents::{Source, WINDOW};
 use super::log::{Ending, Index, Item, Mark};
 use super::seal::{Seal, place};
 use super::tree::Edit;
-use super::{Progress, Store};
+use super::{Progress, SEGMENT_PAGES, Store};
 use crate::diff::Page;
 use crate::{PAGE, Result};
 
@@ -31,10 +31,9 @@ impl Store {
 
         let discarded = self.contents.index.discarded().into_iter();
         let holes: Vec<Edit> = discarded.map(|pages| (pages, Seal::hole())).collect();
-        let image_len = self.contents.image.size()?;
+
         for (pages, _) in &holes {
-            let end = image_len.min(pages.end * PAGE as u64);
-            self.contents.image.punch_hole(end.min(pages.start * PAGE as u64)..end)?;
+            self.contents.image.punch_hole(pages.start * PAGE as u64..pages.end * PAGE as u64)?;
         }
         let mut root = self.contents.tree.update(durable, durable, &holes)?;
 
@@ -46,14 +45,14 @@ impl Store {
             self.rebuild_and_log(&numbers, pages)?;
             let edits = self.write_image(&numbers, pages)?;
             root = self.contents.tree.update(durable, root, &edits)?;
-            let last_stored = edits.iter().rfind(|(_, seal)| !seal.is_hole());
+            let last_stored =
+                edits.iter().rfind(|(pages, seal)| pages.start < SEGMENT_PAGES && !seal.is_hole());
             extent = extent.max(last_stored.map_or(0, |(pages, _)| pages.end));
             next = numbers[numbers.len() - 1] + 1;
             done += numbers.len() as u64;
             progress.report((total + done) * PAGE as u64, 2 * total * PAGE as u64);
         }
-        self.sync(&*self.contents.image.clone())?;
-        self.sync(&*self.contents.tree.file.clone())?;
+        self.halt_unless(self.contents.image.sync().and_then(|()| self.contents.tree.file.sync()))?;
 
         let mut header = self.contents.header;
         (header.root, header.extent, header.counters) = (root, extent, self.contents.counters);
@@ -93,7 +92,12 @@ impl Store {
         };
         let edits: Vec<Edit> = numbers.iter().zip(&mut *pages).map(seal).collect();
         let mut rest = &*pages;
-        for run in edits.chunk_by(|a, b| a.0.end == b.0.start && a.1.is_hole() == b.1.is_hole()) {
+        let alike = |a: &Edit, b: &Edit| {
+            a.0.end == b.0.start
+                && !a.0.end.is_multiple_of(SEGMENT_PAGES)
+                && a.1.is_hole() == b.1.is_hole()
+        };
+        for run in edits.chunk_by(alike) {
             let (offset, bytes) = (run[0].0.start * PAGE as u64, rest[..run.len()].as_flattened());
             rest = &rest[run.len()..];
             match run[0].1.is_hole() {

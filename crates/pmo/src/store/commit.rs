@@ -74,6 +74,12 @@ impl Store {
         })
     }
 
+    /// Moves all commits into the image now, and empties the log. No change may be pending.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        assert!(matches!(self.batch, Batch::Idle | Batch::Failed), "a change is pending");
+        self.guarded(|store| store.move_log_to_image(&Progress::default()))
+    }
+
     /// Drops the changes since the last commit.
     pub fn roll_back(&mut self) {
         self.writer.rewind(self.contents.end);
@@ -139,8 +145,7 @@ impl Store {
 
     fn add(&mut self, item: &Item<'_>, bytes: usize) -> Result<()> {
         if item.pages().end > MAX_PAGES {
-            let message = format!("page {} is beyond the end of any store", item.pages().end - 1);
-            return Err(Error::refused(libc::EINVAL, message));
+            return Err(super::beyond_the_end(item.pages().end - 1));
         }
         self.batch = Batch::Open(self.begin()? + bytes as u64);
         self.push(item)
@@ -167,7 +172,7 @@ impl Store {
     /// Writes the last frame of a batch and syncs.
     pub(super) fn finish(&mut self, ending: Ending, counters: Counters) -> Result<()> {
         self.write_frame(ending, counters)?;
-        self.sync(&*self.contents.log.clone())?;
+        self.halt_unless(self.contents.log.sync())?;
         let contents = &mut self.contents;
         if ending == Ending::Commit {
             (contents.end, contents.counters) = (self.writer.next, counters);

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::header::{Counters, Header};
 use super::log::{self, Index, Item, Mark, Scan};
 use super::seal::{Sealer, place};
-use super::tree::{FANOUT, Tree};
-use super::{MAX_PAGES, PoolOptions, Progress};
+use super::segments::Segments;
+use super::tree::{FANOUT, SEGMENT_BYTES, Tree};
+use super::{MAX_PAGES, PoolOptions, Progress, SEGMENT_PAGES};
 use crate::diff::Page;
 use crate::storage::{Access, File, Storage};
 use crate::{Error, PAGE, Result};
@@ -34,7 +35,7 @@ pub(super) enum Source {
 /// A store's pages as of its last commit.
 pub struct Contents {
     pub(super) log: Arc<dyn File>,
-    pub(super) image: Arc<dyn File>,
+    pub(super) image: Segments,
     pub(super) tree: Tree,
     pub(super) sealer: Sealer,
     pub(super) header: Header,
@@ -55,7 +56,7 @@ pub(super) struct Tail {
 
 impl Contents {
     pub(super) fn open(
-        storage: &dyn Storage,
+        storage: &Arc<dyn Storage>,
         access: Access,
         pool: &PoolOptions<'_>,
         progress: &Progress,
@@ -63,12 +64,16 @@ impl Contents {
         let (log, sealer) = (storage.require(LOG, access)?, Sealer::new(pool.key));
         let (header, both_headers) = Header::read(&*log)?;
         header.authenticate(&*log, &sealer)?;
-        let image = storage.require(IMAGE, access)?;
-        if header.extent > MAX_PAGES || image.size()? < header.extent * PAGE as u64 {
+        let names = storage.list()?;
+        let image = Segments::open(storage, &names, (IMAGE, SEGMENT_PAGES * PAGE as u64), access)?;
+        if header.extent > SEGMENT_PAGES || image.first().size()? < header.extent * PAGE as u64 {
             let cause = format!("the file is cut short: it should have {} pages", header.extent);
-            return Err(Error::damaged(image.path(), cause));
+            return Err(Error::damaged(image.path(0), cause));
         }
-        let mut tree = Tree::new(storage.require(SEALS, access)?, sealer.clone());
+        let mut tree = Tree::new(
+            Segments::open(storage, &names, (SEALS, SEGMENT_BYTES), access)?,
+            sealer.clone(),
+        );
         tree.leaf(header.root, 0)?;
         tree.rest();
         let Scan { mut index, mut end, mut counters, confirmed, prepared } =
@@ -86,9 +91,16 @@ impl Contents {
         Ok((contents, Tail { confirmed, decided }))
     }
 
-    /// The number of a page from which on all are zero.
+    /// The number of a page from which on all of the first segment are zero.
     pub fn extent(&self) -> u64 {
         self.header.extent.max(self.index.extent)
+    }
+
+    /// The first page from `page` on that may be other than zero.
+    pub fn next_used(&self, page: u64) -> Option<u64> {
+        // Where the tree is damaged, reading the page will say so.
+        let stored = self.tree.next_stored(self.header.root, page).unwrap_or(Some(page));
+        stored.into_iter().chain(self.index.written.from(page).next()).min()
     }
 
     /// What the store has done since it was made.
@@ -103,8 +115,10 @@ impl Contents {
 
     /// Fills `buffer` with verified, committed bytes from the start of `first_page` on.
     pub fn read(&self, first_page: u64, buffer: &mut [u8]) -> Result<()> {
-        let (pages, rest) = buffer.as_chunks_mut();
-        let mut first = first_page.min(MAX_PAGES);
+        if first_page.saturating_add(buffer.len().div_ceil(PAGE) as u64) > MAX_PAGES {
+            return Err(super::beyond_the_end(first_page.max(MAX_PAGES)));
+        }
+        let ((pages, rest), mut first) = (buffer.as_chunks_mut(), first_page);
         for window in pages.chunks_mut(WINDOW) {
             let numbers: Vec<u64> = (first..first + window.len() as u64).collect();
             self.rebuild(&numbers, window)?;
@@ -168,7 +182,10 @@ impl Contents {
     }
 
     pub(super) fn damaged_page(&self, page: u64) -> Error {
-        Error::damaged(self.image.path(), format!("page {page} fails its integrity check"))
+        Error::damaged(
+            self.image.path(page * PAGE as u64),
+            format!("page {} is missing or fails its integrity check", page % SEGMENT_PAGES),
+        )
     }
 
     /// Reads from the image those unread pages that are `wanted`.
@@ -196,9 +213,16 @@ impl Contents {
                     sources[run].fill(Source::Log);
                     continue;
                 }
-                self.image.read_at(numbers[run.start] * PAGE as u64, bytes)?;
+                let offset = |at: usize| numbers[at] * PAGE as u64;
+                // An interrupted checkpoint may have cut off pages that the log discards.
+                let whole = match self.image.read_at(offset(run.start), bytes) {
+                    Err(Error::Damaged { .. }) => false,
+                    outcome => outcome.map(|()| true)?,
+                };
                 for at in run {
-                    let sound = opener.open(&place(0, numbers[at]), &mut pages[at], seal(at));
+                    let read = whole || self.image.read_at(offset(at), &mut pages[at]).is_ok();
+                    let sound =
+                        read && opener.open(&place(0, numbers[at]), &mut pages[at], seal(at));
                     sources[at] = if sound { Source::Image } else { Source::Broken };
                 }
             }

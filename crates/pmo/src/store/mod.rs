@@ -12,6 +12,7 @@ mod header;
 mod log;
 mod options;
 mod seal;
+mod segments;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -34,12 +35,14 @@ use self::contents::{IMAGE, LOG, SEALS, Tail};
 use self::header::{CLEAN, Header, TIDY};
 use self::log::{Ending, Writer};
 use self::seal::Sealer;
-use crate::Result;
 use crate::directory::{Directory, Kind};
-use crate::storage::{Access, File, Recorder, Storage};
+use crate::storage::{Access, Recorder, Storage};
+use crate::{Error, Result};
 
-/// How many pages a store can hold: 16 TiB.
-pub const MAX_PAGES: u64 = 1 << 32;
+/// How many pages a store can hold.
+pub const MAX_PAGES: u64 = 1 << 35;
+/// Each run of this many pages has its own image file, made when it is first needed.
+pub const SEGMENT_PAGES: u64 = 1 << 29;
 
 /// A store, held for writing. Dropping it without [`close_clean`](Self::close_clean) is a crash.
 ///
@@ -90,7 +93,7 @@ impl Store {
             log.sync()?;
             directory.publish()?;
         }
-        let (contents, tail) = Contents::open(&*storage, Access::Write, pool, &options.progress)?;
+        let (contents, tail) = Contents::open(&storage, Access::Write, pool, &options.progress)?;
         let mut store = Self {
             directory,
             writer: Writer::new(contents.end, contents.header.log_len.max(contents.end.offset)),
@@ -176,12 +179,12 @@ impl Store {
         let log = self.contents.log.clone();
         let written = header.write(&*log, &self.contents.sealer).and_then(|()| log.sync());
         self.contents.header = header;
-        written.inspect_err(|error| self.halted = Some(error.to_string()))
+        self.halt_unless(written)
     }
 
     /// After a failed sync the kernel marks the pages clean, so a second one would prove nothing.
-    fn sync(&mut self, file: &dyn File) -> Result<()> {
-        file.sync().inspect_err(|error| self.halted = Some(error.to_string()))
+    fn halt_unless(&mut self, synced: Result<()>) -> Result<()> {
+        synced.inspect_err(|error| self.halted = Some(error.to_string()))
     }
 
     fn shorten_log(&mut self, len: u64) -> Result<()> {
@@ -191,6 +194,10 @@ impl Store {
         }
         Ok(())
     }
+}
+
+fn beyond_the_end(page: u64) -> Error {
+    Error::refused(libc::EINVAL, format!("page {page} is beyond the end of any store"))
 }
 
 impl Deref for Store {

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::contents::{Contents, LOG};
 use super::header::{CLEAN, Header};
@@ -55,12 +56,12 @@ impl Snapshot {
     }
 
     /// Opens a store that nobody is writing, such as one in a simulator.
-    pub fn on(storage: &dyn Storage) -> Result<Self> {
-        Self::of_pool(storage, &PoolOptions::default())
+    pub fn on(storage: Arc<dyn Storage>) -> Result<Self> {
+        Self::of_pool(&storage, &PoolOptions::default())
     }
 
-    pub(crate) fn of_pool(storage: &dyn Storage, pool: &PoolOptions<'_>) -> Result<Self> {
-        let kind = directory::kind_on(storage)?;
+    pub(crate) fn of_pool(storage: &Arc<dyn Storage>, pool: &PoolOptions<'_>) -> Result<Self> {
+        let kind = directory::kind_on(&**storage)?;
         let (contents, _) = Contents::open(storage, Access::Read, pool, &Progress::default())?;
         let state = if contents.header.has(CLEAN) { State::Clean } else { State::Crashed };
         Ok(Self { contents, kind, state })
@@ -73,7 +74,7 @@ impl Snapshot {
         for _ in 0..ATTEMPTS {
             directory::kind_on(&disk)?;
             let (running, before) = (directory::is_running(path)?, sequence());
-            let outcome = Self::on(&disk).and_then(|mut snapshot| {
+            let outcome = Self::on(Arc::new(disk.clone())).and_then(|mut snapshot| {
                 if running || (snapshot.state == State::Crashed && directory::is_running(path)?) {
                     snapshot.state = State::Running;
                 }

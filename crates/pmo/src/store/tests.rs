@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::*;
+use crate::PAGE;
 use crate::diff::{self, Page};
 use crate::storage::{Fault, Simulator};
 
@@ -34,9 +35,13 @@ impl Setup {
         )
     }
 
+    fn snapshot(self, disk: &Simulator) -> Result<Snapshot> {
+        Snapshot::of_pool(&(Arc::new(disk.clone()) as _), &self.pool())
+    }
+
     /// Checks that `disk` holds a commit from `history`, at least the `acknowledged`th.
     fn check(self, disk: &Simulator, history: &[Model], acknowledged: usize) -> usize {
-        let snapshot = match Snapshot::of_pool(disk, &self.pool()) {
+        let snapshot = match self.snapshot(disk) {
             Err(error) if error.errno() == libc::ENOENT && acknowledged == 0 => return 0,
             snapshot => snapshot.unwrap(),
         };
@@ -74,7 +79,10 @@ fn pages(contents: &Contents) -> Model {
     contents.verify_the_rest().unwrap();
     let mut model = Model::new();
     let collect = |number, page: &Page| {
-        assert!(number < contents.extent() && model.insert(number, *page).is_none());
+        assert!(!(contents.extent()..SEGMENT_PAGES).contains(&number));
+        assert!(
+            contents.next_used(number) == Some(number) && model.insert(number, *page).is_none()
+        );
         Ok(())
     };
     contents.each_page(&Progress::default(), collect).unwrap();
@@ -87,12 +95,13 @@ fn pages(contents: &Contents) -> Model {
 
 fn change(store: &mut Store, model: &mut Model, random: &mut Rng) -> Result<()> {
     for _ in 0..random.usize(1..6) {
-        let number = [0, 0, 0, 122, 1 << 28][random.usize(..5)] + random.u64(..10);
+        let number =
+            [0, 0, 122, SEGMENT_PAGES - 3, 5 * SEGMENT_PAGES][random.usize(..5)] + random.u64(..10);
         let page = model.entry(number).or_insert([0; PAGE]);
         let old = *page;
         match random.u8(..12) {
             0 => {
-                let pages = number..number + [1, 3, 1 << 28][random.usize(..3)];
+                let pages = number..number + [1, 3, 1 << 30][random.usize(..3)];
                 model.retain(|number, _| !pages.contains(number));
                 store.discard(pages)?;
             }
@@ -201,7 +210,7 @@ fn a_flipped_byte_is_an_error_that_names_the_file() {
             for offset in (0..size.min(100 << 10)).step_by(if name == LOG { 7 } else { 509 }) {
                 let copy = disk.power_cut(0);
                 flip(&copy, name, offset);
-                let snapshot = Snapshot::of_pool(&copy, &setup.pool());
+                let snapshot = setup.snapshot(&copy);
                 let error = snapshot.and_then(|it| it.verify(&Progress::default())).unwrap_err();
                 assert!(
                     error.to_string().starts_with(&format!("simulated/{name}: damaged")),
@@ -235,7 +244,10 @@ fn damage_to_a_synced_commit_is_never_a_quiet_rollback() {
         {
             let copy = disk.power_cut(0);
             flip(&copy, LOG, offset);
-            assert!(matches!(Snapshot::on(&copy), Err(crate::Error::Damaged { .. })), "{offset}");
+            assert!(
+                matches!(SETUPS[0].snapshot(&copy), Err(crate::Error::Damaged { .. })),
+                "{offset}"
+            );
         }
     }
 }

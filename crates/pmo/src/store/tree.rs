@@ -10,11 +10,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use zerocopy::IntoBytes;
 
 use super::seal::{Batch, Seal, Sealer, place};
-use crate::storage::File;
+use super::segments::Segments;
 use crate::{Error, PAGE, Result};
 
 pub(super) const FANOUT: u64 = (PAGE / size_of::<Seal>()) as u64;
 const HEIGHT: u32 = 5;
+/// The bytes of the nodes for one segment of the image: two subtrees of the root, in two slots.
+pub(super) const SEGMENT_BYTES: u64 = 2 * (FANOUT.pow(4) - 1) / (FANOUT - 1) * 2 * PAGE as u64;
+const _: () =
+    assert!(2 * FANOUT.pow(4) == super::SEGMENT_PAGES && FANOUT.pow(HEIGHT) == super::MAX_PAGES);
 
 type Node = [Seal; FANOUT as usize];
 /// Gives all pages of a range one seal. Only a hole's range has several pages.
@@ -48,14 +52,14 @@ impl Position {
 }
 
 pub(super) struct Tree {
-    pub file: Arc<dyn File>,
+    pub file: Segments,
     sealer: Sealer,
     /// The node last read at each level.
     recent: Mutex<[Option<(Position, Seal, Arc<Node>)>; HEIGHT as usize]>,
 }
 
 impl Tree {
-    pub fn new(file: Arc<dyn File>, sealer: Sealer) -> Self {
+    pub fn new(file: Segments, sealer: Sealer) -> Self {
         Self { file, sealer, recent: Mutex::default() }
     }
 
@@ -70,6 +74,23 @@ impl Tree {
             let index = page / FANOUT.pow(level);
             self.node(Position { level, index }, parent[(index % FANOUT) as usize])
         })
+    }
+
+    /// The first page from `page` on that is not a hole.
+    pub fn next_stored(&self, root: Seal, page: u64) -> Result<Option<u64>> {
+        self.next_below(Position::ROOT, root, page)
+    }
+
+    fn next_below(&self, at: Position, seal: Seal, page: u64) -> Result<Option<u64>> {
+        if seal.is_hole() || at.pages().end <= page {
+            return Ok(None);
+        }
+        if at.level == 0 {
+            return Ok(Some(at.index));
+        }
+        let node = self.node(at, seal)?;
+        let below = |(child, &seal)| self.next_below(at.child(child), seal, page).transpose();
+        node.iter().enumerate().find_map(below).transpose()
     }
 
     /// Calls `visit` for every node, in the order of the file.
@@ -106,7 +127,7 @@ impl Tree {
             let offset = at.offset(seal.slot());
             visit(std::mem::replace(&mut start, offset + PAGE as u64)..offset)
         })?;
-        visit(start..self.file.size()?)
+        visit(start..u64::MAX)
     }
 
     /// Applies sorted, disjoint `edits` to the tree under `working` and returns its new root,
@@ -160,8 +181,11 @@ impl Tree {
             let (offset, bytes) = (at.offset(seal.slot()), node.as_mut_bytes());
             self.file.read_at(offset, bytes)?;
             if !self.sealer.opener().open(&place(at.level, at.index), bytes, &seal) {
-                let cause = format!("the block at byte {offset} fails its integrity check");
-                return Err(Error::damaged(self.file.path(), cause));
+                let cause = format!(
+                    "the block at byte {} fails its integrity check",
+                    offset % SEGMENT_BYTES
+                );
+                return Err(Error::damaged(self.file.path(offset), cause));
             }
         }
         Ok(recent.insert((at, seal, Arc::new(node))).2.clone())

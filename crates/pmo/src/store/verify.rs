@@ -5,9 +5,10 @@ use std::ops::Range;
 use super::Progress;
 use super::contents::{Contents, WINDOW};
 use super::header::{CLEAN, TIDY};
+use super::segments::Segments;
 use super::tree::FANOUT;
 use crate::diff::Page;
-use crate::storage::{File, SECTOR};
+use crate::storage::SECTOR;
 use crate::{Error, PAGE, Result};
 
 impl Contents {
@@ -44,7 +45,7 @@ impl Contents {
                 pages.resize(pages.len().max(numbers.len()), [0; PAGE]);
                 self.read_image(&numbers, &mut pages[..numbers.len()])?;
                 numbers.iter().zip(&pages).try_for_each(|(&number, page)| visit(number, page))?;
-                progress.report(at.pages().start * PAGE as u64, self.extent() * PAGE as u64);
+                progress.report(at.pages().start.min(self.extent()), self.extent());
             }
             Ok(())
         })
@@ -62,7 +63,7 @@ impl Contents {
             return Err(Error::damaged(self.log.path(), "one copy of its header is invalid"));
         }
         let (in_log, mut start) = (self.in_log(), 0);
-        let mut holes = Holes::new(&*self.image);
+        let mut holes = Holes::new(&self.image);
         let mut expect_hole = |pages: Range<u64>| {
             let stray =
                 holes.find_stray(pages.start * PAGE as u64..pages.end * PAGE as u64, &in_log)?;
@@ -81,11 +82,12 @@ impl Contents {
         if !self.header.has(CLEAN | TIDY) {
             return Ok(());
         }
-        let mut holes = Holes::new(&*self.tree.file);
+        let mut holes = Holes::new(&self.tree.file);
         self.tree.gaps(self.header.root, |gap| match holes.find_stray(gap, |_| false)? {
-            Some(block) => {
-                Err(Error::damaged(self.tree.file.path(), format!("block {block} is not empty")))
-            }
+            Some(block) => Err(Error::damaged(
+                self.tree.file.path(block * PAGE as u64),
+                "an unused block is not empty",
+            )),
             None => Ok(()),
         })
     }
@@ -102,13 +104,13 @@ impl Contents {
 
 /// Looks through ascending ranges of a file that should be zero, skipping its holes.
 struct Holes<'a> {
-    file: &'a dyn File,
+    file: &'a Segments,
     /// The last run of data found: finding its end is slow.
     data: Range<u64>,
 }
 
 impl<'a> Holes<'a> {
-    fn new(file: &'a dyn File) -> Self {
+    fn new(file: &'a Segments) -> Self {
         Self { file, data: 0..0 }
     }
 

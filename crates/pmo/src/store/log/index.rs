@@ -7,6 +7,7 @@ use super::frame::{Frame, damaged, each_item};
 use super::{Item, Mark};
 use crate::Result;
 use crate::storage::File;
+use crate::store::SEGMENT_PAGES;
 use crate::store::seal::Sealer;
 
 /// Frames are gathered into spans of at least this many bytes, each read with one call.
@@ -72,7 +73,7 @@ pub(in crate::store) struct Index {
     pub patched: PageSet,
     /// Each discard, with the offset of its frame.
     discards: Vec<(u64, Range<u64>)>,
-    /// No page from here on is written.
+    /// No page of the first segment from here on is written.
     pub extent: u64,
 }
 
@@ -90,7 +91,9 @@ impl Index {
             Item::Whole(..) => {}
         }
         self.written.insert(pages.start);
-        self.extent = self.extent.max(pages.end);
+        if pages.start < SEGMENT_PAGES {
+            self.extent = self.extent.max(pages.end);
+        }
     }
 
     /// Forgets the frames from `offset` on.
