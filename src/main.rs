@@ -6,16 +6,25 @@
 //! | `failure` | Messages and exit statuses. |
 //! | `process` | All that reaches the `process` mode. |
 //! | `program` | Finding a program, and telling whether it can be preloaded. |
+//! | `progress` | Showing how far a long job has come. |
 //! | `sigpipe` | Handing the caller's SIGPIPE setting on to the program. |
+//! | `stored` | Reading the heap of a store. |
 
 mod carried;
+mod check;
+mod crashtest;
 mod doctor;
+mod export;
 mod failure;
+mod inspect;
 mod install;
 mod process;
 mod program;
+mod progress;
+mod recover;
 mod run;
 mod sigpipe;
+mod stored;
 
 use std::process::ExitCode;
 
@@ -27,6 +36,16 @@ use clap::Parser;
 enum Subcommand {
     /// Run a program so that its memory survives a crash
     Run(run::Args),
+    /// Show a store's state, named objects, commits and sizes
+    Inspect(inspect::Args),
+    /// Write one named object's committed bytes to stdout
+    Export(export::Args),
+    /// Verify every checksum and the heap; changes nothing
+    Check(check::Args),
+    /// Replay the log, and bring each --file to its last commit
+    Recover(recover::Args),
+    /// Crash a program again and again, and verify what it recovers
+    Crashtest(crashtest::Args),
     /// Show what this machine offers, and which back ends that selects
     Doctor(doctor::Args),
     /// Install the command, the library, its headers and a pkg-config file
@@ -46,6 +65,11 @@ fn main() -> ExitCode {
     };
     let outcome = match subcommand {
         Subcommand::Run(args) => run::main(args),
+        Subcommand::Inspect(args) => inspect::main(args),
+        Subcommand::Export(args) => export::main(args),
+        Subcommand::Check(args) => check::main(args),
+        Subcommand::Recover(args) => recover::main(args),
+        Subcommand::Crashtest(args) => crashtest::main(args),
         Subcommand::Doctor(args) => doctor::main(args),
         Subcommand::Install(args) => install::main(args),
     };

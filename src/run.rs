@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail, ensure};
@@ -15,7 +15,8 @@ use crate::failure::CannotExecute;
 use crate::program::{Program, Runtime};
 use crate::{carried, process, sigpipe};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
+#[group(id = "run")]
 pub struct Args {
     /// The store's directory [default: .nvthreads/<program name>]
     #[arg(long, value_name = "DIR")]
@@ -63,15 +64,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     let mut command = plan.preloaded()?;
     if plan.fresh {
-        discard(&plan.store)?;
+        pmo::directory::discard(&plan.store)?;
     }
     let cause = command.exec();
     Err(CannotExecute { program: plan.command[0].clone(), cause }.into())
-}
-
-fn discard(store: &Path) -> Result<()> {
-    ensure!(!store.exists(), "--fresh cannot discard {} in this version", store.display());
-    Ok(())
 }
 
 impl Plan {

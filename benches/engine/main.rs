@@ -1,0 +1,182 @@
+//! What `named` and `heap` cost. Each row alternates plain and protected runs, and gives the medians
+//! and the range of the ratios. `cargo bench --bench engine -- WORD` runs the groups named so.
+
+#[path = "../../tests/harness/mod.rs"]
+mod harness;
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use harness::{Scratch, Watched, compile, corpus};
+
+const ROUNDS: usize = 5;
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let groups: [(&str, fn()); 6] = [
+        ("sections", sections),
+        ("syncs", syncs),
+        ("start-up", start_up),
+        ("memory", memory),
+        ("compressors", compressors),
+        ("cabinet", cabinet),
+    ];
+    for (name, group) in groups {
+        if wanted.is_empty() || wanted.iter().any(|word| name.contains(word)) {
+            println!("\n{name}");
+            group();
+        }
+    }
+}
+
+/// `program` on a new store with the given options of `run`, or else plain.
+fn command(scratch: &Scratch, options: Option<&str>, program: &Path, arguments: &str) -> Command {
+    let mut command = match options {
+        None => scratch.command(program),
+        Some(options) => {
+            let _ = std::fs::remove_dir_all(scratch.path("store"));
+            let mut run = scratch.nvthreads(["run", "--store", "store"]);
+            run.args(options.split(' ')).args([OsStr::new("--"), program.as_ref()]);
+            run.env("TEST_MODE", if options.contains("named") { "named" } else { "heap" });
+            run
+        }
+    };
+    command.args(arguments.split_whitespace());
+    command
+}
+
+fn printed(mut command: Command) -> f64 {
+    command.finish().success().text().trim().parse().unwrap()
+}
+
+/// Without the harness's watchdog, whose polling would blur short times.
+fn milliseconds(mut command: Command) -> f64 {
+    let start = Instant::now();
+    let done = command.stdout(std::process::Stdio::null()).output().unwrap();
+    assert!(done.status.success(), "{command:?}: {}", String::from_utf8_lossy(&done.stderr));
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+/// Prints one row. `measure` is told whether to take the second of the two things compared.
+fn compare(label: &str, unit: &str, mut measure: impl FnMut(bool) -> f64) {
+    let pairs: Vec<_> = (0..ROUNDS).map(|_| (measure(false), measure(true))).collect();
+    let first = sorted(pairs.iter().map(|pair| pair.0))[ROUNDS / 2];
+    let second = sorted(pairs.iter().map(|pair| pair.1))[ROUNDS / 2];
+    let ratios = sorted(pairs.iter().map(|pair| pair.1 / pair.0));
+    let (least, median, most) = (ratios[0], ratios[ROUNDS / 2], ratios[ROUNDS - 1]);
+    println!(
+        "  {label:42} {first:9.1} {second:9.1} {unit:3} {median:7.2}x ({least:.2} to {most:.2})"
+    );
+}
+
+fn sections() {
+    let (scratch, program) = (Scratch::new(), compile("benches/engine/sections.c", &["-O3"]));
+    println!("  two threads; plain, then named");
+    for (count, bytes) in [(1_000_000, 8), (1_000_000, 64), (100_000, 4096)] {
+        for sharing in ["shared", "own"] {
+            let arguments = format!("2 {count} {bytes} {sharing}");
+            compare(&format!("{bytes} bytes, {sharing} lock and page"), "ns", |protected| {
+                let options = protected.then_some("--persist named");
+                printed(command(&scratch, options, &program, &arguments))
+            });
+        }
+    }
+}
+
+fn syncs() {
+    let (scratch, program) = (Scratch::new(), compile("benches/engine/sections.c", &["-O3"]));
+    for (threads, sharing) in [(1, "own"), (2, "own"), (8, "own"), (8, "shared")] {
+        let (options, arguments) =
+            ("--persist named --sync always", format!("{threads} 2000 8 {sharing}"));
+        let micros = printed(command(&scratch, Some(options), &program, &arguments)) / 1e3;
+        let store = scratch.inspect("store");
+        let each = store["syncs"].as_f64().unwrap() / f64::from(threads * 2000);
+        println!(
+            "  {threads} threads, {sharing:6} lock: {each:.3} syncs and {micros:.0} µs a section"
+        );
+    }
+}
+
+fn start_up() {
+    let (scratch, program) = (Scratch::new(), compile("tests/programs/hello.c", &[]));
+    println!("  from exec to exit; plain, then protected");
+    for options in ["--persist named", "--persist heap"] {
+        let run = |protected: bool| command(&scratch, protected.then_some(options), &program, "");
+        compare(&format!("{options}, new store"), "ms", |protected| milliseconds(run(protected)));
+        compare(&format!("{options}, old store"), "ms", |protected| {
+            let (first, second) = (run(protected), run(protected));
+            milliseconds(first);
+            milliseconds(second)
+        });
+    }
+}
+
+fn memory() {
+    const PAGES: u32 = 20_000;
+    let (scratch, program) = (Scratch::new(), compile("benches/engine/memory.c", &[]));
+    let pages_used = |options, written: u32| {
+        let running = command(&scratch, options, &program, &written.to_string()).start();
+        running.wait_for("written");
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        let bytes = running.processes().into_iter().map(|pid| {
+            let process = procfs::process::Process::new(pid.as_raw_pid()).unwrap();
+            process.smaps_rollup().unwrap().memory_map_rollup.0[0].extension.map["Pss"]
+        });
+        bytes.sum::<u64>() as f64 / 4096.0
+    };
+    let extra = |written| pages_used(Some("--persist named"), written) - pages_used(None, written);
+    let fixed = extra(0);
+    let each = (extra(PAGES) - fixed) / f64::from(2 * PAGES);
+    println!(
+        "  beyond a plain run: {:.1} MiB, and {each:.2} pages per page written",
+        fixed / 256.0
+    );
+}
+
+fn compressors() {
+    let scratch = Scratch::new();
+    std::fs::copy(corpus::text(50), scratch.path("text")).unwrap();
+    println!("  50 MB of text; plain, then heap");
+    for (tool, threads) in [("pigz", "-p2"), ("pbzip2", "-p2"), ("xz", "-T2"), ("zstd", "-T2")] {
+        if harness::have(tool) {
+            compare(&format!("{tool} {threads}"), "ms", |protected| {
+                let options = protected.then_some("--persist heap");
+                milliseconds(command(
+                    &scratch,
+                    options,
+                    tool.as_ref(),
+                    &format!("{threads} -c text"),
+                ))
+            });
+        }
+    }
+}
+
+fn cabinet() {
+    if !Path::new("/usr/include/tchdb.h").exists() {
+        return harness::skip("Tokyo Cabinet's headers are not installed");
+    }
+    let scratch = Scratch::new();
+    let program = compile("benches/engine/cabinet.c", &["-O2", "-ltokyocabinet"]);
+    println!("  an update with --file, then in Tokyo Cabinet's own synced transaction");
+    for (sync, count) in [("always", 2000), ("100ms", 50_000)] {
+        for bytes in [64, 512, 4096] {
+            let options = format!("--file bench.tch --sync {sync}");
+            compare(&format!("{bytes} bytes, --sync {sync}"), "µs", |its_own| {
+                let (options, arguments) = match its_own {
+                    true => (None, format!("500 {bytes} transactions")),
+                    false => (Some(&*options), format!("{count} {bytes} puts")),
+                };
+                printed(command(&scratch, options, &program, &arguments)) / 1e3
+            });
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! `nvthreads inspect`: a store's state, named objects, commits and sizes.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use pmo::store::State;
+use serde_json::{Map, Value, json};
+
+use crate::{process, sigpipe, stored};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The store's directory
+    store: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// What every kind of store tells.
+pub struct Summary {
+    pub mode: &'static str,
+    pub state: State,
+    pub commits: u64,
+    pub logged_bytes: u64,
+    /// The name and size of each.
+    pub objects: Vec<(String, u64)>,
+    /// What only this kind tells.
+    pub further: Vec<(&'static str, Value)>,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    sigpipe::restore();
+    let summary = match stored::is_process(&args.store)? {
+        true => process::inspect(&args.store)?,
+        false => of_heap(&args.store)?,
+    };
+    let mut fields = vec![
+        ("mode", json!(summary.mode)),
+        ("state", json!(summary.state.name())),
+        ("commits", json!(summary.commits)),
+        ("logged_bytes", json!(summary.logged_bytes)),
+        ("disk_bytes", json!(disk_bytes(&args.store))),
+    ];
+    fields.extend(summary.further);
+    if args.json {
+        let objects = summary.objects.iter();
+        let objects = objects.map(|(name, size)| json!({"name": name, "size": size}));
+        fields.push(("objects", objects.collect()));
+        let fields = fields.into_iter().map(|(key, value)| (key.to_owned(), value));
+        println!("{:#}", Value::from(fields.collect::<Map<_, _>>()));
+        return Ok(ExitCode::SUCCESS);
+    }
+    fields.push(("named objects", json!(summary.objects.len())));
+    for (key, value) in fields {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        println!("{:14} {text}", key.replace('_', " "));
+    }
+    for (name, size) in summary.objects {
+        println!("{size:>14} {}", name.escape_debug());
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn of_heap(store: &Path) -> pmo::Result<Summary> {
+    stored::with(store, |stored| {
+        let (state, counters) = (stored.snapshot.state(), stored.snapshot.counters());
+        let mut further = vec![
+            ("syncs", json!(counters.syncs)),
+            ("log_bytes", json!(stored.snapshot.log_bytes())),
+        ];
+        // Watching a run must stay cheap.
+        if state != State::Running {
+            let (mut count, mut bytes) = (0u64, 0);
+            stored.verify(|object| (count, bytes) = (count + 1, bytes + object.size))?;
+            further.extend([("allocations", json!(count)), ("allocated_bytes", json!(bytes))]);
+        }
+        let names = stored.names()?.into_iter();
+        let objects = names.map(|at| (String::from_utf8_lossy(&at.name).into(), at.object.size));
+        Ok(Summary {
+            mode: stored.snapshot.kind().name(),
+            state,
+            commits: counters.commits,
+            logged_bytes: counters.logged_bytes,
+            objects: objects.collect(),
+            further,
+        })
+    })
+}
+
+fn disk_bytes(store: &Path) -> u64 {
+    let entries = store.read_dir().into_iter().flatten();
+    entries.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.blocks() * 512)).sum()
+}

@@ -1,0 +1,80 @@
+//! The heap of a `heap` or `named` store, as of its last commit. Changes nothing.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use pmo::directory::{self, Kind};
+use pmo::heap::{self, Fault, Map, Name, Object, Pages, VolatilePointer};
+use pmo::store::Snapshot;
+
+use crate::progress;
+
+/// Whether `store` holds a whole process. If not, it holds a heap.
+pub fn is_process(store: &Path) -> Result<bool> {
+    match directory::kind(store)? {
+        Kind::Process => Ok(true),
+        Kind::Heap | Kind::Named => Ok(false),
+        kind => bail!("{} is a {kind}: use nvthreads pool", store.display()),
+    }
+}
+
+/// Calls `look` with the store's heap, and again if a running program overtakes it.
+pub fn with<T>(
+    store: &Path,
+    mut look: impl FnMut(&Stored<'_>) -> pmo::Result<T>,
+) -> pmo::Result<T> {
+    Snapshot::with(store, |snapshot| look(&Stored { store, snapshot }))
+}
+
+pub struct Stored<'a> {
+    pub store: &'a Path,
+    pub snapshot: &'a Snapshot,
+}
+
+impl Stored<'_> {
+    /// The named objects, sorted by name.
+    pub fn names(&self) -> pmo::Result<Vec<Name>> {
+        let memory = self.memory();
+        self.blame(Map::load(&memory).and_then(|map| map.names(&memory)))
+    }
+
+    /// Verifies every checksum and the allocator's records, and calls `visit` with each object.
+    pub fn verify(&self, mut visit: impl FnMut(Object)) -> pmo::Result<()> {
+        self.snapshot.verify(&progress::of_store("verifying"))?;
+        let memory = self.memory();
+        let map = self.blame(Map::load(&memory))?;
+        self.blame(map.objects(&memory).try_for_each(|object| object.map(&mut visit)))
+    }
+
+    /// Calls `visit` with each word that the next run will find pointing into volatile memory.
+    pub fn volatile_pointers(&self, visit: impl FnMut(VolatilePointer)) -> pmo::Result<()> {
+        let (memory, collected) = (self.memory(), self.snapshot.kind() == Kind::Heap);
+        let map = self.blame(Map::load(&memory))?;
+        self.blame(heap::volatile_pointers(&map, &memory, collected, visit))
+    }
+
+    fn memory(&self) -> impl heap::Read<Error = Trouble> {
+        Pages::new(
+            |page, out: &mut [u8]| self.snapshot.read(page, out).map_err(Trouble::Store),
+            |page| (page < self.snapshot.extent()).then_some(page),
+        )
+    }
+
+    fn blame<T>(&self, outcome: Result<T, Trouble>) -> pmo::Result<T> {
+        outcome.map_err(|trouble| match trouble {
+            Trouble::Store(error) => error,
+            Trouble::Heap(fault) => pmo::Error::damaged(self.store, fault.to_string()),
+        })
+    }
+}
+
+enum Trouble {
+    Store(pmo::Error),
+    Heap(Fault),
+}
+
+impl From<Fault> for Trouble {
+    fn from(fault: Fault) -> Self {
+        Self::Heap(fault)
+    }
+}
