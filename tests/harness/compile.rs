@@ -19,12 +19,13 @@ pub fn prefix() -> &'static Path {
 }
 
 /// Builds a `.c` or `.cc` file, named from the top of the repository, with further `flags`.
-/// The result is named after the source. It is rebuilt when that or a header beside it changes.
+/// The result is named after the source. It is rebuilt when that or one of its headers changes.
 pub fn compile(source: &str, flags: &[&str]) -> PathBuf {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(source);
     let include = prefix().join("include");
     let mut inputs = vec![source.clone()];
-    for dir in [source.parent().unwrap(), &include] {
+    let shared = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/behaviour/programs");
+    for dir in [source.parent().unwrap(), &include, &shared] {
         let entries = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
         inputs.extend(entries.filter(|path| path.extension().is_some_and(|end| end == "h")));
     }

@@ -12,6 +12,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod compile;
+pub mod corpus;
 mod running;
 mod scratch;
 

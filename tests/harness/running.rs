@@ -72,6 +72,11 @@ impl Running {
         self.stdout.text()
     }
 
+    /// What it has written to stderr so far.
+    pub fn errors(&self) -> String {
+        self.stderr.text()
+    }
+
     /// Waits until stdout contains `text`.
     pub fn wait_for(&self, text: &str) {
         poll(self.limit, || self.stdout.is_closed() || self.text().contains(text));

@@ -97,6 +97,13 @@ impl Scratch {
         command
     }
 
+    /// What `inspect --json` says of a store.
+    #[track_caller]
+    pub fn inspect(&self, store: &str) -> serde_json::Value {
+        let done = self.nvthreads(["inspect", store, "--json"]).finish().success();
+        serde_json::from_slice(&done.stdout).unwrap()
+    }
+
     fn give(&self, path: &Path) {
         std::os::unix::fs::chown(path, self.user, self.user).unwrap();
     }

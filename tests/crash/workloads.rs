@@ -1,0 +1,154 @@
+//! The workloads of `ledger.c`, killed by `crashtest` and cut short by the power-loss simulator.
+
+use std::process::Command;
+use std::time::Duration;
+
+use pmo::storage::{Replay, Simulator};
+
+use crate::harness::{Scratch, Watched, compile_linked, wait_until};
+
+/// Each generation starts on a store that a power cut damaged, so recovery is cut short too.
+const CUTS_PER_GENERATION: usize = 25;
+
+struct Workload {
+    scratch: Scratch,
+    name: &'static str,
+    options: &'static str,
+}
+
+impl Workload {
+    fn new(name: &'static str, options: &'static str) -> Self {
+        let scratch = Scratch::new();
+        scratch.adopt(&compile_linked("tests/crash/ledger.c", &[]));
+        Self { scratch, name, options }
+    }
+
+    fn command(&self, subcommand: &[&str], verb: &str) -> Command {
+        let mut command = self.scratch.nvthreads(subcommand);
+        command.args(["--store", "store"]).args(self.options.split(' '));
+        command.args(["--", "./ledger", verb, self.name]);
+        command
+    }
+
+    fn kills(&self, count: usize) {
+        let verify =
+            format!("nvthreads run ./ledger verify {} $CRASHTEST_OUTPUT >> done", self.name);
+        let (runs, within) = (count.to_string(), "150ms");
+        let crashtest =
+            ["crashtest", "--runs", &runs, "--kill-within", within, "--verify", &verify];
+        let test = self.command(&crashtest, "work").start().within(Duration::from_secs(1200));
+        print!("{}", test.finish().success().text());
+        let done = String::from_utf8(self.scratch.read("done")).unwrap();
+        let done: Vec<u64> = done.lines().map(|line| line.parse().unwrap()).collect();
+        assert!(done.is_sorted() && done.last() > Some(&0), "work done: {done:?}");
+    }
+
+    fn power_cuts(&self, count: usize) {
+        let (store, trace) = (self.scratch.path("store"), self.scratch.path("trace"));
+        let seed = fastrand::u64(..);
+        println!("seed {seed}");
+        let (mut random, mut done) = (fastrand::Rng::with_seed(seed), 0);
+        for _ in 0..count / CUTS_PER_GENERATION {
+            let before = Simulator::load(&store).unwrap();
+            let length = self.record();
+            let mut cuts: Vec<_> = (1..CUTS_PER_GENERATION).map(|_| random.u64(..length)).collect();
+            cuts.push(length);
+            cuts.sort();
+            let mut replay = Replay::new(&before, &trace).unwrap();
+            let (mut left, at_start) = (before, done);
+            for cut in cuts {
+                left = replay.power_cut(cut, random.u64(..)).unwrap();
+                self.put(&left);
+                let mut verify = self.command(&["run"], "verify");
+                let verified = verify.args(["receipts", &cut.to_string()]).finish().success();
+                done = verified.text().trim().parse().unwrap();
+                assert!(
+                    done >= at_start,
+                    "the cut at {cut} lost work that an earlier run recovered"
+                );
+            }
+            self.put(&left);
+        }
+        assert!(done > 0, "no work survived");
+    }
+
+    /// Runs the workload for a while with a trace, whose length it returns.
+    fn record(&self) -> u64 {
+        let trace = self.scratch.write("trace", "");
+        let commits = || {
+            let snapshot = pmo::store::Snapshot::open(&self.scratch.path("store"));
+            snapshot.map_or(0, |snapshot| snapshot.counters().commits)
+        };
+        let enough = commits() + 300;
+        let mut run = self.command(&["run"], "work");
+        let running = run.env("NVTHREADS_TRACE", &trace).env("TRACE", &trace).start();
+        wait_until("enough is committed", || running.has_ended() || commits() >= enough);
+        let killed = running.kill();
+        assert_eq!(killed.status.code(), None, "{killed}");
+        self.scratch.write("receipts", killed.stdout);
+        trace.metadata().unwrap().len()
+    }
+
+    fn put(&self, files: &Simulator) {
+        let store = self.scratch.path("store");
+        std::fs::remove_dir_all(&store).unwrap();
+        files.save(&store).unwrap();
+    }
+}
+
+macro_rules! workloads {
+    ($($name:ident: $options:literal)*) => {$(
+        mod $name {
+            fn workload() -> super::Workload {
+                super::Workload::new(stringify!($name), $options)
+            }
+
+            #[test]
+            fn kills() {
+                workload().kills(15);
+            }
+
+            #[test]
+            fn power_cuts() {
+                workload().power_cuts(50);
+            }
+
+            #[test]
+            #[ignore = "slow: 150 kills"]
+            fn kills_in_full() {
+                workload().kills(150);
+            }
+
+            #[test]
+            #[ignore = "slow: 1,500 power cuts"]
+            fn power_cuts_in_full() {
+                workload().power_cuts(1500);
+            }
+        }
+    )*};
+}
+
+workloads! {
+    nested: "--persist named --sync 2ms"
+    chained: "--persist named --sync always"
+    conditions: "--persist named --sync 1ms"
+    barriers: "--persist named --sync 2ms"
+    handover: "--persist named --sync always"
+    checkpoints: "--persist named --commit explicit"
+    list: "--persist heap --sync 2ms"
+    receipts: "--persist named --sync always"
+}
+
+#[test]
+fn a_mapped_file_keeps_its_invariant() {
+    for power_cut in [None, Some("--power-cut")] {
+        let Workload { scratch, .. } = Workload::new("nested", "");
+        let file = scratch.write("ledger.db", "");
+        // No library: to the verifier it is an ordinary file.
+        let verify = "./ledger verify nested >> done";
+        let mut test = scratch.nvthreads(["crashtest", "--runs", "15", "--verify", verify]);
+        test.args(power_cut).args(["--kill-within", "150ms", "--file", "ledger.db"]);
+        test.args(["./ledger", "work", "nested"]).env("LEDGER_FILE", file).finish().success();
+        assert!(!scratch.read("done").ends_with(b"\n0\n"));
+    }
+}

@@ -1,0 +1,13 @@
+//! The `named` and `heap` modes, as a user meets them.
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod bad_stores;
+mod commits;
+mod debian;
+mod examples;
+mod mapped_files;
+mod objects;
+mod steps;
+mod supervision;

@@ -1,0 +1,110 @@
+//! `--file`: a mapped file changes only by whole regions.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use crate::harness::{self, Scratch, Watched, compile};
+
+fn scratch_with_file() -> Scratch {
+    let scratch = Scratch::unprivileged();
+    scratch.adopt(&compile("tests/programs/mapped.c", &[]));
+    scratch.write("data", [b'a'; 8192]);
+    scratch
+}
+
+fn run(scratch: &Scratch, steps: &str) -> Command {
+    let mut run = scratch.nvthreads(["run", "--store", "store", "--file", "data", "./mapped"]);
+    run.args(steps.split(' '));
+    run
+}
+
+fn crash(scratch: &Scratch, steps: &str) {
+    let done = run(scratch, steps).arg("kill").finish();
+    assert_eq!(done.status.signal(), Some(libc::SIGKILL), "{done}");
+}
+
+fn recovered(scratch: &Scratch) -> Vec<u8> {
+    scratch.nvthreads(["recover", "store"]).finish().success();
+    scratch.read("data")
+}
+
+#[test]
+fn the_programs_own_calls_agree_with_its_mapping() {
+    let (plain, under) = (scratch_with_file(), scratch_with_file());
+    plain.command("./mapped").args(["map", "agree"]).finish().success();
+    run(&under, "map agree").finish().success();
+    assert!(plain.read("data") == under.read("data"));
+}
+
+#[test]
+fn msync_and_fsync_commit_and_half_a_section_does_not() {
+    for point in ["msync", "fsync"] {
+        let scratch = scratch_with_file();
+        crash(&scratch, &format!("map bump {point} lock bump append"));
+        assert!(recovered(&scratch) == [b'b'; 8192], "{point}");
+    }
+}
+
+#[test]
+fn the_length_commits_with_the_bytes() {
+    let scratch = scratch_with_file();
+    crash(&scratch, "map lock append unlock msync lock truncate");
+    assert!(recovered(&scratch) == [&[b'a'; 8192][..], b"tail"].concat());
+}
+
+#[test]
+fn the_next_run_recovers_too() {
+    let scratch = scratch_with_file();
+    crash(&scratch, "map bump msync lock bump");
+    run(&scratch, "map bump").finish().success();
+    assert!(scratch.read("data") == [b'c'; 8192]);
+}
+
+#[test]
+fn between_runs_it_is_an_ordinary_file() {
+    let scratch = scratch_with_file();
+    run(&scratch, "map bump").finish().success();
+    scratch.write("data", [b'm'; 8192]);
+    crash(&scratch, "map bump msync");
+    assert!(recovered(&scratch) == [b'n'; 8192]);
+    scratch.write("data", [b'x'; 8192]);
+    run(&scratch, "map bump").finish().success();
+    assert!(scratch.read("data") == [b'y'; 8192]);
+}
+
+#[test]
+fn a_change_by_someone_else_after_the_crash_is_not_replayed_over() {
+    let scratch = scratch_with_file();
+    crash(&scratch, "map bump msync");
+    scratch.write("data", [b'x'; 8192]);
+    scratch.nvthreads(["recover", "store"]).finish().exits(1).says("data").says("changed");
+    run(&scratch, "map").finish().exits(125).says("data").says("changed");
+    assert!(scratch.read("data") == [b'x'; 8192]);
+}
+
+#[test]
+fn a_file_that_is_never_mapped_gets_a_warning() {
+    run(&scratch_with_file(), "lock unlock").finish().success().says("data").says("never");
+}
+
+fn tokyo_cabinet_survives(kills: &str) {
+    if harness::have("tchmttest") {
+        let scratch = Scratch::new();
+        let verify = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tokyo-cabinet/verify");
+        let mut test = scratch.nvthreads(["crashtest", "--runs", kills, "--file", "db.tch"]);
+        test.args(["--verify", &format!("'{verify}' db.tch"), "--"]);
+        test.args(["tchmttest", "write", "db.tch", "2", "1000000"]);
+        test.start().within(std::time::Duration::from_secs(1200)).finish().success();
+    }
+}
+
+#[test]
+fn tokyo_cabinet_survives_kills() {
+    tokyo_cabinet_survives("8");
+}
+
+#[test]
+#[ignore = "slow: 200 kills"]
+fn tokyo_cabinet_survives_kills_in_full() {
+    tokyo_cabinet_survives("200");
+}
