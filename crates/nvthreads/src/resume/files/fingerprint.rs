@@ -1,0 +1,79 @@
+//! Recognises a file by its contents, on any machine.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
+
+/// Seconds and nanoseconds.
+pub type Time = (i64, i64);
+
+/// What changes when a file does.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub size: u64,
+    pub modified: Time,
+    /// Of the inode: it also differs for a copy, and cannot be set back.
+    pub changed: Time,
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(file: &Metadata) -> Self {
+        let (modified, changed) =
+            ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
+        Self { size: file.len(), modified, changed }
+    }
+}
+
+/// The checksum of all that `source` yields.
+pub fn whole(mut source: impl Read) -> io::Result<u64> {
+    let (mut hash, mut buffer) = (Xxh3::new(), vec![0; 1 << 16]);
+    loop {
+        match source.read(&mut buffer)? {
+            0 => return Ok(hash.digest()),
+            len => hash.update(&buffer[..len]),
+        }
+    }
+}
+
+/// A file's length, and the checksum of some blocks from its first to its last: cheap enough to
+/// take while the program waits.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    pub size: u64,
+    checksum: u64,
+}
+
+impl Sample {
+    pub fn of(file: &File, size: u64) -> io::Result<Self> {
+        Self::through(size, |offset, block| file.read_exact_at(block, offset))
+    }
+
+    /// That of a file of `size` bytes, which `read` fetches.
+    pub fn through<E>(
+        size: u64,
+        mut read: impl FnMut(u64, &mut [u8]) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let mut bytes = Vec::new();
+        for block in blocks(size) {
+            let start = bytes.len();
+            bytes.resize(start + (block.end - block.start) as usize, 0);
+            read(block.start, &mut bytes[start..])?;
+        }
+        Ok(Self { size, checksum: pmo::checksum::of(&bytes) })
+    }
+}
+
+#[allow(clippy::single_range_in_vec_init, reason = "a small file is one block")]
+fn blocks(size: u64) -> Vec<Range<u64>> {
+    const BLOCK: u64 = 4096;
+    const COUNT: u64 = 8;
+    if size <= 2 * COUNT * BLOCK {
+        return vec![0..size];
+    }
+    let starts = (0..COUNT - 1).map(|index| size / COUNT * index).chain([size - BLOCK]);
+    starts.map(|start| start..start + BLOCK).collect()
+}

@@ -1,0 +1,17 @@
+//! Rolls the program's files back with its memory.
+//!
+//! Before a system call changes a file, [`calls`] has the [`journal`] record how to undo it. An
+//! append needs no record, only the length at the commit, so plain writes run at full speed:
+//! [`watch`] stops at them only on descriptors that may overwrite. The [`manifest`] of each commit
+//! says what the files looked like, and [`rollback`] checks and restores that.
+
+pub mod calls;
+pub mod fingerprint;
+pub mod found;
+pub mod journal;
+pub mod kept;
+pub mod manifest;
+pub mod record;
+pub mod rollback;
+pub mod survey;
+pub mod watch;

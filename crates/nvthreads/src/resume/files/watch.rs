@@ -1,0 +1,152 @@
+//! Filters that are added while the program runs, so that it stops only where it could overwrite.
+//!
+//! | A descriptor is | The program stops at its |
+//! |---|---|
+//! | open for writing, at the end of its file | seeks and duplications |
+//! | positioned before the end | writes too |
+
+use std::collections::HashSet;
+use std::io;
+
+use libc::*;
+use procfs_core::process::MMPermissions;
+
+use super::found::{Found, inode};
+use super::journal::Journal;
+use crate::resume::error::Result;
+use crate::resume::sys::proc::{self, Fields};
+use crate::resume::sys::task::Task;
+use crate::resume::trace::filter::{Filter, Test};
+use crate::resume::trace::remote::Remote;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Watch {
+    Seeks(i32),
+    Writes(i32),
+    /// Of a signalfd, which could take a termination signal unseen.
+    Reads(i32),
+    /// Calls that could make a shared mapping writable or larger.
+    Mappings,
+}
+
+/// The watches of one process. A filter cannot be removed, so they outlast their descriptors.
+#[derive(Clone, Default)]
+pub struct Watches(HashSet<Watch>);
+
+impl Watches {
+    /// Drops from `wanted` what is in place.
+    pub fn missing(&self, mut wanted: Vec<Watch>) -> Vec<Watch> {
+        wanted.retain(|watch| !self.0.contains(watch));
+        wanted
+    }
+
+    /// The watches that `task` lacks for its descriptors that could overwrite `file`.
+    pub fn overwriters(&self, task: Task, file: &Found) -> Vec<Watch> {
+        let is_of_file = |fd: &i32| {
+            !self.0.contains(&Watch::Writes(*fd))
+                && proc::fd_path(task, *fd)
+                    .metadata()
+                    .is_ok_and(|other| inode(&other) == file.inode())
+        };
+        let needs = |fd| needed(fd, file, &Fields::of_descriptor(task, fd)?);
+        let all = proc::descriptors(task).unwrap_or_default().into_iter().filter(is_of_file);
+        all.flat_map(needs).flatten().filter(|watch| matches!(watch, Watch::Writes(_))).collect()
+    }
+
+    pub fn add(&mut self, remote: &Remote, wanted: Vec<Watch>) -> io::Result<()> {
+        for watch in wanted {
+            if !self.0.contains(&watch) {
+                remote.add_filter(watch.filter())?;
+                self.0.insert(watch);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Watch {
+    fn filter(self) -> Filter {
+        let mut filter = Filter::new();
+        match self {
+            Self::Seeks(fd) => {
+                let it = Test::Is(0, fd);
+                for backwards in [Test::Is(2, SEEK_SET), Test::IsLarge(1), Test::Is(2, SEEK_DATA)] {
+                    filter.select(&[SYS_lseek], &[it, backwards]);
+                }
+                for command in [F_DUPFD, F_DUPFD_CLOEXEC, F_SETFL] {
+                    filter.select(&[SYS_fcntl], &[it, Test::Is(1, command)]);
+                }
+                filter.select(&[SYS_dup, SYS_dup2, SYS_dup3], &[it])
+            }
+            Self::Writes(fd) => filter
+                .select(&[SYS_write, SYS_writev, SYS_sendfile], &[Test::Is(0, fd)])
+                .select(&[SYS_copy_file_range, SYS_splice], &[Test::Is(2, fd)]),
+            Self::Reads(fd) => filter.select(&[SYS_read], &[Test::Is(0, fd)]),
+            Self::Mappings => filter
+                .select(&[SYS_mprotect, SYS_pkey_mprotect], &[Test::Has(2, PROT_WRITE)])
+                .select(&[SYS_mremap], &[]),
+        };
+        filter
+    }
+}
+
+/// Notes a descriptor that is new or has moved, and returns the watches that it needs.
+pub fn review(journal: &mut Journal, task: Task, fd: i32) -> Result<Vec<Watch>> {
+    // Another thread may have closed it already.
+    let Ok((file, fields)) = describe(task, fd) else { return Ok(Vec::new()) };
+    let wanted = needed(fd, &file, &fields)?;
+    if !wanted.is_empty() {
+        journal.may_write(&file)?;
+    }
+    Ok(wanted)
+}
+
+/// The watches that a descriptor needs.
+pub fn needed(fd: i32, file: &Found, fields: &Fields) -> io::Result<Vec<Watch>> {
+    if fields.all("sigmask").next().is_some() {
+        return Ok(vec![Watch::Reads(fd)]);
+    }
+    let flags = fields.flags()?;
+    if !file.holds_data() || flags & O_ACCMODE == O_RDONLY {
+        return Ok(Vec::new());
+    }
+    let overwrites = flags & O_APPEND == 0 && fields.position()? < file.metadata.len();
+    Ok([Watch::Seeks(fd)].into_iter().chain(overwrites.then_some(Watch::Writes(fd))).collect())
+}
+
+fn describe(task: Task, fd: i32) -> io::Result<(Found, Fields)> {
+    Ok((Found::descriptor(task, fd)?, Fields::of_descriptor(task, fd)?))
+}
+
+/// Before `len` bytes at `address` become writable, or are remapped as `new_len` bytes.
+pub fn before_remapping(
+    journal: &mut Journal,
+    task: Task,
+    address: u64,
+    len: u64,
+    new_len: u64,
+) -> Result<()> {
+    for map in proc::maps(task, false)? {
+        let (start, end) = map.address;
+        let overlaps = start < address.saturating_add(len.max(1)) && address < end;
+        let is_written = new_len == 0 || map.perms.contains(MMPermissions::WRITE);
+        if !(overlaps && is_written && map.perms.contains(MMPermissions::SHARED)) {
+            continue;
+        }
+        let by_descriptor = || {
+            let mut open =
+                proc::descriptors(task)?.into_iter().flat_map(|fd| Found::descriptor(task, fd));
+            open.find(|file| file.inode().1 == map.inode)
+                .ok_or(io::Error::from(io::ErrorKind::NotFound))
+        };
+        if let Ok(file) =
+            Found::open(&proc::mapped_file(task, &map)?, true).or_else(|_| by_descriptor())
+        {
+            let from = map.offset + address.saturating_sub(start);
+            let len =
+                len.max(new_len).checked_next_multiple_of(pmo::PAGE as u64).unwrap_or(u64::MAX);
+            journal.overwrites(&file, from..from.saturating_add(len))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Looks at a store, and at what the machine offers, without running anything.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use pmo::directory::{self, Directory, Kind};
+use pmo::storage::Disk;
+
+use super::command::Command;
+use super::error::Result;
+use super::files::manifest::Manifest;
+use super::files::rollback::Rollback;
+use super::state::{Image, memory};
+use super::store::Store;
+use super::store::head::Phase;
+use super::store::pages::Space;
+use super::trace::launch;
+
+/// What a store says about itself.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Report {
+    /// Whether it holds a run that has not finished.
+    pub is_unfinished: bool,
+    /// The command line of its last run.
+    pub command: Option<String>,
+    /// The commits since it was made.
+    pub commits: u64,
+    /// The bytes that they wrote.
+    pub logged_bytes: u64,
+    /// When the last commit was made, and its size in bytes, if there is one to resume.
+    pub last_commit: Option<(SystemTime, u64)>,
+    /// For how long the last commit stopped the program.
+    pub last_pause: Duration,
+    /// The longest such time.
+    pub longest_pause: Duration,
+    /// The sum of them.
+    pub total_pause: Duration,
+}
+
+/// Reads the head of a store, which may be in use.
+pub fn inspect(path: &Path) -> Result<Report> {
+    let store = Store::view(Arc::new(Disk::new(path)?))?;
+    let head = store.head.get();
+    let is_unfinished = head.phase == Phase::Unfinished;
+    if !directory::is_running(path)? && is_unfinished {
+        store.command::<Command>()?;
+        store.pages()?;
+    }
+    Ok(Report {
+        is_unfinished,
+        command: store.command().ok().map(|command: Command| command.line()),
+        commits: head.figures.commits,
+        logged_bytes: head.figures.logged_bytes,
+        last_commit: head.commit.map(|commit| (commit.time, commit.size)),
+        last_pause: head.figures.last_pause,
+        longest_pause: head.figures.longest_pause,
+        total_pause: head.figures.total_pause,
+    })
+}
+
+/// Verifies every checksum of a store that is not in use. Changes nothing.
+pub fn check(path: &Path) -> Result<()> {
+    // A run that was killed a moment ago may still hold it.
+    let began = Instant::now();
+    while directory::is_running(path)? {
+        if began.elapsed() > Duration::from_secs(2) {
+            return Err(pmo::Error::InUse { path: path.into(), pid: None }.into());
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    verify(&Store::view(Arc::new(Disk::new(path)?))?)
+}
+
+fn verify(store: &Store) -> Result<()> {
+    let (head, pages) = (store.head.get(), store.pages()?);
+    match head.phase {
+        Phase::Unused => Ok(()),
+        Phase::Finished { outputs, .. } => {
+            outputs.iter().try_for_each(|output| output.open(store.path()).map(drop))
+        }
+        Phase::Unfinished => {
+            store.command::<Command>()?;
+            Rollback::plan(store)?;
+            if head.commit.is_some() {
+                pages.decode::<Image>(Space::IMAGE)?;
+            }
+            pages.read(None, false, |_, _| Ok(()))
+        }
+    }
+}
+
+/// Verifies a store, and brings the files of an unfinished run back to its last commit, as a
+/// resume would.
+pub fn recover(path: &Path) -> Result<()> {
+    let store = Store::open(Directory::open(path, Kind::Process)?)?;
+    super::predecessor::await_end(store.storage())?;
+    verify(&store)?;
+    let head = store.head.get();
+    if head.phase != Phase::Unfinished {
+        return Ok(());
+    }
+    let manifest: Manifest = match head.commit {
+        Some(_) => store.pages()?.decode(Space::MANIFEST)?,
+        None => Manifest::default(),
+    };
+    let rollback = Rollback::plan(&store)?;
+    rollback.verify(&manifest)?;
+    rollback.apply(&manifest)
+}
+
+/// Which mechanisms the engine can use here. An error says why it falls back on another.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Mechanisms {
+    /// Write tracking by the kernel, or else comparing all pages by checksum.
+    pub tracking: std::io::Result<()>,
+    /// Namespaces that keep ids and clocks, or else translating them.
+    pub namespaces: std::io::Result<()>,
+}
+
+/// Tries the mechanisms. The calling process must have no children.
+pub fn mechanisms() -> Mechanisms {
+    Mechanisms { tracking: memory::try_tracking(), namespaces: launch::try_namespaces() }
+}

@@ -1,0 +1,65 @@
+//! A path as a store holds it: bytes, in any encoding.
+
+use std::ffi::OsString;
+use std::ops::Deref;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// A path that can be stored even if it is not UTF-8.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "Vec<u8>", into = "Vec<u8>")]
+pub struct Name(PathBuf);
+
+impl Name {
+    /// What this path is called once `from`, itself or a directory above it, is renamed to `to`.
+    pub fn moved(&self, from: &Path, to: &Path) -> Option<Self> {
+        let rest = self.strip_prefix(from).ok()?;
+        Some(Self(to.components().chain(rest.components()).collect()))
+    }
+}
+
+impl Deref for Name {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl AsRef<Path> for Name {
+    fn as_ref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl std::borrow::Borrow<Path> for Name {
+    fn borrow(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl From<&Path> for Name {
+    fn from(path: &Path) -> Self {
+        Self(path.into())
+    }
+}
+
+impl From<PathBuf> for Name {
+    fn from(path: PathBuf) -> Self {
+        Self(path)
+    }
+}
+
+impl From<Vec<u8>> for Name {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(OsString::from_vec(bytes).into())
+    }
+}
+
+impl From<Name> for Vec<u8> {
+    fn from(name: Name) -> Self {
+        name.as_os_str().as_bytes().into()
+    }
+}

@@ -1,0 +1,144 @@
+//! The record that says which commit is the last. It is stored twice, one copy after the other, so
+//! that neither a torn write nor damage to one copy can bring back an older commit.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use pmo::storage::{Access, File, Storage};
+use pmo::{Error, PAGE, Result, checksum};
+use serde::{Deserialize, Serialize};
+
+use super::log::Position;
+use super::table::Extent;
+use super::{decode, encode};
+
+const NAME: &str = "state";
+/// The version of all files of a process store.
+const VERSION: u32 = 1;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Head {
+    /// Rises with every write.
+    pub sequence: u64,
+    pub phase: Phase,
+    /// The checksum of the command.
+    pub command: u64,
+    pub commit: Option<Commit>,
+    /// Where the records since that commit begin.
+    pub journal: Position,
+    /// How many of them an interrupted rollback has left.
+    pub still_to_undo: Option<usize>,
+    /// A change that the journal lacks. The commit cannot be resumed.
+    pub gap: Option<Gap>,
+    /// The wait status of the last end that the program brought on itself.
+    pub last_failure: Option<i32>,
+    pub figures: Figures,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Unused,
+    Unfinished,
+    Finished {
+        status: i32,
+        outputs: Vec<FinalOutput>,
+    },
+}
+
+/// What a finished run wrote to a descriptor that the shell empties at each start.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct FinalOutput {
+    pub fd: i32,
+    pub len: u64,
+    /// The checksum of the store's copy, if it has one.
+    pub copy: Option<u64>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Commit {
+    pub table: Extent,
+    pub time: SystemTime,
+    /// The bytes of all its pages.
+    pub size: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Gap {
+    /// Any commit with a higher number closes it.
+    pub after: u64,
+    pub cause: String,
+}
+
+/// Totals since the store was made.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Figures {
+    pub commits: u64,
+    pub logged_bytes: u64,
+    pub last_pause: Duration,
+    pub longest_pause: Duration,
+    pub total_pause: Duration,
+}
+
+/// The head and its file.
+pub struct HeadFile {
+    file: Arc<dyn File>,
+    head: Mutex<Head>,
+}
+
+impl HeadFile {
+    pub fn create(storage: &dyn Storage) -> Result<()> {
+        write(&*storage.create(NAME)?, &Head::default())
+    }
+
+    pub fn open(storage: &dyn Storage, access: Access) -> Result<Self> {
+        let file = storage.require(NAME, access)?;
+        let mut copies = [0; 2 * PAGE];
+        file.read_at(0, &mut copies)?;
+        let mut heads = Vec::new();
+        for copy in copies.chunks(PAGE) {
+            let (sum, body) = copy.split_at(8);
+            if sum == checksum::of(body).to_le_bytes() {
+                let found: u32 = decode(file.path(), body)?;
+                if found > VERSION {
+                    return Err(Error::Newer {
+                        path: file.path().into(),
+                        found,
+                        supported: VERSION,
+                    });
+                }
+                heads.push(decode::<(u32, Head)>(file.path(), body)?.1);
+            }
+        }
+        let newest = heads.into_iter().max_by_key(|head| head.sequence);
+        let head = newest.ok_or_else(|| Error::damaged(file.path(), "it fails its checksum"))?;
+        Ok(Self { file, head: Mutex::new(head) })
+    }
+
+    pub fn get(&self) -> Head {
+        self.lock().clone()
+    }
+
+    /// Changes it durably. After a failure the disk may hold either version.
+    pub fn update(&self, change: impl FnOnce(&mut Head)) -> Result<()> {
+        let mut head = self.lock();
+        change(&mut head);
+        head.sequence += 1;
+        write(&*self.file, &head)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Head> {
+        self.head.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn write(file: &dyn File, head: &Head) -> Result<()> {
+    let mut body = encode(&(VERSION, head));
+    assert!(body.len() <= PAGE - 8, "the head's lists and texts are bounded");
+    body.resize(PAGE - 8, 0);
+    let copy = [&checksum::of(&body).to_le_bytes(), &body[..]].concat();
+    [0, PAGE as u64].into_iter().try_for_each(|offset| {
+        file.write_at(offset, &copy)?;
+        file.sync()
+    })
+}

@@ -1,0 +1,155 @@
+//! The frames of the journal, in two files that take turns.
+//!
+//! While a commit is on its way to the disk, the records since the commit before are still needed.
+//! So the records since a commit are those from its position on, and then those of the other file.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use pmo::storage::{Access, File, SECTOR, Storage};
+use pmo::{Error, Result, checksum};
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+const NAMES: [&str; 2] = ["journal.0", "journal.1"];
+/// Room that is claimed in advance, so that a full disk does not stop the first records.
+const RESERVE: u64 = 64 << 10;
+/// A longer file is cut before its next turn.
+const EXCESSIVE: u64 = 1 << 20;
+
+/// A place in the journal.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    file: usize,
+    offset: u64,
+    /// Tells the frames of this turn from older ones.
+    seed: u64,
+}
+
+impl Position {
+    /// The start of a journal that no frame on the disk belongs to.
+    pub fn fresh() -> Self {
+        Self { file: 0, offset: 0, seed: RandomState::new().hash_one(0) }
+    }
+
+    fn next_turn(self) -> Self {
+        Self { file: 1 - self.file, offset: 0, seed: checksum::seeded(self.seed, b"turn") }
+    }
+
+    fn tag(self) -> u64 {
+        checksum::seeded(self.seed, self.offset.as_bytes())
+    }
+
+    fn after(self, body_len: usize) -> Self {
+        let len = (size_of::<Header>() + body_len).next_multiple_of(SECTOR);
+        Self { offset: self.offset + len as u64, ..self }
+    }
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    tag: u64,
+    len: u64,
+    checksum: u64,
+}
+
+pub struct Log {
+    files: [Arc<dyn File>; 2],
+    /// Where the records since the last durable commit begin.
+    start: Position,
+    end: Position,
+}
+
+impl Log {
+    pub fn create(storage: &dyn Storage) -> Result<()> {
+        NAMES.iter().try_for_each(|name| {
+            let file = storage.create(name)?;
+            file.allocate(0..RESERVE)?;
+            file.sync()
+        })
+    }
+
+    /// Appending begins at `start`, so whatever is there must have been undone and forgotten.
+    pub fn open(storage: &dyn Storage, access: Access, start: Position) -> Result<Self> {
+        let files = [storage.require(NAMES[0], access)?, storage.require(NAMES[1], access)?];
+        Ok(Self { files, start, end: start })
+    }
+
+    /// Appends a frame durably.
+    pub fn append(&mut self, body: &[u8]) -> Result<()> {
+        let file = &self.files[self.end.file];
+        file.write_at(self.end.offset, &frame(self.end, body))?;
+        file.sync()?;
+        self.end = self.end.after(body.len());
+        // An empty frame shows that the one before was whole, so that damage to it is not taken
+        // for a tear. Nothing is lost without it.
+        let _ = file.write_at(self.end.offset, &frame(self.end, &[]));
+        Ok(())
+    }
+
+    /// Returns where the records after the commit that is now being made will begin.
+    pub fn cut(&mut self) -> Position {
+        if self.end.file == self.start.file {
+            self.end = self.end.next_turn();
+            let file = &self.files[self.end.file];
+            if file.size().is_ok_and(|size| size > EXCESSIVE) {
+                let _ = file.set_len(RESERVE);
+            }
+        }
+        self.end
+    }
+
+    /// Takes note that the commit whose records begin at `start` is durable.
+    pub fn committed(&mut self, start: Position) {
+        self.start = start;
+    }
+
+    /// Hands over all frames since the commit, oldest first.
+    pub fn scan(&self, mut visit: impl FnMut(Position, &[u8]) -> Result<()>) -> Result<()> {
+        for mut at in [self.start, self.start.next_turn()] {
+            while let Some(body) = self.read(at)?.filter(|body| !body.is_empty()) {
+                visit(at, &body)?;
+                at = at.after(body.len());
+            }
+            let file = &self.files[at.file];
+            if file.size()? < RESERVE {
+                return Err(Error::damaged(file.path(), "the file is cut short"));
+            }
+            for offset in (at.offset..file.size()? - 7).step_by(SECTOR).skip(1) {
+                let mut tag = 0u64;
+                file.read_at(offset, tag.as_mut_bytes())?;
+                if tag == (Position { offset, ..at }).tag() {
+                    let cause = format!("the record at byte {} fails its checksum", at.offset);
+                    return Err(Error::damaged(file.path(), cause));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The frame at `at`, if it is whole.
+    pub fn read(&self, at: Position) -> Result<Option<Vec<u8>>> {
+        let file = &self.files[at.file];
+        let body_at = at.offset + size_of::<Header>() as u64;
+        let Some(room) = file.size()?.checked_sub(body_at) else { return Ok(None) };
+        let mut header = Header { tag: 0, len: 0, checksum: 0 };
+        file.read_at(at.offset, header.as_mut_bytes())?;
+        if header.tag != at.tag() || header.len > room {
+            return Ok(None);
+        }
+        let mut body = vec![0; header.len as usize];
+        file.read_at(body_at, &mut body)?;
+        Ok((checksum::seeded(header.tag, &body) == header.checksum).then_some(body))
+    }
+
+    /// The file that holds `at`, for messages.
+    pub fn path(&self, at: Position) -> &std::path::Path {
+        self.files[at.file].path()
+    }
+}
+
+fn frame(at: Position, body: &[u8]) -> Vec<u8> {
+    let (tag, len) = (at.tag(), body.len() as u64);
+    [Header { tag, len, checksum: checksum::seeded(tag, body) }.as_bytes(), body].concat()
+}

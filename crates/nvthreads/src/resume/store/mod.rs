@@ -1,0 +1,140 @@
+//! The store of a process. `docs/resume-format.md` describes its files and the order of a commit.
+
+pub mod head;
+pub mod log;
+pub mod pages;
+mod slots;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pmo::directory::Directory;
+use pmo::storage::{Access, Storage};
+use pmo::{Result, checksum};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::head::{Head, HeadFile, Phase};
+use self::log::{Log, Position};
+use self::pages::Pages;
+
+/// The directory for files that the program has removed since the last commit.
+pub const STASH: &str = "stash";
+const COMMAND: &str = "state.command";
+
+/// An open store.
+pub struct Store {
+    pub head: Arc<HeadFile>,
+    storage: Arc<dyn Storage>,
+    _directory: Option<Directory>,
+}
+
+impl Store {
+    /// Opens it for a run, making it if it is new.
+    pub fn open(mut directory: Directory) -> Result<Self> {
+        let storage = Arc::clone(directory.storage());
+        if directory.is_new() {
+            HeadFile::create(&*storage)?;
+            Pages::create(&*storage)?;
+            Log::create(&*storage)?;
+            directory.publish()?;
+        }
+        let head = Arc::new(HeadFile::open(&*storage, Access::Write)?);
+        // The two copies may differ, and the older one must not come back.
+        head.update(|_| ())?;
+        Ok(Self { head, storage, _directory: Some(directory) })
+    }
+
+    /// Opens it only to look.
+    pub fn view(storage: Arc<dyn Storage>) -> Result<Self> {
+        let head = Arc::new(HeadFile::open(&*storage, Access::Read)?);
+        Ok(Self { head, storage, _directory: None })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.storage.path()
+    }
+
+    pub fn storage(&self) -> &dyn Storage {
+        &*self.storage
+    }
+
+    pub fn stash(&self) -> PathBuf {
+        self.path().join(STASH)
+    }
+
+    fn access(&self) -> Access {
+        if self._directory.is_some() { Access::Write } else { Access::Read }
+    }
+
+    /// The pages of the last commit.
+    pub fn pages(&self) -> Result<Pages> {
+        Pages::open(&*self.storage, self.access(), self.head.get().commit.map(|last| last.table))
+    }
+
+    /// The journal since the last commit.
+    pub fn log(&self) -> Result<Log> {
+        Log::open(&*self.storage, self.access(), self.head.get().journal)
+    }
+
+    /// What the unfinished run is a run of.
+    pub fn command<T: DeserializeOwned>(&self) -> Result<T> {
+        let file = self.storage.require(COMMAND, Access::Read)?;
+        let bytes = file.read_all()?;
+        if checksum::of(&bytes) != self.head.get().command {
+            return Err(pmo::Error::damaged(file.path(), "it fails its checksum"));
+        }
+        decode(file.path(), &bytes)
+    }
+
+    /// Begins a run of `command`, in a store that holds no unfinished one.
+    pub fn begin(&self, command: &impl Serialize) -> Result<()> {
+        let (bytes, file) = (encode(command), self.storage.create(COMMAND)?);
+        file.write_at(0, &bytes)?;
+        file.sync()?;
+        self.storage.sync()?;
+        self.head.update(|head| {
+            let Head { sequence, figures, .. } = *head;
+            *head = Head { sequence, figures, journal: Position::fresh(), ..Head::default() };
+            (head.phase, head.command) = (Phase::Unfinished, checksum::of(&bytes));
+        })
+    }
+
+    /// Forgets the journal, once all that it records has been undone.
+    pub fn forget_journal(&self) -> Result<()> {
+        self.head.update(|head| {
+            (head.journal, head.still_to_undo, head.gap) = (Position::fresh(), None, None);
+        })?;
+        self.empty_stash()
+    }
+
+    /// Ends the run, and drops its image.
+    pub fn close(&self, phase: Phase) -> Result<()> {
+        self.head.update(|head| {
+            (head.phase, head.commit, head.gap, head.journal) =
+                (phase, None, None, Position::fresh());
+        })?;
+        Pages::create(&*self.storage)?;
+        Log::create(&*self.storage)?;
+        self.empty_stash()
+    }
+
+    fn empty_stash(&self) -> Result<()> {
+        match std::fs::remove_dir_all(self.stash()) {
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome.map_err(pmo::Error::io(&self.stash(), "remove")),
+        }
+    }
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("every stored type can be encoded")
+}
+
+/// Decodes bytes from the file at `path`.
+pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(|cause| pmo::Error::damaged(path, cause.to_string()))
+}

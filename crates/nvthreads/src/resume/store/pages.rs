@@ -1,0 +1,232 @@
+//! Whole pages in reusable slots. A commit writes only to slots that the one before does not use.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use pmo::storage::{Access, File, Storage};
+use pmo::{Error, PAGE, Result, checksum};
+
+use super::slots::Slots;
+use super::table::{Entry, Extent, REMOVED, Table, ZEROS};
+
+const NAME: &str = "pages";
+const PAGE_BYTES: u64 = PAGE as u64;
+/// Runs of fewer pages go through the page cache, which writes many of them at once.
+const BULK: usize = 32;
+/// The pages of one read.
+const READ: usize = 256;
+
+static ZERO_CHECKSUM: LazyLock<u64> = LazyLock::new(|| checksum::of(&[0; PAGE]));
+
+/// Something that consists of pages: the memory, the image, the manifest, or a file kept whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Space(pub u32);
+
+impl Space {
+    pub const MEMORY: Self = Self(0);
+    pub const IMAGE: Self = Self(1);
+    pub const MANIFEST: Self = Self(2);
+    pub const FIRST_FILE: Self = Self(3);
+    const SHIFT: u32 = 44;
+
+    /// The key of the page that holds the byte at `offset`.
+    pub fn key(self, offset: u64) -> u64 {
+        u64::from(self.0) << Self::SHIFT | (offset / PAGE_BYTES)
+    }
+
+    /// The keys of the pages that hold `bytes`.
+    pub fn keys(self, bytes: Range<u64>) -> Range<u64> {
+        self.key(bytes.start)..self.key(bytes.end + PAGE_BYTES - 1)
+    }
+
+    /// Where the page with this key begins in its space.
+    pub fn offset(key: u64) -> u64 {
+        key % (1 << Self::SHIFT) * PAGE_BYTES
+    }
+
+    fn all(self) -> Range<u64> {
+        self.key(0)..self.key(0) + (1 << Self::SHIFT)
+    }
+}
+
+/// A commit that is durable but for the head.
+pub struct Prepared {
+    pub table: Extent,
+    pub written: u64,
+    pub size: u64,
+}
+
+pub struct Pages {
+    file: Arc<dyn File>,
+    table: Table,
+    slots: Slots,
+    staged: Vec<Entry>,
+}
+
+impl Pages {
+    pub fn create(storage: &dyn Storage) -> Result<()> {
+        storage.create(NAME)?.sync()?;
+        Table::create(storage)
+    }
+
+    pub fn open(storage: &dyn Storage, access: Access, extent: Option<Extent>) -> Result<Self> {
+        let file = storage.require(NAME, access)?;
+        let table = Table::open(storage, access, extent.unwrap_or_default())?;
+        let slots = Slots::new(file.size()? / PAGE_BYTES, table.entries.values().map(|e| e.slot));
+        if table.entries.values().any(|entry| (slots.end..ZEROS).contains(&entry.slot)) {
+            return Err(Error::damaged(file.path(), "the file is cut short"));
+        }
+        Ok(Self { file, table, slots, staged: Vec::new() })
+    }
+
+    /// Writes those pages of `data` that differ from the last commit. Spoils `data`.
+    pub fn stage(&mut self, keys: &[u64], data: &mut [u8]) -> Result<()> {
+        let mut slots = Vec::new();
+        for (index, &key) in keys.iter().enumerate() {
+            let page = index * PAGE..(index + 1) * PAGE;
+            let checksum = checksum::of(&data[page.clone()]);
+            if self.table.entries.get(&key).is_some_and(|old| old.checksum == checksum) {
+                continue;
+            }
+            let mut slot = ZEROS;
+            if checksum != *ZERO_CHECKSUM {
+                slot = self.slots.take();
+                if slots.len() != index {
+                    data.copy_within(page, slots.len() * PAGE);
+                }
+                slots.push(slot);
+            }
+            self.staged.push(Entry { key, slot, checksum });
+        }
+        let mut data = &data[..];
+        for run in slots.chunk_by(|slot, next| slot + 1 == *next) {
+            let bytes = data.split_off(..run.len() * PAGE).expect("each slot has its page");
+            match run.len() {
+                ..BULK => self.file.write_at(run[0] * PAGE_BYTES, bytes)?,
+                _ => self.file.write_bulk(run[0] * PAGE_BYTES, bytes)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Stages `bytes` as the whole of `space`, and returns its keys.
+    pub fn stage_all(&mut self, space: Space, mut bytes: Vec<u8>) -> Result<Range<u64>> {
+        let keys = space.keys(0..bytes.len() as u64);
+        bytes.resize(bytes.len().next_multiple_of(PAGE), 0);
+        self.stage(&keys.clone().collect::<Vec<_>>(), &mut bytes)?;
+        Ok(keys)
+    }
+
+    /// Makes durable a commit that consists of the keys in `live`, each staged or unchanged.
+    pub fn prepare(&mut self, mut live: Vec<Range<u64>>) -> Result<Prepared> {
+        let entries = &self.table.entries;
+        let written = self.staged.iter().filter(|entry| entry.slot != ZEROS).count() as u64;
+        let mut count = entries.len();
+        count += self.staged.iter().filter(|entry| !entries.contains_key(&entry.key)).count();
+        live.sort_by_key(|keys| (keys.start, keys.end));
+        let mut from = 0;
+        for keys in live.iter().chain([&(u64::MAX..u64::MAX)]) {
+            for (&key, _) in entries.range(from..keys.start) {
+                self.staged.push(Entry { key, slot: REMOVED, checksum: 0 });
+                count -= 1;
+            }
+            from = keys.end;
+        }
+        let size = live.iter().map(|keys| keys.end - keys.start).sum::<u64>();
+        if size != count as u64 {
+            return Err(Error::refused(
+                libc::EAGAIN,
+                "the kernel did not report all written pages",
+            ));
+        }
+        self.file.sync()?;
+        let (table, table_bytes) = self.table.prepare(&self.staged)?;
+        Ok(Prepared { table, written: written * PAGE_BYTES + table_bytes, size: size * PAGE_BYTES })
+    }
+
+    /// Takes over a prepared commit, now that the head names it.
+    pub fn settle(&mut self, prepared: &Prepared) {
+        let freed = self.table.apply(prepared.table, &std::mem::take(&mut self.staged));
+        self.slots.release(freed);
+        self.shrink(true);
+    }
+
+    /// Drops what was staged, and leaves all room that it can to the program.
+    pub fn abandon(&mut self) {
+        self.slots.release(self.staged.drain(..).map(|e| e.slot).filter(|&slot| slot < ZEROS));
+        self.shrink(false);
+    }
+
+    /// Failures are ignored: only room is at stake.
+    fn shrink(&mut self, spare: bool) {
+        let end = self.slots.end;
+        for run in self.slots.shrink(spare) {
+            let _ = self.file.punch_hole(run.start * PAGE_BYTES..run.end * PAGE_BYTES);
+        }
+        if self.slots.end < end {
+            let _ = self.file.set_len(self.slots.end * PAGE_BYTES);
+        }
+    }
+
+    /// Reads and verifies the pages of `space`, or all, on several threads, and hands them to
+    /// `deliver` in batches with their keys. Pages of zeros come only if `with_zeros`.
+    pub fn read<E: From<Error> + Send>(
+        &self,
+        space: Option<Space>,
+        with_zeros: bool,
+        deliver: impl Fn(&[u64], &[u8]) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        let entries = self.table.entries.range(space.map_or(0..u64::MAX, Space::all));
+        let mut wanted: Vec<_> =
+            entries.map(|e| *e.1).filter(|e| with_zeros || e.slot != ZEROS).collect();
+        wanted.sort_by_key(|entry| entry.slot);
+        let (batches, next) = (wanted.chunks(READ).collect::<Vec<_>>(), AtomicUsize::new(0));
+        let work = || {
+            let mut buffer = vec![0; READ * PAGE];
+            while let Some(batch) = batches.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let data = &mut buffer[..batch.len() * PAGE];
+                self.read_batch(batch, data)?;
+                deliver(&batch.iter().map(|entry| entry.key).collect::<Vec<_>>(), data)?;
+            }
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let helpers: Vec<_> = (1..batches.len().min(4)).map(|_| scope.spawn(work)).collect();
+            let own = work();
+            helpers.into_iter().try_for_each(|helper| helper.join().expect("no panic")).and(own)
+        })
+    }
+
+    /// The pages with these keys, verified and in order.
+    pub fn read_keys(&self, keys: Range<u64>) -> Result<Vec<u8>> {
+        let entries: Vec<_> = self.table.entries.range(keys).map(|e| *e.1).collect();
+        let mut bytes = vec![0; entries.len() * PAGE];
+        self.read_batch(&entries, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// What was encoded as the whole of `space`.
+    pub fn decode<T: serde::de::DeserializeOwned>(&self, space: Space) -> Result<T> {
+        super::decode(self.file.path(), &self.read_keys(space.all())?)
+    }
+
+    fn read_batch(&self, batch: &[Entry], data: &mut [u8]) -> Result<()> {
+        let mut rest = &mut *data;
+        for run in batch.chunk_by(|entry, next| entry.slot + 1 == next.slot) {
+            let part = rest.split_off_mut(..run.len() * PAGE).expect("each entry has its page");
+            match run[0].slot {
+                ZEROS => part.fill(0),
+                slot => self.file.read_at(slot * PAGE_BYTES, part)?,
+            }
+        }
+        match batch.iter().zip(data.chunks(PAGE)).find(|(e, page)| e.checksum != checksum::of(page))
+        {
+            Some((entry, _)) => {
+                let cause = format!("slot {} fails its checksum", entry.slot);
+                Err(Error::damaged(self.file.path(), cause))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Which slot holds each page: a snapshot followed by the changes of each commit, so that a commit
+//! writes in proportion to what changed. A new snapshot goes to the other of two files.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use pmo::storage::{Access, File, Storage};
+use pmo::{Error, Result, checksum};
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+const NAMES: [&str; 2] = ["table.0", "table.1"];
+
+/// The slot of a page of zeros, which takes no room.
+pub const ZEROS: u64 = u64::MAX - 1;
+/// The slot of a page that is gone.
+pub const REMOVED: u64 = u64::MAX;
+
+/// One page. Stored as three little-endian words.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Entry {
+    pub key: u64,
+    pub slot: u64,
+    pub checksum: u64,
+}
+
+/// The part of a table file that one commit consists of.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Extent {
+    file: usize,
+    len: u64,
+    /// Of each batch in turn, seeded with that of the one before.
+    checksum: u64,
+}
+
+pub struct Table {
+    files: [Arc<dyn File>; 2],
+    extent: Extent,
+    pub entries: BTreeMap<u64, Entry>,
+}
+
+impl Table {
+    pub fn create(storage: &dyn Storage) -> Result<()> {
+        NAMES.iter().try_for_each(|name| storage.create(name)?.sync())
+    }
+
+    pub fn open(storage: &dyn Storage, access: Access, extent: Extent) -> Result<Self> {
+        let files = [storage.require(NAMES[0], access)?, storage.require(NAMES[1], access)?];
+        let mut bytes = vec![0; extent.len as usize];
+        files[extent.file].read_at(0, &mut bytes)?;
+        let damaged = || Error::damaged(files[extent.file].path(), "it fails its checksum");
+        let (mut rest, mut sum, mut changes) = (&bytes[..], 0, Vec::new());
+        while let Ok((len, after)) = u64::read_from_prefix(rest) {
+            let (batch, after) = after.split_at_checked(len as usize).ok_or_else(damaged)?;
+            sum = checksum::seeded(sum, batch);
+            let entries = batch.chunks(size_of::<Entry>()).flat_map(Entry::read_from_bytes);
+            changes.extend(entries.map(|entry| (entry.key, entry)));
+            rest = after;
+        }
+        if sum != extent.checksum {
+            return Err(damaged());
+        }
+        let mut entries = BTreeMap::from_iter(changes);
+        entries.retain(|_, entry| entry.slot != REMOVED);
+        Ok(Self { files, extent, entries })
+    }
+
+    /// Stores `changes` durably, leaving the present extent intact. Returns the new one, and how
+    /// many bytes that took.
+    pub fn prepare(&self, changes: &[Entry]) -> Result<(Extent, u64)> {
+        let snapshot_len = (self.entries.len() * size_of::<Entry>()) as u64;
+        let mut extent = self.extent;
+        let snapshot: Vec<Entry>;
+        let batch = if extent.len > 2 * snapshot_len + pmo::PAGE as u64 {
+            extent = Extent { file: 1 - extent.file, ..Extent::default() };
+            self.files[extent.file].set_len(0)?;
+            let mut all = self.entries.clone();
+            all.extend(changes.iter().map(|entry| (entry.key, *entry)));
+            snapshot = all.into_values().filter(|entry| entry.slot != REMOVED).collect();
+            snapshot.as_bytes()
+        } else {
+            changes.as_bytes()
+        };
+        let record = [(batch.len() as u64).as_bytes(), batch].concat();
+        self.files[extent.file].write_at(extent.len, &record)?;
+        self.files[extent.file].sync()?;
+        extent.len += record.len() as u64;
+        extent.checksum = checksum::seeded(extent.checksum, batch);
+        Ok((extent, record.len() as u64))
+    }
+
+    /// Takes over what was prepared, now that the head names it. Returns the slots that fell free.
+    pub fn apply(&mut self, extent: Extent, changes: &[Entry]) -> Vec<u64> {
+        if extent.file != self.extent.file {
+            // Only room is at stake: the file is emptied again before its next use.
+            let _ = self.files[self.extent.file].set_len(0);
+        }
+        self.extent = extent;
+        let replaced = changes.iter().filter_map(|entry| match entry.slot {
+            REMOVED => self.entries.remove(&entry.key),
+            _ => self.entries.insert(entry.key, *entry),
+        });
+        replaced.map(|old| old.slot).filter(|&slot| slot != ZEROS).collect()
+    }
+}

@@ -1,0 +1,246 @@
+//! The descriptors that the program inherits. A resumed program gets those of the new command.
+//!
+//! | It inherited | A commit holds | A resume |
+//! |---|---|---|
+//! | a file to write (`>`) | its contents | writes them again, since the shell has emptied it |
+//! | a file to append to (`>>`) or update | its name | rolls it back like any other file |
+//! | a file to read (`<`) | its checksum and position | compares, and seeks |
+//! | a pipe to read | the length and checksum of what was consumed | compares, and skips |
+//! | anything else, and a stderr of its own | nothing | passes it on as it is |
+
+mod output;
+mod relay;
+mod restore;
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use libc::{O_ACCMODE, O_APPEND, O_CLOEXEC, O_RDONLY, O_WRONLY};
+use serde::{Deserialize, Serialize};
+
+use self::relay::{Consumed, Relay};
+use super::error::{Context, Result};
+use super::files::fingerprint::{self, Sample};
+use super::files::found::{Found, Inode};
+use super::files::journal::Journal;
+use super::files::kept::{Contents, KeptFiles};
+use super::name::Name;
+use super::sys::proc::{self, Fields};
+use super::sys::settings;
+
+/// Up to this length, an input is recognised under any name.
+const SMALL: u64 = 16 << 20;
+
+/// What a commit holds of one stream.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Saved {
+    Plain {
+        is_piped_output: bool,
+    },
+    Ordinary(Name),
+    Piped(Consumed),
+    Input {
+        identity: Identity,
+        position: u64,
+    },
+    /// The program's part begins after `before`, and `position` counts from there.
+    Output {
+        name: Name,
+        before: Sample,
+        contents: Option<Contents>,
+        position: u64,
+    },
+}
+
+/// What an input is recognised by. The manifest checks a file that goes by its name.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Identity {
+    Checksum(u64),
+    Name(Name),
+}
+
+enum Role {
+    Plain,
+    Ordinary,
+    Piped(Relay),
+    Input(Identity),
+    Output { before: Sample },
+}
+
+struct Stream {
+    fd: i32,
+    /// Shares its position with the program's descriptor.
+    file: File,
+    flags: i32,
+    /// What the program has, which for piped input is the relay.
+    found: Found,
+    role: Role,
+}
+
+pub struct Streams(Vec<Stream>);
+
+/// A stream that one of the program's descriptors may be.
+pub struct Match {
+    pub fd: i32,
+    /// Where the program's part begins, if it is an output that the store keeps.
+    pub start: Option<u64>,
+}
+
+impl Streams {
+    pub fn inherited() -> Result<Self> {
+        let mut streams = Vec::new();
+        for fd in proc::descriptors(proc::own()).to("read /proc")? {
+            let flags = Fields::of_descriptor(proc::own(), fd).and_then(|fields| fields.flags());
+            if let Some(flags) = flags.ok().filter(|flags| flags & O_CLOEXEC == 0) {
+                let (file, found) = (settings::duplicate(fd)?, Found::descriptor(proc::own(), fd)?);
+                streams.push(Stream { fd, file, flags, found, role: Role::Plain });
+            }
+        }
+        for index in 0..streams.len() {
+            let role = streams[index].choose_role(&streams);
+            let role = role.to(&format!("use {}", describe(streams[index].fd)))?;
+            streams[index].take_role(role)?;
+        }
+        Ok(Self(streams))
+    }
+
+    /// The relays that the program must get in place of the pipes.
+    pub fn replacements(&self) -> Vec<(RawFd, RawFd)> {
+        let replace = |stream: &Stream| match &stream.role {
+            Role::Piped(relay) => Some((relay.reader().as_raw_fd(), stream.fd)),
+            _ => None,
+        };
+        self.0.iter().filter_map(replace).collect()
+    }
+
+    /// Once the program is there.
+    pub fn start(&mut self, journal: &mut Journal) {
+        for stream in &mut self.0 {
+            match &mut stream.role {
+                Role::Piped(relay) => relay.start(),
+                Role::Input(_) => journal.reads(&stream.found),
+                Role::Ordinary => {}
+                Role::Plain | Role::Output { .. } => {
+                    drop(journal.exempt.insert(stream.found.inode()))
+                }
+            }
+        }
+    }
+
+    /// The streams that descriptor `fd` of the program could stem from, the likeliest first.
+    pub fn matches(&self, fd: i32, found: &Found, flags: i32) -> Vec<Match> {
+        let kind = found.metadata.file_type();
+        // Anyone can open /dev/null, and all eventfds and the like have the same inode.
+        let is_generic = kind.is_char_device() && libc::major(found.metadata.rdev()) == 1;
+        let is_anonymous = found.name.as_os_str().as_encoded_bytes().starts_with(b"anon_inode:");
+        let mut same: Vec<_> = self.with_inode(found.inode()).filter(|_| !is_anonymous).collect();
+        same.retain(|s| !matches!(s.role, Role::Ordinary) && (s.fd == fd || !is_generic));
+        same.sort_by_key(|s| {
+            (
+                s.fd != fd,
+                s.flags & O_ACCMODE != flags & O_ACCMODE,
+                s.fd == 0 && flags & O_ACCMODE != O_RDONLY,
+            )
+        });
+        let start = |stream: &Stream| match stream.role {
+            Role::Output { before } => Some(before.size),
+            _ => None,
+        };
+        same.into_iter().map(|stream| Match { fd: stream.fd, start: start(stream) }).collect()
+    }
+
+    /// While the program is stopped. With no `kept`, as they are before it starts.
+    pub fn save(&self, mut kept: Option<&mut KeptFiles>) -> Result<Vec<(i32, Saved)>> {
+        let mut saved = Vec::new();
+        for stream in &self.0 {
+            let (name, position) = (stream.found.name.clone(), || (&stream.file).stream_position());
+            let state = match &stream.role {
+                Role::Plain => {
+                    let is_pipe = stream.found.metadata.file_type().is_fifo();
+                    Saved::Plain { is_piped_output: is_pipe && stream.fd == 1 }
+                }
+                Role::Ordinary => Saved::Ordinary(name),
+                Role::Piped(relay) => Saved::Piped(relay.consumed()?),
+                Role::Input(identity) => {
+                    Saved::Input { identity: identity.clone(), position: position()? }
+                }
+                &Role::Output { before } => {
+                    let now = Found::descriptor(proc::own(), stream.fd)?;
+                    let contents =
+                        kept.as_mut().map(|kept| kept.want(&now, before.size)).transpose()?;
+                    let position = position()?.saturating_sub(before.size);
+                    Saved::Output { name, before, contents, position }
+                }
+            };
+            saved.push((stream.fd, state));
+        }
+        Ok(saved)
+    }
+
+    fn with_inode(&self, inode: Inode) -> impl Iterator<Item = &Stream> {
+        self.0.iter().filter(move |stream| stream.found.inode() == inode)
+    }
+}
+
+impl Stream {
+    fn choose_role(&self, all: &[Self]) -> io::Result<Role> {
+        let (kind, access) = (self.found.metadata.file_type(), self.flags & O_ACCMODE);
+        let mut twins =
+            all.iter().filter(|s| s.fd != self.fd && s.found.inode() == self.found.inode());
+        if kind.is_fifo() && access == O_RDONLY || kind.is_socket() && self.fd == 0 {
+            let is_input = twins.next().is_none() && !self.is_listening();
+            return Ok(if is_input {
+                Role::Piped(Relay::new(self.file.try_clone()?)?)
+            } else {
+                Role::Plain
+            });
+        }
+        if !self.found.holds_data() {
+            return Ok(Role::Plain);
+        }
+        if access == O_RDONLY {
+            return Ok(Role::Input(self.identity()?));
+        }
+        let (size, position) = (self.found.metadata.len(), (&self.file).stream_position()?);
+        let is_new =
+            self.flags & O_APPEND == 0 && position >= size && (access == O_WRONLY || self.fd == 1);
+        Ok(match twins.find(|twin| twin.fd < self.fd && twin.flags & O_ACCMODE != O_RDONLY) {
+            Some(twin) if matches!(twin.role, Role::Ordinary) => Role::Ordinary,
+            Some(_) => Role::Plain,
+            None if self.fd == 2 => Role::Plain,
+            None if is_new || self.found.is_unlinked && self.fd == 1 => {
+                Role::Output { before: Sample::of(&self.found.reader()?, size)? }
+            }
+            None => Role::Ordinary,
+        })
+    }
+
+    fn take_role(&mut self, role: Role) -> io::Result<()> {
+        if let Role::Piped(relay) = &role {
+            self.found = Found::descriptor(proc::own(), relay.reader().as_raw_fd())?;
+        }
+        self.role = role;
+        Ok(())
+    }
+
+    fn is_listening(&self) -> bool {
+        rustix::net::sockopt::socket_acceptconn(&self.file).unwrap_or(false)
+    }
+
+    fn identity(&self) -> io::Result<Identity> {
+        if self.found.metadata.len() > SMALL && !self.found.is_unlinked {
+            return Ok(Identity::Name(self.found.name.clone()));
+        }
+        // A descriptor can be handed to a user who could not open its file.
+        let read = self.found.reader().and_then(fingerprint::whole);
+        Ok(read.map_or_else(|_| Identity::Name(self.found.name.clone()), Identity::Checksum))
+    }
+}
+
+fn describe(fd: i32) -> String {
+    ["stdin", "stdout", "stderr"]
+        .get(fd as usize)
+        .map_or(format!("descriptor {fd}"), |&name| name.into())
+}

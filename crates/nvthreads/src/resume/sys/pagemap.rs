@@ -1,0 +1,90 @@
+//! Write tracking by an asynchronous userfaultfd and `PAGEMAP_SCAN` (Linux 6.7).
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use super::checked;
+
+/// The flags of the `userfaultfd` call: `UFFD_USER_MODE_ONLY` needs no privilege.
+pub const USERFAULTFD_FLAGS: u64 = libc::O_CLOEXEC as u64 | 1;
+
+const UFFDIO_API: libc::Ioctl = 0xc018_aa3f;
+const UFFDIO_REGISTER: libc::Ioctl = 0xc020_aa00;
+const PAGEMAP_SCAN: libc::Ioctl = 0xc060_6610;
+
+/// What a scan tells about a run of pages.
+pub mod page {
+    pub const TRACKED: u64 = 1;
+    pub const WRITTEN: u64 = 1 << 1;
+    pub const FILE: u64 = 1 << 2;
+    pub const PRESENT: u64 = 1 << 3;
+    pub const SWAPPED: u64 = 1 << 4;
+    pub const ZERO: u64 = 1 << 5;
+}
+
+/// A userfaultfd that records writes and never stops the writer.
+pub struct Tracker(OwnedFd);
+
+impl Tracker {
+    /// Sets up a new userfaultfd, of any process.
+    pub fn new(userfaultfd: OwnedFd) -> io::Result<Self> {
+        const ASYNC_AND_UNPOPULATED: u64 = 1 << 15 | 1 << 13;
+        let mut api = [0xaa, ASYNC_AND_UNPOPULATED, 0];
+        // SAFETY: `api` has the layout of `uffdio_api`.
+        checked(unsafe { libc::ioctl(userfaultfd.as_raw_fd(), UFFDIO_API, &raw mut api) })?;
+        Ok(Self(userfaultfd))
+    }
+
+    /// One for this process.
+    pub fn own() -> io::Result<Self> {
+        // SAFETY: the call takes no memory.
+        let fd = checked(unsafe { libc::syscall(libc::SYS_userfaultfd, USERFAULTFD_FLAGS) })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Self::new(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+    }
+
+    /// Makes a mapping [`page::TRACKED`].
+    pub fn track(&self, range: &Range<u64>) -> io::Result<()> {
+        const WRITE_PROTECT: u64 = 2;
+        let mut request = [range.start, range.end - range.start, WRITE_PROTECT, 0];
+        // SAFETY: `request` has the layout of `uffdio_register`.
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), UFFDIO_REGISTER, &raw mut request) })
+            .map(drop)
+    }
+}
+
+/// The runs of pages in `range` that hold data of the process's own, each with its [`page`] bits.
+/// With `rearm`, tracked pages count as unwritten from now on.
+pub fn scan(pagemap: &File, range: Range<u64>, rearm: bool) -> io::Result<Vec<(Range<u64>, u64)>> {
+    let not_own = page::FILE | page::ZERO;
+    let mut found = vec![[0u64; 3]; 4096];
+    let mut runs = Vec::new();
+    let mut start = range.start;
+    while start < range.end {
+        let mut request: [u64; 12] = [
+            96,
+            rearm.into(),
+            start,
+            range.end,
+            0,
+            found.as_mut_ptr() as u64,
+            found.len() as u64,
+            0,
+            not_own,
+            not_own,
+            page::PRESENT | page::SWAPPED,
+            page::TRACKED | page::WRITTEN | page::SWAPPED,
+        ];
+        // SAFETY: `request` has the layout of `pm_scan_arg`, and names `found` with its length.
+        let count = unsafe { libc::ioctl(pagemap.as_raw_fd(), PAGEMAP_SCAN, &raw mut request) };
+        let batch = &found[..checked(count)? as usize];
+        runs.extend(batch.iter().map(|&[start, end, bits]| (start..end, bits)));
+        // Some kernels report an end of the walk that lies before the last run.
+        start = request[4].max(batch.last().map_or(0, |run| run[1]));
+    }
+    Ok(runs)
+}

@@ -1,0 +1,108 @@
+//! What `/proc` says about a thread.
+
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+
+use procfs_core::FromRead;
+use procfs_core::process::{MemoryMap, MemoryMaps, Stat, Status};
+
+use super::task::Task;
+
+pub fn path(task: Task, file: impl std::fmt::Display) -> PathBuf {
+    format!("/proc/{}/{file}", task.0).into()
+}
+
+/// The link to what descriptor `fd` refers to.
+pub fn fd_path(task: Task, fd: i32) -> PathBuf {
+    path(task, format_args!("fd/{fd}"))
+}
+
+/// This process.
+pub fn own() -> Task {
+    Task(std::process::id() as i32)
+}
+
+/// What tells this boot from all others.
+pub fn boot() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+pub fn status(task: Task) -> io::Result<Status> {
+    parse(task, "status")
+}
+
+pub fn stat(task: Task) -> io::Result<Stat> {
+    parse(task, "stat")
+}
+
+/// The mappings in the user's half of the address space. `with_flags` costs a walk of all pages.
+pub fn maps(task: Task, with_flags: bool) -> io::Result<Vec<MemoryMap>> {
+    let mut maps = parse::<MemoryMaps>(task, if with_flags { "smaps" } else { "maps" })?.0;
+    maps.retain(|map| map.address.0 >> 63 == 0);
+    Ok(maps)
+}
+
+/// The exact name of a mapping's file, which `maps` may have escaped or trimmed.
+pub fn mapped_file(task: Task, map: &MemoryMap) -> io::Result<PathBuf> {
+    fs::read_link(path(task, format_args!("map_files/{:x}-{:x}", map.address.0, map.address.1)))
+}
+
+/// The open descriptors, ascending.
+pub fn descriptors(task: Task) -> io::Result<Vec<i32>> {
+    let mut numbers = Vec::new();
+    for entry in fs::read_dir(path(task, "fd"))? {
+        numbers.extend(entry?.file_name().to_str().and_then(|name| name.parse::<i32>().ok()));
+    }
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+fn parse<T: FromRead>(task: Task, file: &str) -> io::Result<T> {
+    let bytes = fs::read(path(task, file))?;
+    T::from_read(String::from_utf8_lossy(&bytes).as_bytes()).map_err(io::Error::other)
+}
+
+/// A file of `key: value` lines for which procfs has no type: `fdinfo/N` and `timers`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Fields(String);
+
+impl Fields {
+    pub fn of_descriptor(task: Task, fd: i32) -> io::Result<Self> {
+        fs::read_to_string(path(task, format_args!("fdinfo/{fd}"))).map(Self)
+    }
+
+    /// One for each POSIX timer.
+    pub fn of_timers(task: Task) -> io::Result<Vec<Self>> {
+        let text = fs::read_to_string(path(task, "timers"))?;
+        let lines: Vec<_> = text.lines().collect();
+        Ok(lines.chunk_by(|_, next| !next.starts_with("ID:")).map(|t| Self(t.join("\n"))).collect())
+    }
+
+    /// The values of all lines with this key.
+    pub fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0
+            .lines()
+            .filter_map(move |line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
+    }
+
+    pub fn number(&self, key: &str, radix: u32) -> io::Result<u64> {
+        number(self.all(key).next(), radix)
+    }
+
+    /// The position of a descriptor.
+    pub fn position(&self) -> io::Result<u64> {
+        self.number("pos", 10)
+    }
+
+    /// The flags of a descriptor.
+    pub fn flags(&self) -> io::Result<i32> {
+        Ok(self.number("flags", 8)? as i32)
+    }
+}
+
+/// One number of a [`Fields`] value. A negative one wraps.
+pub fn number(text: Option<&str>, radix: u32) -> io::Result<u64> {
+    let parsed = text.and_then(|text| i128::from_str_radix(text, radix).ok());
+    parsed.map(|value| value as u64).ok_or_else(|| io::Error::other("/proc has an unknown format"))
+}

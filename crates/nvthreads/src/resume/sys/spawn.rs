@@ -1,0 +1,183 @@
+//! Starts the program, traced and filtered, and if asked in namespaces that give it its old id.
+//!
+//! Between a fork and its exec or exit, nothing here allocates or takes a lock.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::ptr::null;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::{MountFlags, MountPropagationFlags};
+use rustix::thread::CapabilitySet;
+
+use super::checked;
+use super::signals::Inherited;
+use super::task::Task;
+use super::wait;
+
+/// What to execute, and how.
+pub struct Launch<'a> {
+    pub program: CString,
+    pub arguments: Vec<CString>,
+    pub environment: Vec<CString>,
+    /// The instructions of a seccomp filter.
+    pub filter: Vec<u64>,
+    /// Descriptors of the tracer, each with the number that it gets in the program.
+    pub replacements: Vec<(RawFd, RawFd)>,
+    pub signals: &'a Inherited,
+}
+
+/// New pid, time and mount namespaces.
+pub struct Namespaces {
+    /// The id that the program gets.
+    pub pid: i32,
+    /// The text for `timens_offsets`.
+    pub clock_offsets: String,
+    /// The texts for `uid_map` and `gid_map`, if a user namespace must grant the right.
+    pub id_maps: Option<[String; 2]>,
+}
+
+/// A process that waits to execute the program. If that fails, its status is the `errno`.
+pub struct Child {
+    pub task: Task,
+    /// Dropping it ends the namespaces' first process, and with that the namespaces.
+    pub lifeline: Option<PipeWriter>,
+    go: PipeWriter,
+}
+
+impl Child {
+    pub fn release(&mut self) -> io::Result<()> {
+        self.go.write_all(&[0])
+    }
+}
+
+impl Launch<'_> {
+    pub fn spawn(&self, namespaces: Option<&Namespaces>) -> io::Result<Child> {
+        let pointers = |list: &[CString]| -> Vec<_> {
+            list.iter().map(|text| text.as_ptr()).chain([null()]).collect()
+        };
+        let (arguments, environment) = (pointers(&self.arguments), pointers(&self.environment));
+        let (wait_to_go, go) = io::pipe()?;
+        let become_program = || {
+            // SAFETY: this process never drops its copy of `go`.
+            unsafe { libc::close(go.as_raw_fd()) };
+            (&wait_to_go).read_exact(&mut [0])?;
+            self.prepare()?;
+            // SAFETY: both lists hold C strings that are alive, and end with a null.
+            unsafe {
+                libc::execvpe(self.program.as_ptr(), arguments.as_ptr(), environment.as_ptr())
+            };
+            Err(io::Error::last_os_error())
+        };
+        let Some(namespaces) = namespaces else {
+            return Ok(Child { task: fork(become_program)?, lifeline: None, go });
+        };
+        let ((hold, lifeline), (mut report, reporter)) = (io::pipe()?, io::pipe()?);
+        let builder = fork(|| {
+            namespaces.enter(&hold)?;
+            let task = fork_sibling(namespaces.pid, become_program)?;
+            (&reporter).write_all(&task.0.to_ne_bytes())
+        })?;
+        match wait::next_of(builder)? {
+            wait::Event::Ended(status) if status.success() => {}
+            wait::Event::Ended(status) => {
+                return Err(io::Error::from_raw_os_error(status.code().unwrap_or(libc::EPERM)));
+            }
+            _ => unreachable!("a process that is not traced reports only its end"),
+        }
+        let mut id = [0; 4];
+        report.read_exact(&mut id)?;
+        Ok(Child { task: Task(i32::from_ne_bytes(id)), lifeline: Some(lifeline), go })
+    }
+
+    fn prepare(&self) -> io::Result<()> {
+        for &(from, to) in &self.replacements {
+            // SAFETY: nothing in this process uses `to` before the exec.
+            checked(unsafe { libc::dup2(from, to) })?;
+        }
+        self.signals.give_back();
+        let program = [self.filter.len() as u64, self.filter.as_ptr() as u64];
+        // SAFETY: `program` has the layout of `sock_fprog`, and points at that many instructions.
+        let install =
+            || checked(unsafe { libc::syscall(libc::SYS_seccomp, 1, NO_SLOWDOWN, &program) });
+        if install().is_err() {
+            rustix::thread::set_no_new_privs(true)?;
+            install()?;
+        }
+        Ok(())
+    }
+}
+
+/// Before Linux 5.16 a filter turned on costly defences against speculation, unless told not to.
+pub const NO_SLOWDOWN: u64 = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+
+impl Namespaces {
+    /// Makes them for this process's children, and starts their first process.
+    fn enter(&self, hold: &PipeReader) -> io::Result<()> {
+        let user = if self.id_maps.is_some() { libc::CLONE_NEWUSER } else { 0 };
+        let kinds = user | libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWTIME;
+        // SAFETY: the process has one thread, and keeps its descriptors.
+        checked(unsafe { libc::unshare(kinds) })?;
+        if let Some([users, groups]) = &self.id_maps {
+            set(c"/proc/self/setgroups", "deny")?;
+            set(c"/proc/self/uid_map", users)?;
+            set(c"/proc/self/gid_map", groups)?;
+            // The program needs this across its exec, to choose the ids of its threads.
+            let mut sets = rustix::thread::capabilities(None)?;
+            sets.inheritable = CapabilitySet::SYS_ADMIN;
+            rustix::thread::set_capabilities(None, sets)?;
+            rustix::thread::configure_capability_in_ambient_set(CapabilitySet::SYS_ADMIN, true)?;
+        }
+        set(c"/proc/self/timens_offsets", &self.clock_offsets)?;
+        let one_way = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+        rustix::mount::mount_change(c"/", one_way)?;
+        let (mut mounted, announce) = io::pipe()?;
+        fork_sibling(1, || {
+            let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+            rustix::mount::mount(c"proc", c"/proc", c"proc", flags, None)?;
+            // SAFETY: this process uses no descriptor but the two that it keeps, and no handler.
+            let kept = unsafe {
+                libc::signal(libc::SIGCHLD, libc::SIG_IGN);
+                libc::dup2(hold.as_raw_fd(), 0);
+                libc::dup2(announce.as_raw_fd(), 1);
+                checked(libc::syscall(libc::SYS_close_range, 2, u32::MAX, 0))?;
+                [0, 1].map(|fd| std::os::fd::BorrowedFd::borrow_raw(fd))
+            };
+            rustix::io::write(kept[1], &[0])?;
+            rustix::io::read(kept[0], &mut [0])?;
+            Ok(())
+        })?;
+        drop(announce);
+        mounted.read_exact(&mut [0])
+    }
+}
+
+fn set(file: &CStr, text: &str) -> io::Result<()> {
+    rustix::io::write(rustix::fs::open(file, OFlags::WRONLY, Mode::empty())?, text.as_bytes())?;
+    Ok(())
+}
+
+fn fork(child: impl FnOnce() -> io::Result<()>) -> io::Result<Task> {
+    // SAFETY: the child keeps to the rule at the top of this file, and never returns.
+    part(checked(unsafe { libc::fork() })?, child)
+}
+
+/// Forks a child of the tracer, with the id `pid` in the new namespace.
+fn fork_sibling(pid: i32, child: impl FnOnce() -> io::Result<()>) -> io::Result<Task> {
+    let request = [libc::CLONE_PARENT as u64, 0, 0, 0, 0, 0, 0, 0, &raw const pid as u64, 1];
+    // SAFETY: as for `fork`; `request` has the layout of `clone_args`.
+    let id = unsafe { libc::syscall(libc::SYS_clone3, &request, size_of_val(&request)) };
+    part(checked(id)? as i32, child)
+}
+
+fn part(id: i32, child: impl FnOnce() -> io::Result<()>) -> io::Result<Task> {
+    if id != 0 {
+        return Ok(Task(id));
+    }
+    let status = child().map_or_else(|error| error.raw_os_error().unwrap_or(libc::EPERM), |()| 0);
+    // SAFETY: it ends the process without running what the parent registered.
+    unsafe { libc::_exit(status) }
+}

@@ -1,0 +1,9 @@
+//! Controlling the program's threads without their noticing.
+
+pub mod clocks;
+pub mod filter;
+pub mod ids;
+pub mod launch;
+pub mod owners;
+pub mod remote;
+pub mod waits;
