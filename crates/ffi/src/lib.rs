@@ -2,4 +2,10 @@
 
 #![allow(unsafe_code)]
 
+mod allocator;
 mod error;
+mod export;
+mod malloc;
+mod named;
+mod openmp;
+mod pthread;

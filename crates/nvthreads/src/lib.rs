@@ -1,5 +1,13 @@
 //! Lets threaded programs survive crashes.
 
+mod commit;
+#[cfg(not(loom))]
+mod isolated;
 pub mod options;
+#[cfg(not(loom))]
+#[doc(hidden)]
+pub mod posix;
 #[cfg(feature = "resume")]
 pub mod resume;
+mod token;
+mod wait;

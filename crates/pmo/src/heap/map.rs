@@ -52,12 +52,19 @@ impl Map {
         wanted: impl Fn(Entry) -> bool,
     ) -> impl Iterator<Item = Result<Object, M::Error>> {
         let entries = self.entries.iter().filter(move |&&(_, entry)| wanted(entry));
-        entries.flat_map(move |&(start, entry)| {
-            let count = if let Entry::Slab(class) = entry { class.slots() } else { 1 };
-            (0..count).filter_map(move |slot| match entry {
-                Entry::Slab(class) => in_slot(memory, start, class, slot).transpose(),
-                _ => within(memory, start, entry, start).transpose(),
-            })
-        })
+        entries.flat_map(move |&(start, entry)| objects_of(memory, start, entry))
     }
+}
+
+/// The live objects of the slab or large object at `start`.
+pub(super) fn objects_of<M: Read>(
+    memory: &M,
+    start: u64,
+    entry: Entry,
+) -> impl Iterator<Item = Result<Object, M::Error>> {
+    let count = if let Entry::Slab(class) = entry { class.slots() } else { 1 };
+    (0..count).filter_map(move |slot| match entry {
+        Entry::Slab(class) => in_slot(memory, start, class, slot).transpose(),
+        _ => within(memory, start, entry, start).transpose(),
+    })
 }

@@ -38,7 +38,7 @@ pub use map::Map;
 pub use names::{MAX_NAME, Name, write_name};
 pub use object::{Object, mark, object_at, unmark};
 pub use pages::Pages;
-pub use reach::unreachable;
+pub use reach::collect;
 pub use volatile::{VolatilePointer, record_volatile, volatile_pointers};
 
 /// The unit in which the heap is divided among slabs and large objects.
@@ -83,7 +83,10 @@ pub trait Read {
 
     /// The `N` bytes at `offset`.
     #[inline]
-    fn array<const N: usize>(&self, offset: u64) -> Result<[u8; N], Self::Error> {
+    fn array<const N: usize>(&self, offset: u64) -> Result<[u8; N], Self::Error>
+    where
+        Self: Sized,
+    {
         let mut bytes = [0; N];
         self.read(offset, &mut bytes)?;
         Ok(bytes)

@@ -6,7 +6,9 @@
 
 use std::collections::HashMap;
 
-use super::{BASE, BLOCK, CAPACITY, Map, Object, Read};
+use super::map::objects_of;
+use super::table::{self, Entry};
+use super::{BASE, BLOCK, CAPACITY, Class, Map, Object, Read, Write, unmark};
 
 /// Pointers may carry a tag in the bits that the CPU does not use.
 const ADDRESS: u64 = (1 << 48) - 1;
@@ -35,13 +37,23 @@ impl Marks {
     }
 }
 
-/// The objects that no named object reaches, lowest first.
-pub fn unreachable<M: Read>(
-    map: &Map,
-    memory: &M,
-) -> Result<impl Iterator<Item = Result<Object, M::Error>>, M::Error> {
+/// Frees what no named object reaches, and dissolves the slabs that are then empty.
+pub fn collect<M: Write>(map: &Map, memory: &mut M) -> Result<(), M::Error> {
     let marks = reached(map, memory)?;
-    Ok(map.objects(memory).filter(move |object| !object.as_ref().is_ok_and(|o| marks.contains(o))))
+    for &(start, entry) in &map.entries {
+        let garbage: Vec<_> = match entry {
+            Entry::Empty | Entry::Slab(Class::NAME) => continue,
+            _ if !marks.0.contains_key(&(start / BLOCK)) => {
+                memory.write(table::place_of_reserved(memory, start)?, &Entry::Empty.encode())?;
+                continue;
+            }
+            _ => objects_of(memory, start, entry).collect::<Result<_, _>>()?,
+        };
+        for object in garbage.iter().filter(|object| !marks.contains(object)) {
+            unmark(memory, object)?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn reached<M: Read>(map: &Map, memory: &M) -> Result<Marks, M::Error> {

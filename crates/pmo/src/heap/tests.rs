@@ -167,7 +167,8 @@ proptest! {
             heap.memory.write(start + at, &[byte]).unwrap();
         }
         if let Ok(map) = Map::load(&heap.memory) {
-            for object in unreachable(&map, &heap.memory).into_iter().flatten().flatten() {
+            let _ = collect(&map, &mut heap.memory);
+            for object in map.objects(&heap.memory).flatten() {
                 prop_assert!(object.size <= object.shape.size() && object.offset >= BLOCK);
             }
         }
@@ -191,14 +192,19 @@ fn collection_follows_interior_unaligned_and_distant_pointers() {
     let [root, inner, huge, far, lost, cycle] =
         [64, 64, 1 << 40, 8, 64, 64].map(|size| heap.allocate(size, 16).unwrap());
     heap.name("root", root);
+    for size in [500, 100_000] {
+        heap.allocate(size, 16).unwrap();
+    }
     heap.point(root.offset + 3, inner.offset + 40);
     heap.point(inner.offset, huge.offset + (1 << 39));
     heap.point(huge.offset + (1 << 38) - 3, far.offset);
     heap.point(lost.offset, cycle.offset);
     heap.point(cycle.offset, lost.offset);
     let map = heap.map();
-    let garbage: Result<Vec<_>, _> = unreachable(&map, &heap.memory).unwrap().collect();
-    assert_eq!(garbage, Ok(vec![lost, cycle]));
+    collect(&map, &mut heap.memory).unwrap();
+    let mut kept = vec![root, inner, huge, far];
+    kept.sort_by_key(|object| object.offset);
+    assert_eq!(heap.map().objects(&heap.memory).collect::<Result<Vec<_>, _>>(), Ok(kept));
 }
 
 #[test]

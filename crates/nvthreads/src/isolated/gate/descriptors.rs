@@ -1,0 +1,43 @@
+//! Keeps the engine's two descriptors out of the program's reach. The store's are in another table.
+
+use super::call::Call;
+use crate::isolated::layout::control;
+use crate::isolated::mapping::MemoryFile;
+use crate::isolated::sys::{Errno, Outcome};
+
+fn files() -> [&'static MemoryFile; 2] {
+    [&control().view_file, &control().volatile_file]
+}
+
+pub fn close(call: &mut Call<'_>) -> Outcome {
+    if files().iter().any(|file| file.fd() == call.int(0)) {
+        return Err(Errno(libc::EBADF));
+    }
+    control().signal_files.forget(call.int(0));
+    call.forward()
+}
+
+pub fn close_range(call: &mut Call<'_>) -> Outcome {
+    let (mut first, last) = (call.int(0) as u32, call.int(1) as u32);
+    let mut ours = files().map(|file| file.fd() as u32);
+    ours.sort_unstable();
+    for fd in ours.into_iter().filter(move |fd| (first..=last).contains(fd)) {
+        if first < fd {
+            call.arguments[..2].copy_from_slice(&[first as usize, fd as usize - 1]);
+            call.make()?;
+        }
+        if fd == last {
+            return Ok(0);
+        }
+        first = fd + 1;
+    }
+    call.arguments[..2].copy_from_slice(&[first as usize, last as usize]);
+    call.make()
+}
+
+pub fn duplicate(call: &mut Call<'_>) -> Outcome {
+    if let Some(file) = files().into_iter().find(|file| file.fd() == call.int(1)) {
+        control().world.with(|_| file.move_aside())?;
+    }
+    call.forward()
+}

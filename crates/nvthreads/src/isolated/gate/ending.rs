@@ -1,0 +1,106 @@
+//! The end of a thread, and the end of the program by `exit` or `exec`.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
+
+use super::call::Call;
+use crate::commit::Key;
+use crate::isolated::futex::{self, Deadline};
+use crate::isolated::layout::{control, ring};
+use crate::isolated::local::Local;
+use crate::isolated::signal::{self, RESERVED, bit, set_mask};
+use crate::isolated::supervisor::{self, Request};
+use crate::isolated::sync::{mutex, thread_trail};
+use crate::isolated::sys::{self, Errno, Outcome};
+use crate::isolated::{heap, settings};
+
+/// How long an exit waits for sections of other threads that its last commit depends on.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// glibc has run all destructors. A region that can never finish would hold back all that follows,
+/// so it ends here even if a lock is held.
+pub fn end_thread(local: &'static Local) -> ! {
+    local.note_mask(u64::MAX);
+    set_mask(!RESERVED);
+    let key = if mutex::bequeath(local) {
+        local.show()
+    } else {
+        let key = local.finish();
+        heap::leave(local);
+        key
+    };
+    thread_trail(sys::thread_pointer()).add(&ring(), key);
+    local.settle();
+    set_mask(u64::MAX);
+    local.slot().inspect(|slot| control().threads.retire(slot));
+    control().pending.route();
+    // SAFETY: glibc gave this word for the kernel to clear.
+    let word = unsafe {
+        std::ptr::with_exposed_provenance::<AtomicU32>(local.clear_on_exit.get()).as_ref()
+    };
+    sys::exit_and_wake(word.unwrap_or(&AtomicU32::new(0)))
+}
+
+/// An exit is clean, and commits, unless it cuts something short: a section, a step of a program that
+/// commits explicitly, or whatever a program was doing when it called `_exit` to report a failure.
+pub fn end_program(local: &Local, status: usize) -> ! {
+    let orderly = status & 0xff == 0 || control().exiting.load(Relaxed) && !settings().explicit;
+    if orderly {
+        commit_last(local);
+    }
+    sys::exit(status)
+}
+
+fn commit_last(local: &Local) {
+    if !local.checkpoint() {
+        return;
+    }
+    let (key, deadline): (Key, _) = (local.finished.get().1, Deadline::after(GRACE));
+    while !ring().is_kept(key)
+        && control().threads.live().nth(1).is_some()
+        && !deadline.remaining().is_zero()
+    {
+        let _ = futex::sleep_until(
+            &AtomicU32::new(0),
+            0,
+            Some(&Deadline::after(Duration::from_millis(1))),
+        );
+        ring().await_stable();
+    }
+    control().last_region.store(key, Relaxed);
+    control().clean_exit.store(local.pid.get(), Release);
+}
+
+/// The supervisor executes the new program, which so keeps the process's id, and opens the store anew.
+pub fn exec(call: &mut Call<'_>) -> Outcome {
+    let first = usize::from(call.number == libc::SYS_execveat);
+    let [path, arguments, environment] = [0, 1, 2].map(|index| call.arguments[first + index]);
+    let list = |start: usize| {
+        let pointers = (start..).step_by(8).map(|at| call.read::<usize>(at).unwrap_or(0));
+        pointers.take_while(|&text| text != 0).map(|text| call.text(text))
+    };
+    let path = call.text(path)?;
+    if call.local.slot.get().is_none() {
+        // Reading the strings makes those in persistent memory readable for the kernel.
+        list(arguments)
+            .chain(list(environment))
+            .try_for_each(|text| text.map(|text| _ = std::hint::black_box(text.count_bytes())))?;
+        let actions = call.local.with_actions(|actions| *actions);
+        signal::uninstall(&actions, |signal, action| {
+            action.handler == libc::SIG_IGN && bit(signal) & RESERVED == 0
+        });
+        set_mask(call.local.signals.mask());
+        return call.make();
+    }
+    let directory = if first == 0 { libc::AT_FDCWD } else { call.int(0) };
+    control().exec.with(|buffer| {
+        buffer.fill(directory, path, list(arguments), list(environment))?;
+        commit_last(call.local);
+        supervisor::ask(Request::Exec { mask: call.local.signals.mask() })
+            .outcome
+            .and(Err(Errno(libc::EIO)))
+    })
+}

@@ -1,0 +1,94 @@
+//! Forwarding a call, so that the engine's own signals never show.
+//!
+//! No handler is installed with `SA_RESTART`, so every interruption comes back here. The call is
+//! repeated unless a handler of the program ran that would have ended it.
+
+#![allow(non_upper_case_globals, reason = "libc's names")]
+
+use std::time::Duration;
+
+use libc::*;
+
+use super::call::Call;
+use crate::isolated::futex::Deadline;
+use crate::isolated::sys::{self, Errno, Outcome, output};
+
+/// Where a call has a relative time limit that the kernel does not count down in place.
+#[derive(Clone, Copy)]
+enum Limit {
+    Milliseconds(usize),
+    Timespec(usize),
+}
+
+impl Call<'_> {
+    pub fn forward(&mut self) -> Outcome {
+        let (limit, restartable) = (self.limit(), self.is_restartable());
+        let deadline = limit.and_then(|limit| self.duration(limit)).map(Deadline::after);
+        let (mut arguments, mut left, mut written) = (self.arguments, None, 0);
+        self.watch_signal_files();
+        loop {
+            self.prepare_buffers();
+            let before = [restartable, false].map(|kind| self.local.signals.interruptions(kind));
+            let rings = self.local.signals.rings();
+            let outcome = self.make_openly(self.number, arguments);
+            let after = [restartable, false].map(|kind| self.local.signals.interruptions(kind));
+            match outcome {
+                Err(Errno(EINTR)) if before[0] == after[0] && self.number != SYS_close => {}
+                // A handler that ran just before the call may have dropped the buffer's pages.
+                Err(Errno(EFAULT)) if before[1] != after[1] => {}
+                // The doorbell cut a blocking write short.
+                Ok(count @ 1..)
+                    if [SYS_write, SYS_sendto].contains(&self.number)
+                        && count < arguments[2]
+                        && before == after
+                        && rings != self.local.signals.rings() =>
+                {
+                    written += count;
+                    (arguments[1], arguments[2]) = (arguments[1] + count, arguments[2] - count);
+                }
+                Err(_) if written > 0 => return Ok(written),
+                _ => return outcome.map(|count| count + written),
+            }
+            match limit.zip(deadline.map(|deadline| deadline.remaining())) {
+                Some((Limit::Milliseconds(at), time)) => {
+                    arguments[at] = time.as_micros().div_ceil(1000) as usize
+                }
+                Some((Limit::Timespec(at), time)) => {
+                    arguments[at] = output(left.insert(sys::timespec(time)))
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn limit(&self) -> Option<Limit> {
+        match self.number {
+            SYS_poll => Some(Limit::Milliseconds(2)),
+            SYS_epoll_wait | SYS_epoll_pwait => Some(Limit::Milliseconds(3)),
+            SYS_nanosleep => Some(Limit::Timespec(0)),
+            SYS_clock_nanosleep if self.int(1) & TIMER_ABSTIME == 0 => Some(Limit::Timespec(2)),
+            SYS_rt_sigtimedwait => Some(Limit::Timespec(2)),
+            SYS_futex if self.int(1) & FUTEX_CMD_MASK == FUTEX_WAIT => Some(Limit::Timespec(3)),
+            SYS_semtimedop | SYS_epoll_pwait2 => Some(Limit::Timespec(3)),
+            SYS_io_getevents => Some(Limit::Timespec(4)),
+            _ => None,
+        }
+    }
+
+    fn duration(&self, limit: Limit) -> Option<Duration> {
+        match limit {
+            Limit::Milliseconds(at) => u64::try_from(self.int(at)).ok().map(Duration::from_millis),
+            Limit::Timespec(at) => sys::duration(self.optional(at).ok()??),
+        }
+    }
+
+    /// Whether `SA_RESTART` applies, as signal(7) lists.
+    fn is_restartable(&self) -> bool {
+        match self.number {
+            SYS_futex => self.arguments[3] == 0,
+            SYS_pause | SYS_rt_sigsuspend | SYS_select | SYS_pselect6 | SYS_ppoll => false,
+            SYS_clock_nanosleep | SYS_msgrcv | SYS_msgsnd | SYS_semop => false,
+            _ => self.limit().is_none(),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! What belongs to a process rather than a thread: its id, timers, limits and processor time.
+//!
+//! To the outside, the supervisor is the program's process. It keeps what there is one of.
+
+#![allow(non_upper_case_globals, reason = "libc's names")]
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use libc::*;
+
+use super::call::Call;
+use crate::isolated::layout::control;
+use crate::isolated::settings;
+use crate::isolated::supervisor::{self, Data, Request};
+use crate::isolated::sys::{self, Outcome, output};
+use crate::isolated::threads::Order;
+
+/// In the number of a processor-time clock: that it counts one thread, and that it counts exactly.
+const PER_THREAD: i32 = 4;
+const EXACT: i32 = 2;
+
+/// The process behind a thread's id. The first thread goes by the supervisor's.
+pub fn kernel_id(thread: i32) -> i32 {
+    if thread == settings().pid { control().first_thread.load(Relaxed) } else { thread }
+}
+
+/// `None` for a call that needs no mending.
+pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {
+    let me = call.local.pid.get();
+    let own_id = if me == control().first_thread.load(Relaxed) { settings().pid } else { me };
+    let is_own = [0, settings().pid].contains(&call.int(0));
+    Some(match call.number {
+        SYS_getpid => Ok(settings().pid as usize),
+        SYS_gettid => Ok(own_id as usize),
+        SYS_set_tid_address => {
+            call.local.clear_on_exit.set(call.arguments[0]);
+            Ok(own_id as usize)
+        }
+        SYS_sched_setaffinity
+        | SYS_sched_getaffinity
+        | SYS_sched_setscheduler
+        | SYS_sched_getscheduler
+        | SYS_sched_setparam
+        | SYS_sched_getparam => {
+            call.arguments[0] = kernel_id(call.int(0)) as usize;
+            call.forward()
+        }
+
+        SYS_getppid | SYS_getpgrp | SYS_alarm | SYS_timer_getoverrun | SYS_timer_delete => {
+            delegate::<(), ()>(call, None, None)
+        }
+        SYS_getpgid | SYS_getsid | SYS_setsid => delegate::<(), ()>(call, None, None),
+        SYS_setpgid => set_group(call, is_own),
+        SYS_getitimer if call.int(0) == ITIMER_REAL => {
+            delegate::<(), itimerval>(call, None, Some(1))
+        }
+        SYS_setitimer if call.int(0) == ITIMER_REAL => {
+            delegate::<itimerval, itimerval>(call, Some(1), Some(2))
+        }
+        SYS_timer_create => {
+            call.arguments[0] = process_clock(call.int(0), me).unwrap_or(call.int(0)) as usize;
+            delegate::<sigevent, i32>(call, Some(1), Some(2))
+        }
+        SYS_timer_settime => delegate::<itimerspec, itimerspec>(call, Some(2), Some(3)),
+        SYS_timer_gettime => delegate::<(), itimerspec>(call, None, Some(1)),
+        SYS_prctl if call.int(0) == PR_SET_PDEATHSIG => delegate::<(), ()>(call, None, None),
+        SYS_prctl if call.int(0) == PR_GET_PDEATHSIG => delegate::<(), i32>(call, None, Some(1)),
+
+        SYS_setuid | SYS_setgid | SYS_setreuid | SYS_setregid | SYS_setresuid | SYS_setresgid => {
+            set_identity(call)
+        }
+        SYS_setfsuid | SYS_setfsgid => call.make().inspect(|_| sys::die_with(settings().pid)),
+        SYS_setrlimit => set_limit(call, 0, 1),
+        SYS_prlimit64 if is_own => {
+            call.arguments[0] = 0;
+            set_limit(call, 1, 2)
+        }
+
+        SYS_clock_gettime
+            if [CLOCK_PROCESS_CPUTIME_ID, clock_of(0), clock_of(settings().pid)]
+                .contains(&call.int(0)) =>
+        {
+            let time = processor_time(call);
+            call.write(call.arguments[1], sys::timespec(time))
+        }
+        SYS_clock_gettime | SYS_clock_getres if call.int(0) < 0 => {
+            call.arguments[0] = process_clock(call.int(0), me).unwrap_or(call.int(0)) as usize;
+            call.forward()
+        }
+        SYS_getrusage if call.int(0) == RUSAGE_SELF => usage(call),
+        SYS_getrusage if call.int(0) == RUSAGE_CHILDREN => {
+            call.write(call.arguments[1], supervisor::ask(Request::ChildrensUsage).usage)
+        }
+        SYS_times => times(call),
+        _ => return None,
+    })
+}
+
+/// Has the supervisor make the call. It reads an `I` through one argument, and writes an `O` through another.
+fn delegate<I: Copy, O: Copy>(
+    call: &Call<'_>,
+    reads: Option<usize>,
+    writes: Option<usize>,
+) -> Outcome {
+    let [reads, writes] =
+        [reads, writes].map(|index| index.filter(|&index| call.arguments[index] != 0));
+    let mut data = Data::default();
+    const { assert!(size_of::<I>() <= size_of::<Data>() && size_of::<O>() <= size_of::<Data>()) };
+    if let Some(index) = reads {
+        call.write(output(&mut data), call.read::<I>(call.arguments[index])?)?;
+    }
+    let mut answer = supervisor::ask(Request::Call {
+        number: call.number,
+        arguments: call.arguments,
+        reads,
+        writes,
+        data,
+    });
+    if let (Some(index), Ok(_)) = (writes, answer.outcome) {
+        call.write(call.arguments[index], call.read::<O>(output(&mut answer.data))?)?;
+    }
+    answer.outcome
+}
+
+fn order(call: &Call<'_>, order: Order) {
+    control().world.with(|world| control().threads.command(world, call.local, order));
+}
+
+/// The threads follow the supervisor into a group, or the terminal would take them for a background job.
+fn set_group(call: &mut Call<'_>, is_own: bool) -> Outcome {
+    delegate::<(), ()>(call, None, None)?;
+    if is_own {
+        let group = if call.int(1) == 0 { settings().pid as usize } else { call.arguments[1] };
+        call.arguments[..2].copy_from_slice(&[0, group]);
+        if call.make().is_ok() {
+            order(call, Order::Call(SYS_setpgid, call.arguments));
+        }
+    }
+    Ok(0)
+}
+
+/// glibc has every thread make this call. The supervisor follows, or they could not signal it.
+fn set_identity(call: &mut Call<'_>) -> Outcome {
+    call.make()?;
+    // After the first thread's request, the supervisor has that identity and may refuse the others'.
+    let _ = delegate::<(), ()>(call, None, None);
+    // The kernel forgets this when the identity changes.
+    sys::die_with(settings().pid);
+    Ok(0)
+}
+
+fn set_limit(call: &mut Call<'_>, resource: usize, new: usize) -> Outcome {
+    let limit = call.optional::<[u64; 2]>(new)?;
+    call.forward()?;
+    if let Some(limit) = limit {
+        order(call, Order::Limit(call.arguments[resource], limit));
+    }
+    Ok(0)
+}
+
+const fn clock_of(pid: i32) -> i32 {
+    !pid << 3 | EXACT
+}
+
+/// For the clock of one thread's time, that of its process. The whole program's is the caller's.
+fn process_clock(clock: i32, me: i32) -> Option<i32> {
+    match clock {
+        CLOCK_THREAD_CPUTIME_ID | CLOCK_PROCESS_CPUTIME_ID => Some(clock_of(me)),
+        ..0 if clock & 7 == PER_THREAD | EXACT || !(clock >> 3) == 0 => {
+            Some(clock_of(if !(clock >> 3) == 0 { me } else { kernel_id(!(clock >> 3)) }))
+        }
+        _ => None,
+    }
+}
+
+/// The time that all threads have run. It never goes back, although threads end meanwhile.
+fn processor_time(call: &mut Call<'_>) -> Duration {
+    let (number, arguments, mut total) =
+        (call.number, call.arguments, control().ended_cpu.load(Relaxed));
+    for (pid, _) in control().threads.unreaped() {
+        let mut time = sys::timespec(Duration::ZERO);
+        (call.number, call.arguments) =
+            (SYS_clock_gettime, [clock_of(pid) as usize, output(&mut time), 0, 0, 0, 0]);
+        total += call
+            .make()
+            .ok()
+            .and_then(|_| sys::duration(time))
+            .map_or(0, |time| time.as_nanos() as u64);
+    }
+    (call.number, call.arguments) = (number, arguments);
+    Duration::from_nanos(control().reported_cpu.fetch_max(total, Relaxed).max(total))
+}
+
+/// The caller's own figures, with the other threads' time added to its user time.
+fn usage(call: &mut Call<'_>) -> Outcome {
+    call.forward()?;
+    let mut usage: rusage = call.read(call.arguments[1])?;
+    let system = Duration::new(usage.ru_stime.tv_sec as u64, usage.ru_stime.tv_usec as u32 * 1000);
+    let user = processor_time(call).saturating_sub(system);
+    usage.ru_utime =
+        timeval { tv_sec: user.as_secs() as i64, tv_usec: user.subsec_micros().into() };
+    call.write(call.arguments[1], usage)
+}
+
+fn times(call: &mut Call<'_>) -> Outcome {
+    const TICK_MICROS: i64 = 10_000;
+    let now = call.forward()?;
+    if let Some(mut times) = call.optional::<tms>(0)? {
+        let children = supervisor::ask(Request::ChildrensUsage).usage;
+        let ticks = |time: timeval| (time.tv_sec * 1_000_000 + time.tv_usec) / TICK_MICROS;
+        times.tms_utime =
+            (processor_time(call).as_micros() as i64 / TICK_MICROS - times.tms_stime).max(0);
+        (times.tms_cutime, times.tms_cstime) = (ticks(children.ru_utime), ticks(children.ru_stime));
+        call.write(call.arguments[0], times)?;
+    }
+    Ok(now)
+}

@@ -1,0 +1,24 @@
+//! The contents of objects that nobody else has yet.
+
+#![allow(unsafe_code)]
+
+use std::ptr::with_exposed_provenance_mut as pointer;
+
+use pmo::PAGE;
+
+/// Zeroes a new object. Reading first spares the pages that are zero from being owned.
+#[inline]
+pub(super) fn zero(address: usize, size: usize) {
+    // SAFETY: the object was just allocated.
+    let bytes = unsafe { std::slice::from_raw_parts_mut(pointer::<u8>(address), size) };
+    for piece in bytes.chunks_mut(PAGE) {
+        if piece.len() < PAGE || piece != [0; PAGE] {
+            piece.fill(0);
+        }
+    }
+}
+
+pub(super) fn copy(from: usize, to: usize, size: usize) {
+    // SAFETY: the source is the caller's object, and the target was just allocated.
+    unsafe { pointer::<u8>(to).copy_from_nonoverlapping(pointer(from), size) };
+}

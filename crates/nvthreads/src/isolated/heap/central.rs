@@ -1,0 +1,112 @@
+//! The free space that all threads draw from.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use pmo::PAGE;
+use pmo::heap::{Allocator, BLOCK, CAPACITY, Class, Fault, Map, Shape, Write};
+
+use super::names::Names;
+use crate::commit::Key;
+use crate::isolated::layout::{adopted, control, ring};
+use crate::isolated::local::Local;
+use crate::isolated::locked::Locked;
+use crate::isolated::view::Memory;
+
+/// Freed space of this size goes back to the system, as it does from glibc's `malloc`.
+pub(super) const HUGE: u64 = 32 << 20;
+
+/// Both are read from the heap on first use, and live in volatile memory.
+pub struct Shared {
+    central: Locked<Option<Box<Central>>>,
+    pub(super) names: Locked<Option<Box<Names>>>,
+}
+
+pub(super) struct Central {
+    pub allocator: Allocator,
+    /// Freed space, and the region that has to be kept before it is reused.
+    quarantine: VecDeque<(Key, Vec<(Shape, u64)>)>,
+    /// The names that were stored, until they are first asked for.
+    pub stored: Option<Vec<pmo::heap::Name>>,
+}
+
+/// Lends the free space, with all that has left quarantine.
+pub(super) fn with<R>(
+    local: &'static Local,
+    work: impl FnOnce(&mut Central, &mut Memory) -> Result<R, Fault>,
+) -> Result<R, Fault> {
+    let mut memory = Memory(Some(local));
+    local.critical(|| {
+        control().heap.central.with(|central| {
+            let central = match central {
+                Some(central) => central,
+                None => central.insert(Box::new(Central::load(&memory)?)),
+            };
+            while let Some((_, spaces)) =
+                central.quarantine.pop_front_if(|(key, _)| ring().is_kept(*key))
+            {
+                central.give_back(&mut memory, spaces)?;
+            }
+            work(central, &mut memory)
+        })
+    })
+}
+
+impl Central {
+    fn load(memory: &Memory) -> Result<Self, Fault> {
+        let map = Map::load(memory)?;
+        let (allocator, stored) = (Allocator::new(&map, CAPACITY), Some(map.names(memory)?));
+        Ok(Self { allocator, quarantine: VecDeque::new(), stored })
+    }
+
+    /// Takes space that was freed by region `key` or before it.
+    pub fn take_back(
+        &mut self,
+        memory: &mut Memory,
+        key: Key,
+        spaces: Vec<(Shape, u64)>,
+    ) -> Result<(), Fault> {
+        if ring().is_kept(key) {
+            return self.give_back(memory, spaces);
+        }
+        self.quarantine.push_back((key, spaces));
+        Ok(())
+    }
+
+    fn give_back(&mut self, memory: &mut Memory, spaces: Vec<(Shape, u64)>) -> Result<(), Fault> {
+        spaces.into_iter().try_for_each(|(shape, offset)| {
+            if shape.size() >= HUGE {
+                memory.discard(offset..offset + shape.size())?;
+            }
+            self.allocator.give_back(memory, shape, offset)
+        })
+    }
+}
+
+/// Taking space is an acquire: against a stale twin, a store of the twin's value would be lost.
+pub(super) fn acquire(local: &Local, space: Range<u64>) {
+    local.tracker.refresh_pages(space.start as usize / PAGE..(space.end as usize).div_ceil(PAGE));
+}
+
+/// Makes sure that the allocator has read the slab at `offset`.
+#[inline]
+pub(super) fn adopt(local: &'static Local, class: Class, offset: u64) -> Result<(), Fault> {
+    let flag = &adopted()[(offset / BLOCK) as usize];
+    if flag.load(Acquire) == 0 {
+        with(local, |central, memory| central.allocator.adopt(memory, class, offset))?;
+        flag.store(1, Release);
+    }
+    Ok(())
+}
+
+/// Reserves the blocks that follow a large object, if they are free.
+pub(super) fn extend(local: &'static Local, blocks: Range<u64>) -> Result<bool, Fault> {
+    with(local, |central, memory| {
+        let taken = central.allocator.extend(memory, blocks.clone())?;
+        if taken {
+            acquire(local, blocks);
+        }
+        Ok(taken)
+    })
+}

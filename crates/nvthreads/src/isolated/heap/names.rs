@@ -1,0 +1,112 @@
+//! Named objects.
+//!
+//! A name is made or removed as part of its thread's region. Any thread that asks for that name
+//! sees the change at once, so the change is published, and the asker depends on the region.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pmo::heap::{self, Class, Fault, Name, Object, Shape};
+
+use super::{NAMED, allocate, cache, central, release};
+use crate::commit::{Key, NONE};
+use crate::isolated::layout::control;
+use crate::isolated::local::Local;
+use crate::isolated::view::Memory;
+
+#[derive(Default)]
+pub(super) struct Names {
+    /// What each name stands for, if anything now, and the region that last changed that.
+    by_name: BTreeMap<Vec<u8>, (Option<Name>, Key)>,
+    by_offset: BTreeMap<u64, Vec<u8>>,
+}
+
+impl Names {
+    fn look_up(&self, local: &Local, name: &[u8]) -> Option<Name> {
+        let (found, key) = self.by_name.get(name)?;
+        local.acquire(*key);
+        found.clone()
+    }
+
+    fn insert(&mut self, name: Name, key: Key) {
+        self.by_offset.insert(name.object.offset, name.name.clone());
+        self.by_name.insert(name.name.clone(), (Some(name), key));
+    }
+
+    fn take(&mut self, local: &Local, object: &Object) -> Option<Name> {
+        let name = self.by_offset.remove(&object.offset)?;
+        self.look_up(local, &name)
+    }
+}
+
+fn with<R>(
+    local: &'static Local,
+    work: impl FnOnce(&mut Names) -> Result<R, Fault>,
+) -> Result<R, Fault> {
+    local.critical(|| {
+        control().heap.names.with(|names| {
+            let names = match names {
+                Some(names) => names,
+                None => {
+                    let stored = central::with(local, |central, _| Ok(central.stored.take()))?;
+                    let names = names.insert(Box::default());
+                    stored.into_iter().flatten().for_each(|name| names.insert(name, NONE));
+                    names
+                }
+            };
+            let result = work(names);
+            control().has_names.store(!names.by_offset.is_empty(), Relaxed);
+            result
+        })
+    })
+}
+
+pub fn find(local: &'static Local, name: &[u8]) -> Result<Option<Name>, Fault> {
+    with(local, |names| Ok(names.look_up(local, name)))
+}
+
+/// The object of that name, whatever its size, or else a new zeroed one.
+pub fn named(
+    local: &'static Local,
+    name: &[u8],
+    size: usize,
+    align: usize,
+    layout: u64,
+) -> Result<Name, Fault> {
+    with(local, |names| {
+        if let Some(found) = names.look_up(local, name) {
+            return Ok(found);
+        }
+        let memory = &mut Memory(Some(local));
+        let object = Object { tag: NAMED, ..allocate(local, size, align, true)? };
+        let slot =
+            cache::with(local, |cache| cache.reserve(local, Shape::Slot(Class::NAME), 1, false));
+        let (slot, _) = slot.or_else(|full| release(local, &object).and(Err(full)))?;
+        heap::mark(memory, &object)?;
+        let name = heap::write_name(memory, slot, name, object, layout)?;
+        names.insert(name.clone(), local.show());
+        Ok(name)
+    })
+}
+
+pub(super) fn remove(local: &'static Local, object: &Object) -> Result<(), Fault> {
+    with(local, |names| {
+        if let Some(name) = names.take(local, object) {
+            release(local, &name.record)?;
+            names.by_name.insert(name.name, (None, local.show()));
+        }
+        Ok(())
+    })
+}
+
+/// Makes the name of `old` stand for `new`.
+pub(super) fn follow(local: &'static Local, old: &Object, new: Object) -> Result<(), Fault> {
+    with(local, |names| {
+        if let Some(Name { name, layout, record, .. }) = names.take(local, old) {
+            let name =
+                heap::write_name(&mut Memory(Some(local)), record.offset, &name, new, layout)?;
+            names.insert(name, local.show());
+        }
+        Ok(())
+    })
+}

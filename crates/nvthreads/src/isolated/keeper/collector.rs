@@ -1,0 +1,173 @@
+//! Reads the ring, and commits what is kept: on time, and at once when a thread waits for it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use pmo::Result;
+use pmo::store::Store;
+use zerocopy::IntoBytes;
+
+use super::held::{Held, Part};
+use super::window::Window;
+use super::writer::{SharedStore, Writer};
+use super::{END, End, filler};
+use crate::commit::{Dependence, Entry, Kept, Key, Kind};
+use crate::isolated::futex::Deadline;
+use crate::isolated::layout::{control, ring};
+use crate::isolated::report::say;
+use crate::isolated::{settings, sys};
+use crate::options::{Options, SyncPolicy};
+
+const DEFAULT_SYNC: Duration = Duration::from_millis(100);
+
+/// The longest between two looks at the ring. Freed memory waits for the next look.
+const LONGEST_REST: Duration = Duration::from_millis(50);
+
+/// How many words of the ring are read before writers get them back.
+const STRIDE: u64 = 1 << 16;
+
+/// A region that has held others back for this long, or this many of them, earns a warning.
+const SUSPICIOUS_TIME: Duration = Duration::from_secs(10);
+const SUSPICIOUS_COUNT: usize = 1 << 20;
+
+struct Collector {
+    position: u64,
+    dependence: Dependence<Part>,
+    held: Held,
+    window: Window,
+    /// The oldest region that is held back, since when it has been that, and whether that was said.
+    oldest: Option<(Key, Instant, bool)>,
+}
+
+pub fn run(store: Store, options: &Options) -> Result<()> {
+    let held = Held::new(store.directory().path().into());
+    let store = SharedStore::new(store);
+    if control().unfilled_chunks.load(Relaxed) > 0 {
+        let store = store.clone();
+        super::spawn("filler", move || filler::serve(&store));
+    }
+    let window = Window::new(Writer::start(store.clone()));
+    let mut collector =
+        Collector { position: 0, dependence: Dependence::default(), held, window, oldest: None };
+    // A window is closed after half the time, and has the other half to reach the disk.
+    let period = match options.sync {
+        Some(SyncPolicy::Within(time)) => time / 2,
+        Some(SyncPolicy::Always) | None => DEFAULT_SYNC / 2,
+    };
+    let end = collector.collect(period)?;
+    let whole = !collector.dependence.holds(control().last_region.load(Relaxed));
+    if end != End::Crash && !whole {
+        say(format_args!(
+            "the program's last changes are not kept: they depend on a section that another thread \
+             had not finished when the program ended"
+        ));
+    }
+    if end != End::Exec && settings().heap && !control().has_names.load(Relaxed) {
+        say(format_args!("the program has no named object, so nothing of its heap will be kept"));
+    }
+    let clean =
+        whole && (end == End::Clean || end == End::Exec && !control().crashed.load(Relaxed));
+    store.take().filter(|_| clean).map_or(Ok(()), Store::close_clean)
+}
+
+impl Collector {
+    fn collect(&mut self, period: Duration) -> Result<End> {
+        let (ring, explicit, mut buffer) = (ring(), settings().explicit, Vec::new());
+        let mut due = Deadline::after(period);
+        loop {
+            let (end, start, awaited) = (END.get().copied(), self.position, ring.is_awaited());
+            // Reading stops at what was there, so that a busy program cannot put a commit off.
+            let claimed = ring.claimed();
+            let mut freed = start;
+            while self.position < claimed
+                && let Some(entry) = ring.pop(&mut self.position, &mut buffer)
+            {
+                self.read(&entry)?;
+                if self.position - freed >= STRIDE {
+                    freed = self.position;
+                    ring.free(freed);
+                }
+            }
+            ring.free(self.position);
+            let kept = self.dependence.settle();
+            self.keep(kept)?;
+            ring.report_kept(self.dependence.oldest().map_or(self.position, |key| key - 1));
+            if awaited || end.is_some() {
+                if explicit {
+                    self.window.writer().drain()
+                } else {
+                    self.window.commit()?
+                }
+                ring.report_stable(self.position);
+            } else if due.remaining().is_zero() {
+                if !explicit {
+                    self.close_window();
+                }
+                self.watch_oldest();
+                due = Deadline::after(period);
+            }
+            if let Some(end) = end {
+                return Ok(end);
+            } else if self.position == start && self.position < claimed {
+                // A thread is in the middle of its entry.
+                sys::yield_now();
+            }
+            let rest = Deadline::after(due.remaining().min(LONGEST_REST));
+            let _ = ring.rest(self.position, &rest, || END.get().is_some());
+        }
+    }
+
+    fn read(&mut self, entry: &Entry<'_>) -> Result<()> {
+        let diffs = entry.payload.as_bytes();
+        match entry.kind {
+            Kind::Structure => self.window.add(diffs, 0),
+            Kind::Discard => self.window.discard(entry.payload[0]..entry.payload[1]),
+            Kind::Checkpoint => self.window.commit()?,
+            _ if self.dependence.passes(entry) => {
+                self.window.add(diffs, u64::from(!diffs.is_empty()))
+            }
+            Kind::Part | Kind::Last => {
+                let part = (!diffs.is_empty()).then(|| self.held.put(diffs)).transpose()?;
+                let kept = self.dependence.add(entry, part);
+                self.keep(kept)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, kept: Kept<Part>) -> Result<()> {
+        for (_, part) in kept.parts {
+            self.window.add(&self.held.take(part)?, 0);
+        }
+        self.window.add(&[], kept.regions);
+        Ok(())
+    }
+
+    fn close_window(&mut self) {
+        if !self.window.is_empty() {
+            if self.window.writer().has_commit_outstanding() {
+                control().overdue.store(true, Relaxed);
+                self.window.writer().drain();
+                control().overdue.store(false, Relaxed);
+            }
+            self.window.close();
+        }
+    }
+
+    fn watch_oldest(&mut self) {
+        let Some(key) = self.dependence.oldest() else { return };
+        self.oldest.take_if(|(old, ..)| *old != key);
+        let (_, since, said) = self.oldest.get_or_insert((key, Instant::now(), false));
+        let count = self.dependence.count();
+        let long =
+            since.elapsed() >= SUSPICIOUS_TIME && (count > 1 || self.held.bytes() > 64 << 20);
+        if (long || count >= SUSPICIOUS_COUNT) && !std::mem::replace(said, true) {
+            say(format_args!(
+                "a thread has held a lock for {} s. Until it holds none, {count} regions ({} MiB) cannot \
+                 be committed, and take memory and disk. A crash now would lose them",
+                since.elapsed().as_secs(),
+                self.held.bytes() >> 20
+            ));
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The keeper: the threads of the supervisor that own the store.
+//!
+//! | Thread | Its job |
+//! |---|---|
+//! | collector | opens the store, reads the ring, decides what is kept, and merges it into windows |
+//! | writer | logs and syncs a window while the collector gathers the next |
+//! | filler | reads and verifies stored pages when the program first touches them |
+//!
+//! They have a descriptor table of their own, so nothing that the program does can reach the store.
+
+mod collector;
+mod filler;
+mod held;
+mod opening;
+mod window;
+mod writer;
+
+use std::convert::Infallible;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{OnceLock, mpsc};
+
+use super::layout::{control, ring};
+use super::report::{say, stop};
+use super::{signal, sys};
+use crate::options::Options;
+
+/// How the program ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Clean,
+    Crash,
+    /// It goes on as another program, which has yet to learn whether the run before had crashed.
+    Exec,
+}
+
+static END: OnceLock<End> = OnceLock::new();
+
+/// Where the keeper reports whether it closed the store as asked.
+static OUTCOME: OnceLock<mpsc::Sender<bool>> = OnceLock::new();
+
+pub struct Keeper(mpsc::Receiver<bool>);
+
+impl Keeper {
+    /// The options must name a store and a mode.
+    pub fn start(options: Options) -> Self {
+        let (sender, receiver) = mpsc::channel();
+        OUTCOME.get_or_init(|| sender);
+        spawn("collector", move || {
+            opening::take_own_descriptors()?;
+            collector::run(opening::open(&options)?, &options)?;
+            report(true)
+        });
+        Self(receiver)
+    }
+
+    /// Commits what is kept and closes the store, once no thread is left. False if that failed.
+    pub fn finish(&self, end: End) -> bool {
+        END.get_or_init(|| end);
+        ring().nudge();
+        self.0.recv().unwrap_or(false)
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() -> pmo::Result<Infallible> + Send + 'static) {
+    let run = move || {
+        signal::set_mask(u64::MAX);
+        match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
+            Ok(Err(error)) => fail(&error),
+            Err(_) => fail(&"the keeper has a bug"),
+        }
+    };
+    if let Err(cause) = std::thread::Builder::new().name(format!("nv-{name}")).spawn(run) {
+        stop(format_args!("cannot start the keeper: {cause}"));
+    }
+    // glibc unblocks its own signals when it starts its first thread.
+    signal::set_mask(u64::MAX);
+}
+
+/// Stops the program: it must not go on believing that its work is kept.
+fn fail(cause: &dyn std::fmt::Display) -> ! {
+    static FAILED: AtomicBool = AtomicBool::new(false);
+    if !FAILED.swap(true, SeqCst) {
+        let running = control().ready.load(SeqCst);
+        say(format_args!(
+            "{cause}{}",
+            if running {
+                "; the program is stopped, and the store keeps its last commit"
+            } else {
+                ""
+            }
+        ));
+    }
+    control().threads.unreaped().for_each(|(pid, _)| _ = sys::kill(pid, libc::SIGKILL));
+    report(false)
+}
+
+fn report(closed: bool) -> ! {
+    OUTCOME.get().inspect(|sender| _ = sender.send(closed));
+    rest_for_good()
+}
+
+/// For a thread whose work is over, or whose failure another reports.
+fn rest_for_good() -> ! {
+    loop {
+        std::thread::park();
+    }
+}

@@ -1,0 +1,101 @@
+//! Hands windows to the store, on a thread of its own while nobody waits for them.
+
+use std::convert::Infallible;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use pmo::Result;
+use pmo::store::Store;
+
+/// How many jobs may wait, each of about a mebibyte.
+const QUEUED: usize = 32;
+
+pub enum Job {
+    Append(Vec<u8>),
+    Discard(Range<u64>),
+    /// Commit, counting this many regions.
+    Commit(u64),
+}
+
+impl Job {
+    fn run(self, store: &mut Store) -> Result<()> {
+        match self {
+            Self::Append(diffs) => store.append(&diffs),
+            Self::Discard(pages) => store.discard(pages),
+            Self::Commit(regions) => store.commit(regions),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct SharedStore(Arc<Mutex<Option<Store>>>);
+
+impl SharedStore {
+    pub fn new(store: Store) -> Self {
+        Self(Arc::new(Mutex::new(Some(store))))
+    }
+
+    /// Does nothing once the store is closed.
+    pub fn with(&self, work: impl FnOnce(&mut Store) -> Result<()>) -> Result<()> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map_or(Ok(()), work)
+    }
+
+    pub fn take(&self) -> Option<Store> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+pub struct Writer {
+    store: SharedStore,
+    jobs: mpsc::SyncSender<Job>,
+    done: mpsc::Receiver<()>,
+    /// Counts of jobs: so far, those that are known to be done, and up to the last commit.
+    submitted: usize,
+    finished: usize,
+    last_commit: usize,
+}
+
+impl Writer {
+    pub fn start(store: SharedStore) -> Self {
+        let ((jobs, queue), (report, done)) = (mpsc::sync_channel::<Job>(QUEUED), mpsc::channel());
+        let shared = store.clone();
+        super::spawn("writer", move || -> Result<Infallible> {
+            for job in queue {
+                shared.with(|store| job.run(store))?;
+                let _ = report.send(());
+            }
+            super::rest_for_good()
+        });
+        Self { store, jobs, done, submitted: 0, finished: 0, last_commit: 0 }
+    }
+
+    pub fn submit(&mut self, job: Job) {
+        self.submitted += 1;
+        if let Job::Commit(_) = job {
+            self.last_commit = self.submitted;
+        }
+        // If the writer has failed, it has already stopped the program.
+        let _ = self.jobs.send(job);
+    }
+
+    /// Whether a commit that was submitted has yet to be made.
+    pub fn has_commit_outstanding(&mut self) -> bool {
+        self.finished += self.done.try_iter().count();
+        self.finished < self.last_commit
+    }
+
+    pub fn drain(&mut self) {
+        while self.finished < self.submitted {
+            if self.done.recv().is_err() {
+                super::rest_for_good();
+            }
+            self.finished += 1;
+        }
+    }
+
+    /// Runs `job` on this thread, after all that were submitted.
+    pub fn run_now(&mut self, job: Job) -> Result<()> {
+        self.drain();
+        self.store.with(|store| job.run(store))
+    }
+}

@@ -1,0 +1,86 @@
+//! Signals for the whole program that no thread has taken yet.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::{Info, bit, ring_doorbell};
+use crate::isolated::layout::control;
+use crate::isolated::local::Local;
+use crate::isolated::locked::Locked;
+
+const FIRST_REALTIME: i32 = 32;
+
+struct Queue {
+    /// Each signal, and the process of the one thread that may take it, or 0.
+    signals: [(Info, i32); 4096],
+    length: usize,
+}
+
+pub struct Pending {
+    queue: Locked<Queue>,
+    /// The signals that are in the queue.
+    set: AtomicU64,
+}
+
+impl Pending {
+    pub fn set(&self) -> u64 {
+        self.set.load(SeqCst)
+    }
+
+    /// Adds a signal for any thread, or for that of process `target`. Fails if too many wait.
+    /// The caller follows up with [`Pending::route`].
+    pub fn post(&self, info: Info, target: i32) -> bool {
+        self.queue.with(|queue| {
+            let merges = info.signal < FIRST_REALTIME && self.set() & bit(info.signal) != 0;
+            if merges || queue.length == queue.signals.len() {
+                return merges;
+            }
+            queue.signals[queue.length] = (info, target);
+            queue.length += 1;
+            self.set.fetch_or(bit(info.signal), SeqCst);
+            true
+        })
+    }
+
+    /// Rings a thread for each signal that one accepts. Like the kernel, it prefers the first.
+    pub fn route(&self) {
+        self.queue.with(|queue| {
+            let mut rung = 0;
+            for &(info, target) in &queue.signals[..queue.length] {
+                let taker = control().threads.live().find(|&(pid, slot)| {
+                    slot.accepts.load(SeqCst) & bit(info.signal) != 0 && [0, pid].contains(&target)
+                });
+                if let Some((pid, _)) = taker.filter(|&(pid, _)| pid != rung) {
+                    ring_doorbell(pid);
+                    rung = pid;
+                }
+            }
+        });
+    }
+
+    /// Takes the first of each signal in `accepts`, and leaves the rest to other threads.
+    pub(super) fn reconsider(&self, local: &Local, mut accepts: u64) {
+        if self.set() == 0 {
+            return;
+        }
+        let me = local.pid.get();
+        local.critical(|| {
+            self.queue.with(|queue| {
+                let (mut kept, mut set) = (0, 0);
+                for index in 0..queue.length {
+                    let (info, target) = queue.signals[index];
+                    if accepts & bit(info.signal) != 0 && [0, me].contains(&target) {
+                        accepts &= !bit(info.signal);
+                        info.queue_here(me);
+                    } else {
+                        queue.signals[kept] = (info, target);
+                        (kept, set) = (kept + 1, set | bit(info.signal));
+                    }
+                }
+                queue.length = kept;
+                self.set.store(set, SeqCst);
+            });
+            self.route();
+        });
+    }
+}

@@ -1,0 +1,129 @@
+//! `exec` by the program itself. The new program runs under the engine too, on the same store.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::isolated::layout::control;
+use crate::isolated::report::say;
+use crate::isolated::signal::{self, Action, Actions};
+use crate::isolated::sys::{self, Errno, Outcome, input};
+use crate::options::VARIABLES;
+
+/// The path, the arguments and the environment, each string with its terminator.
+pub struct ExecBuffer {
+    /// More than the kernel takes.
+    bytes: [u8; 8 << 20],
+    length: usize,
+    arguments: usize,
+}
+
+impl ExecBuffer {
+    /// Fails as the call would, as far as that can be told: after this there is no way back.
+    pub fn fill<'a>(
+        &mut self,
+        directory: i32,
+        path: &CStr,
+        arguments: impl Iterator<Item = Outcome<&'a CStr>>,
+        environment: impl Iterator<Item = Outcome<&'a CStr>>,
+    ) -> Outcome {
+        let mut path = PathBuf::from(OsStr::from_bytes(path.to_bytes()));
+        if directory != libc::AT_FDCWD {
+            let base = PathBuf::from(format!("/proc/self/fd/{directory}"));
+            path = if path.as_os_str().is_empty() { base } else { base.join(path) };
+        }
+        check(&path).map_err(|error| Errno(error.raw_os_error().unwrap_or(libc::ENOEXEC)))?;
+        (self.length, self.arguments) = (0, 0);
+        self.push(path.as_os_str().as_bytes())?;
+        for argument in arguments {
+            self.push(argument?.to_bytes())?;
+            self.arguments += 1;
+        }
+        environment.into_iter().try_fold(0, |_, variable| self.push(variable?.to_bytes()))
+    }
+
+    fn push(&mut self, text: &[u8]) -> Outcome {
+        let room = self
+            .bytes
+            .get_mut(self.length..self.length + text.len() + 1)
+            .ok_or(Errno(libc::E2BIG))?;
+        room[..text.len()].copy_from_slice(text);
+        room[text.len()] = 0;
+        self.length += room.len();
+        Ok(0)
+    }
+}
+
+fn check(path: &Path) -> std::io::Result<()> {
+    use std::io::{Error, Read};
+    rustix::fs::access(path, rustix::fs::Access::EXEC_OK)?;
+    let (mut file, mut magic) = (std::fs::File::open(path)?, Vec::new());
+    if !file.metadata()?.is_file() {
+        return Err(Error::from_raw_os_error(libc::EACCES));
+    }
+    file.by_ref().take(4).read_to_end(&mut magic)?;
+    let known = magic.starts_with(b"#!") || magic == b"\x7fELF";
+    known.then_some(()).ok_or_else(|| Error::from_raw_os_error(libc::ENOEXEC))
+}
+
+/// What puts a new program under the engine.
+#[derive(Default)]
+pub struct Relaunch {
+    pub variables: Vec<(&'static str, OsString)>,
+    /// The library, if it was preloaded.
+    pub library: Option<OsString>,
+}
+
+impl Relaunch {
+    /// All threads must have ended.
+    pub(super) fn exec(&self, actions: &Actions, mask: u64) -> ! {
+        // SAFETY: the thread that filled the buffer, and holds its lock, is dead.
+        let buffer = unsafe { control().exec.abandoned() };
+        let mut strings =
+            buffer.bytes[..buffer.length - 1].split(|&byte| byte == 0).map(<[u8]>::to_vec);
+        let path = strings.next().unwrap_or_default();
+        let arguments: Vec<_> = strings.by_ref().take(buffer.arguments).collect();
+        let lists = [vec![path.clone()], arguments, self.environment(strings.collect())];
+        let lists = lists.map(|list| list.into_iter().flat_map(CString::new).collect::<Vec<_>>());
+        let pointers = lists
+            .each_ref()
+            .map(|list| list.iter().map(|text| input(&**text)).chain([0]).collect::<Vec<_>>());
+
+        let inherited = |action: Action| {
+            if action.handler == libc::SIG_IGN { action } else { Action::default() }
+        };
+        signal::uninstall(&Actions(actions.0.map(inherited)), |_, _| true);
+        signal::set_mask(mask);
+        // SAFETY: the kernel reads a path and two lists of strings, each ending in null.
+        let outcome = unsafe {
+            sys::call(
+                libc::SYS_execve,
+                [pointers[0][0], input(&*pointers[1]), input(&*pointers[2])],
+            )
+        };
+        let cause = std::io::Error::from(outcome.err().unwrap_or(Errno(libc::EIO)));
+        say(format_args!(
+            "the program could not execute {}: {cause}",
+            Path::new(OsStr::from_bytes(&path)).display()
+        ));
+        sys::exit(126)
+    }
+
+    fn environment(&self, mut list: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+        let value = |entry: &[u8], name: &str| {
+            entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=").map(<[u8]>::to_vec)
+        };
+        let assign = |name: &str, value: &[u8]| [name.as_bytes(), b"=", value].concat();
+        list.retain(|entry| VARIABLES.iter().all(|name| value(entry, name).is_none()));
+        list.extend(self.variables.iter().map(|(name, value)| assign(name, value.as_bytes())));
+        if let Some(library) = &self.library {
+            let others = list.iter().filter_map(|entry| value(entry, "LD_PRELOAD"));
+            let all: Vec<_> = [library.as_bytes().to_vec()].into_iter().chain(others).collect();
+            list.retain(|entry| value(entry, "LD_PRELOAD").is_none());
+            list.push(assign("LD_PRELOAD", &all.join(&b':')));
+        }
+        list
+    }
+}

@@ -1,0 +1,225 @@
+//! The supervisor: the process that was started, which stands for the program to the outside.
+//!
+//! It is the parent of every thread and child, routes the signals that are sent to the program, keeps
+//! its timers, and ends as the program did once no thread is left. It shares the program's descriptors
+//! and none of its memory. Its other threads are the keeper.
+
+#![allow(unsafe_code)]
+
+mod children;
+mod exec;
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+pub use exec::{ExecBuffer, Relaunch};
+use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP};
+
+use self::children::{Children, Event};
+use super::keeper::{End, Keeper};
+use super::layout::control;
+use super::report::FAILURE;
+use super::settings;
+use super::signal::{self, Info};
+use super::sys::{self, Outcome, input, output};
+
+/// Room for a structure that a delegated call reads or writes.
+pub type Data = [u64; 8];
+
+#[derive(Clone, Copy)]
+pub enum Request {
+    /// Make a call. The arguments at `reads` and `writes` stand for `data` and for the answer's.
+    Call {
+        number: i64,
+        arguments: [usize; 6],
+        reads: Option<usize>,
+        writes: Option<usize>,
+        data: Data,
+    },
+    /// The program has made this child.
+    Adopt(i32),
+    /// `waitid`, without sleeping. The outcome is the child's id, or 0.
+    Wait {
+        kind: u32,
+        id: i32,
+        options: i32,
+    },
+    ChildrensUsage,
+    Stop,
+    /// Execute what is in the buffer. There is no answer.
+    Exec {
+        mask: u64,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Answer {
+    pub outcome: Outcome,
+    pub data: Data,
+    pub info: Info,
+    pub usage: libc::rusage,
+}
+
+impl From<Outcome> for Answer {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, data: Data::default(), info: Info::default(), usage: children::no_usage() }
+    }
+}
+
+/// Called by a thread, in a critical stretch.
+pub fn ask(request: Request) -> Answer {
+    control().requests.ask(request, || _ = sys::kill(settings().pid, SIGCHLD))
+}
+
+struct Supervisor {
+    keeper: Keeper,
+    relaunch: Relaunch,
+    children: Children,
+    /// For a timer that signals one thread, that thread's process.
+    timer_targets: HashMap<i32, i32>,
+}
+
+/// All signals must be blocked.
+pub fn supervise(keeper: Keeper, relaunch: Relaunch) -> ! {
+    let mut supervisor = Supervisor {
+        keeper,
+        relaunch,
+        children: Children::default(),
+        timer_targets: HashMap::new(),
+    };
+    loop {
+        while let Some(event) = children::next_event() {
+            supervisor.note(event);
+        }
+        control().requests.serve(|request| supervisor.answer(request));
+        if let Some(info) = signal::wait_for(u64::MAX).ok().filter(|info| info.signal != SIGCHLD) {
+            supervisor.route(info);
+        }
+    }
+}
+
+fn signal_threads(signal: i32) {
+    control().threads.unreaped().for_each(|(pid, _)| _ = sys::kill(pid, signal));
+}
+
+/// Stops the program, until the supervisor is continued.
+fn suspend(signal: i32) {
+    signal_threads(SIGSTOP);
+    signal::die_of(signal);
+    signal_threads(SIGCONT);
+}
+
+impl Supervisor {
+    fn route(&mut self, info: Info) {
+        let default = control()
+            .actions
+            .with(|actions| actions.0[info.signal as usize].handler == libc::SIG_DFL);
+        let accepted = || {
+            control()
+                .threads
+                .live()
+                .any(|(_, slot)| slot.accepts.load(Relaxed) & signal::bit(info.signal) != 0)
+        };
+        match info.signal {
+            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU if default && accepted() => {
+                return suspend(info.signal);
+            }
+            SIGCONT => signal_threads(SIGCONT),
+            _ => {}
+        }
+        let timer = self.timer_targets.get(&info.pid).filter(|_| info.code == libc::SI_TIMER);
+        control().pending.post(info, timer.copied().unwrap_or(0));
+        control().pending.route();
+    }
+
+    fn note(&mut self, event: Event) {
+        let thread = control().threads.unreaped().find(|&(pid, _)| pid == event.info.pid);
+        let Some((pid, slot)) = thread else {
+            if let Some(info) = self.children.note(event) {
+                self.route(info);
+            }
+            return;
+        };
+        if !event.is_end() {
+            return;
+        }
+        let ended_alone = slot.ended.load(Acquire) && event.info.code == libc::CLD_EXITED;
+        control().ended_cpu.fetch_add(event.processor_nanos(), Relaxed);
+        slot.pid.store(0, Release);
+        if ended_alone && control().threads.unreaped().next().is_some() {
+            return;
+        }
+        let clean = ended_alone
+            || control().clean_exit.load(Acquire) == pid && event.info.code == libc::CLD_EXITED;
+        self.end(if clean { End::Clean } else { End::Crash });
+        let status = event.info.value as i32;
+        if event.info.code != libc::CLD_EXITED {
+            // The thread has dumped the core that is of use.
+            let _ = rustix::process::set_dumpable_behavior(
+                rustix::process::DumpableBehavior::NotDumpable,
+            );
+            signal::die_of(status);
+            sys::exit(128 + status as usize);
+        }
+        sys::exit(status as usize)
+    }
+
+    /// Ends every thread and closes the store. Exits if the keeper has failed.
+    fn end(&mut self, end: End) {
+        // A thread that is being killed may just have made another.
+        while let Some((pid, slot)) = control().threads.unreaped().next() {
+            signal_threads(SIGKILL);
+            children::reap(pid);
+            slot.pid.store(0, Release);
+        }
+        if !self.keeper.finish(end) {
+            sys::exit(FAILURE);
+        }
+    }
+
+    fn answer(&mut self, request: Request) -> Answer {
+        match request {
+            Request::Call { number, mut arguments, reads, writes, mut data } => {
+                let target = (number == libc::SYS_timer_create).then(|| take_target(&mut data));
+                let mut result = Data::default();
+                reads.inspect(|&index| arguments[index] = input(&data));
+                writes.inspect(|&index| arguments[index] = output(&mut result));
+                // SAFETY: the gate delegates only calls whose memory is these two structures.
+                let outcome = unsafe { sys::call(number, arguments) };
+                if let (Some(target), Ok(_)) = (target, outcome) {
+                    self.timer_targets.insert(result[0] as i32, target);
+                }
+                Answer { data: result, ..outcome.into() }
+            }
+            Request::Adopt(pid) => {
+                self.children.adopt(pid);
+                Ok(0).into()
+            }
+            Request::Wait { kind, id, options } => self.children.wait(kind, id, options),
+            Request::ChildrensUsage => Answer { usage: self.children.usage(), ..Ok(0).into() },
+            Request::Stop => {
+                suspend(SIGSTOP);
+                Ok(0).into()
+            }
+            Request::Exec { mask } => {
+                let actions = control().actions.with(|actions| *actions);
+                self.end(if control().clean_exit.load(Acquire) == 0 {
+                    End::Crash
+                } else {
+                    End::Exec
+                });
+                self.relaunch.exec(&actions, mask)
+            }
+        }
+    }
+}
+
+/// Turns a `sigevent` for one thread into one for the supervisor, and returns that thread's process or 0.
+fn take_target(event: &mut Data) -> i32 {
+    let (notify, thread) = ((event[1] >> 32) as i32, event[2] as i32);
+    if notify != libc::SIGEV_THREAD_ID {
+        return 0;
+    }
+    event[1] = event[1] & u64::from(u32::MAX) | (libc::SIGEV_SIGNAL as u64) << 32;
+    if thread == settings().pid { control().first_thread.load(Relaxed) } else { thread }
+}

@@ -1,0 +1,43 @@
+//! Barriers. All arrivals at one round are kept together.
+
+use super::{Wait, table};
+use crate::commit::{NONE, Trail};
+use crate::isolated::layout::ring;
+use crate::isolated::local::{Local, current};
+use crate::isolated::settings;
+use crate::token;
+
+pub struct Barrier {
+    token: token::Barrier,
+    round: Trail,
+}
+
+/// Waits for `count` threads, and returns true in one of them.
+pub fn wait(address: usize, count: u32) -> bool {
+    let barrier = table::token::<Barrier>(address);
+    let arrival = match current() {
+        Some(local) => local.critical(|| {
+            local.show();
+            barrier.token.arrive(count, |last| barrier.announce(local, last))
+        }),
+        None => barrier.token.arrive(count, |_| {}),
+    };
+    barrier.token.leave(&arrival, &Wait::FOREVER);
+    if let Some(local) = current() {
+        local.acquire(NONE);
+        local.settle();
+    }
+    arrival.last
+}
+
+impl Barrier {
+    fn announce(&self, local: &Local, last: bool) {
+        if settings().explicit {
+            return;
+        }
+        local.region.borrow_mut().join_round(&ring(), &self.round, last);
+        if !local.holds_locks() {
+            local.finish_shown();
+        }
+    }
+}

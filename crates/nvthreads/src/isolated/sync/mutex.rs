@@ -1,0 +1,177 @@
+//! Mutexes of every type. Results are those of the pthread functions.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+use libc::{EAGAIN, EBUSY, EDEADLK, EINVAL, ENOTRECOVERABLE, EOWNERDEAD, EPERM};
+
+use super::{Wait, table};
+use crate::commit::Trail;
+use crate::isolated::layout::{control, ring};
+use crate::isolated::local::{Local, current};
+use crate::isolated::{settings, sys};
+use crate::token::Lock;
+use crate::wait::Park;
+
+/// The health of a robust mutex.
+const SOUND: u32 = 0;
+const OWNER_DIED: u32 = 1;
+const IN_REPAIR: u32 = 2;
+const BEYOND_REPAIR: u32 = 3;
+
+#[derive(Clone, Copy, Default)]
+pub struct Type {
+    pub recursive: bool,
+    pub checked: bool,
+    pub robust: bool,
+}
+
+/// But for the lock, the fields belong to the holder.
+pub struct Mutex {
+    lock: Lock,
+    /// How many more times than once it is held.
+    depth: AtomicU32,
+    /// The holder's thread pointer, or 0.
+    owner: AtomicUsize,
+    slot: AtomicU32,
+    health: AtomicU32,
+    trail: Trail,
+    /// The address of the next robust mutex that the holder has.
+    next_robust: AtomicUsize,
+}
+
+/// The address of the robust mutex that a thread took last, or 0.
+#[derive(Default)]
+pub struct Robust(Cell<usize>);
+
+#[inline(always)]
+fn token(address: usize) -> &'static Mutex {
+    table::token(address)
+}
+
+#[inline]
+pub fn lock(address: usize, kind: Type, wait: &Wait) -> i32 {
+    let (mutex, me) = (token(address), sys::thread_pointer());
+    if (kind.recursive || kind.checked) && mutex.owner.load(Relaxed) == me {
+        return match kind.recursive {
+            true => mutex
+                .depth
+                .fetch_update(Relaxed, Relaxed, |n| n.checked_add(1))
+                .map_or(EAGAIN, |_| 0),
+            false if wait.is_impatient() => EBUSY,
+            false => EDEADLK,
+        };
+    }
+    if let Err(why) = mutex.lock.acquire(wait) {
+        return why.errno();
+    }
+    if kind.robust && mutex.health.load(Relaxed) == BEYOND_REPAIR {
+        mutex.lock.release();
+        return ENOTRECOVERABLE;
+    }
+    mutex.owner.store(me, Relaxed);
+    let Some(local) = current() else { return 0 };
+    mutex.slot.store(local.slot.get().unwrap_or_default(), Relaxed);
+    local.locked(mutex.trail.get());
+    if kind.robust { mutex.take_robust(local, address) } else { 0 }
+}
+
+/// `None` if the token is not held. The caller settles.
+#[inline]
+pub fn unlock(address: usize, kind: Type) -> Option<i32> {
+    let mutex = token(address);
+    let owner = mutex.owner.load(Relaxed);
+    let mine = owner == sys::thread_pointer();
+    if owner == 0 {
+        return None;
+    } else if !mine && (kind.recursive || kind.checked || kind.robust) {
+        return Some(EPERM);
+    } else if kind.recursive && mutex.depth.load(Relaxed) > 0 {
+        mutex.depth.fetch_sub(1, Relaxed);
+        return Some(0);
+    }
+    if let Some(local) = current() {
+        if kind.robust {
+            mutex.drop_robust(local, address);
+        }
+        if mine {
+            mutex.trail.set(local.unlocking());
+        } else {
+            // A plain mutex used as a semaphore: it no longer keeps its locker in a section.
+            control()
+                .threads
+                .slot(mutex.slot.load(Relaxed))
+                .unlocked_by_others
+                .fetch_add(1, Relaxed);
+            local.release_to(&mutex.trail);
+        }
+    }
+    mutex.owner.store(0, Relaxed);
+    mutex.lock.release();
+    Some(0)
+}
+
+/// How many times the caller holds it.
+pub fn depth(address: usize) -> usize {
+    token(address).depth.load(Relaxed) as usize + 1
+}
+
+pub fn is_held(address: usize) -> bool {
+    token(address).owner.load(Relaxed) != 0
+}
+
+/// Makes the token that of a new mutex.
+pub fn reset(address: usize) {
+    let mutex = token(address);
+    mutex.depth.store(0, Relaxed);
+    unlock(address, Type::default());
+    mutex.health.store(SOUND, Relaxed);
+}
+
+pub fn make_consistent(address: usize) -> i32 {
+    token(address).health.compare_exchange(IN_REPAIR, SOUND, Relaxed, Relaxed).map_or(EINVAL, |_| 0)
+}
+
+/// Passes on the robust mutexes of a thread that ends, and says whether it had any. Its region then
+/// stays unfinished, to be kept together with that of the thread that repairs its work.
+pub fn bequeath(local: &Local) -> bool {
+    let mut address = local.holdings.robust.0.take();
+    let any = address != 0;
+    while address != 0 {
+        let mutex = token(address);
+        address = mutex.next_robust.load(Relaxed);
+        mutex.trail.set(local.show());
+        mutex.health.store(OWNER_DIED, Relaxed);
+        mutex.depth.store(0, Relaxed);
+        mutex.owner.store(0, Relaxed);
+        mutex.lock.release();
+    }
+    any
+}
+
+impl Mutex {
+    fn take_robust(&self, local: &Local, address: usize) -> i32 {
+        self.next_robust.store(local.holdings.robust.0.replace(address), Relaxed);
+        if self.health.compare_exchange(OWNER_DIED, IN_REPAIR, Relaxed, Relaxed).is_err() {
+            return 0;
+        }
+        if !settings().explicit {
+            local.critical(|| local.region.borrow_mut().inherit(&ring(), self.trail.get()));
+        }
+        EOWNERDEAD
+    }
+
+    fn drop_robust(&self, local: &Local, address: usize) {
+        let _ = self.health.compare_exchange(IN_REPAIR, BEYOND_REPAIR, Relaxed, Relaxed);
+        let (first, next) = (&local.holdings.robust.0, self.next_robust.load(Relaxed));
+        if first.get() == address {
+            return first.set(next);
+        }
+        let mut before = first.get();
+        while before != 0 {
+            let link = &token(before).next_robust;
+            before = link.compare_exchange(address, next, Relaxed, Relaxed).err().unwrap_or(0);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The points at which a thread exchanges changes with the others, and those at which it commits.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::mutex::Robust;
+use crate::commit::{Key, Kind, NONE, Trail};
+use crate::isolated::layout::{control, ring};
+use crate::isolated::local::Local;
+use crate::isolated::settings;
+
+/// The locks that a thread holds.
+#[derive(Default)]
+pub struct Holdings {
+    count: Cell<u32>,
+    pub(super) robust: Robust,
+    /// The program asked for a sync inside the current region.
+    sync_at_end: Cell<bool>,
+}
+
+impl Local {
+    /// Whether the thread is inside a section.
+    #[inline]
+    pub fn holds_locks(&self) -> bool {
+        let count = self.holdings.count.get();
+        count != 0 && self.slot().is_some_and(|slot| slot.unlocked_by_others.load(Relaxed) != count)
+    }
+
+    /// Takes in what others have published, and depends on region `key`.
+    #[inline]
+    pub fn acquire(&self, key: Key) {
+        self.critical(|| {
+            self.region.borrow_mut().see(&ring(), key);
+            self.tracker.refresh();
+        });
+    }
+
+    /// Publishes, and commits unless a lock is held. Returns what a thread that sees this depends on.
+    #[inline]
+    pub fn release(&self) -> Key {
+        self.publish(!self.holds_locks())
+    }
+
+    /// Publishes without committing.
+    pub fn show(&self) -> Key {
+        self.publish(false)
+    }
+
+    /// Publishes and commits, whatever is held.
+    pub fn finish(&self) -> Key {
+        self.publish(true)
+    }
+
+    #[inline]
+    fn publish(&self, finish: bool) -> Key {
+        // Under `--commit explicit` a checkpoint takes all that is published, so nothing is held back.
+        let finish = finish || settings().explicit;
+        self.critical(|| {
+            let (ring, mut region) = (ring(), self.region.borrow_mut());
+            let key = self.tracker.publish(|diffs, last| match last && finish {
+                true => region.finish(&ring, diffs),
+                false => region.publish(&ring, diffs),
+            });
+            if finish {
+                self.finished.set((self.finished.get().0 + 1, key));
+            }
+            key
+        })
+    }
+
+    /// Commits a region to which nothing was stored since [`Local::show`].
+    pub(super) fn finish_shown(&self) {
+        let key = self.region.borrow_mut().finish(&ring(), &[]);
+        self.finished.set((self.finished.get().0 + 1, key));
+    }
+
+    /// A lock was taken.
+    #[inline]
+    pub(super) fn locked(&self, key: Key) {
+        self.holdings.count.set(self.holdings.count.get().wrapping_add(1));
+        self.acquire(key);
+    }
+
+    /// A lock is about to be released.
+    #[inline]
+    pub(super) fn unlocking(&self) -> Key {
+        self.holdings
+            .count
+            .set(self.holdings.count.get().wrapping_sub(u32::from(self.holds_locks())));
+        self.release()
+    }
+
+    /// Releases to a token that several threads may release to at once.
+    pub fn release_to(&self, trail: &Trail) {
+        self.critical(|| trail.add(&ring(), self.release()));
+    }
+
+    /// After a commit, and with the token let go: waits for stable storage if that was asked for.
+    #[inline]
+    pub fn settle(&self) {
+        let asked = settings().always || self.holdings.sync_at_end.get();
+        if (asked || control().overdue.load(Relaxed)) && !self.holds_locks() {
+            self.holdings.sync_at_end.set(false);
+            ring().await_stable();
+        }
+    }
+
+    /// Commits and waits for stable storage. Inside a section it returns false, and the outermost
+    /// unlock does so instead.
+    pub fn checkpoint(&self) -> bool {
+        if self.holds_locks() && !settings().explicit {
+            self.holdings.sync_at_end.set(true);
+            return false;
+        }
+        self.critical(|| {
+            self.finish();
+            if settings().explicit {
+                ring().push(Kind::Checkpoint, NONE, &[], &[]);
+            }
+        });
+        ring().await_stable();
+        true
+    }
+}

@@ -1,0 +1,168 @@
+//! The table of threads, and orders that all of them carry out before their giver goes on.
+//!
+//! An order arrives by the doorbell, a signal that is never blocked.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+
+use super::layout::control;
+use super::local::Local;
+use super::locked::Locked;
+use super::report::stop;
+use super::signal::{self, Action};
+use super::sys::{self, Outcome};
+use super::volatile::Areas;
+use crate::commit::Key;
+use crate::wait::Bell;
+
+/// The most threads that a program can have at once.
+pub const MOST_THREADS: usize = 1 << 15;
+
+/// One thread.
+#[repr(align(64))]
+pub struct Slot {
+    /// The id of its process; 0 for a free slot. The kernel writes it, the supervisor clears it.
+    pub pid: AtomicI32,
+    /// Whether it has ended as a thread. If its process ends otherwise, the program has.
+    pub ended: AtomicBool,
+    /// The signals that it would take now.
+    pub accepts: AtomicU64,
+    /// How many of its mutexes other threads have unlocked.
+    pub unlocked_by_others: AtomicU32,
+    /// The number of the last order that it carried out.
+    obeyed: AtomicU32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Order {
+    /// Stand still until the next order.
+    Freeze,
+    /// Nothing; a memory barrier in each thread.
+    Pass,
+    Call(i64, [usize; 6]),
+    /// Give the kernel this action for this signal.
+    Act(i32, Action),
+    /// Set this resource limit.
+    Limit(usize, [u64; 2]),
+    /// Acquire, depending on this region.
+    Refresh(Key),
+}
+
+pub struct Threads {
+    slots: [Slot; MOST_THREADS],
+    /// Slots from this one on were never used.
+    used: AtomicU32,
+    order: Locked<Order>,
+    orders: AtomicU32,
+    progress: Bell,
+}
+
+impl Threads {
+    pub fn slot(&self, index: u32) -> &Slot {
+        &self.slots[index as usize]
+    }
+
+    /// The threads whose processes the supervisor has yet to reap.
+    pub fn unreaped(&self) -> impl Iterator<Item = (i32, &Slot)> {
+        let slots = self.slots[..self.used.load(Acquire) as usize].iter();
+        slots.map(|slot| (slot.pid.load(Acquire), slot)).filter(|&(pid, _)| pid != 0)
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = (i32, &Slot)> {
+        self.unreaped().filter(|(_, slot)| !slot.ended.load(Acquire))
+    }
+
+    /// Prepares a free slot, which stays free until it has a process id.
+    pub fn vacancy(&self, _world: &mut Areas, accepts: u64) -> Option<u32> {
+        let index = self.slots.iter().position(|slot| slot.pid.load(Acquire) == 0)?;
+        let slot = &self.slots[index];
+        slot.ended.store(false, Relaxed);
+        slot.accepts.store(accepts, Relaxed);
+        slot.unlocked_by_others.store(0, Relaxed);
+        slot.obeyed.store(self.orders.load(Relaxed), Relaxed);
+        self.used.fetch_max(index as u32 + 1, Release);
+        Some(index as u32)
+    }
+
+    /// From now on the thread takes neither orders nor signals.
+    pub fn retire(&self, slot: &Slot) {
+        slot.ended.store(true, Release);
+        self.progress.ring();
+    }
+
+    /// Has every other thread carry out `order`.
+    pub fn command(&self, _world: &mut Areas, local: &Local, order: Order) {
+        self.order.with(|current| *current = order);
+        let number = self.orders.load(Relaxed).wrapping_add(1);
+        local.slot().inspect(|slot| slot.obeyed.store(number, Relaxed));
+        self.orders.store(number, Release);
+        self.progress.ring();
+        let behind = || self.live().filter(|(_, slot)| slot.obeyed.load(Acquire) != number);
+        behind().for_each(|(pid, _)| signal::ring_doorbell(pid));
+        self.progress.wait(|| behind().next().is_none());
+    }
+
+    /// Carries out the current order, if this thread has not. Called from the doorbell's handler.
+    pub fn obey(&self, local: &Local, slot: &Slot) {
+        let number = self.orders.load(Acquire);
+        if slot.obeyed.load(Relaxed) == number {
+            return;
+        }
+        let order = self.order.with(|order| *order);
+        match order {
+            Order::Call(number, arguments) => {
+                // SAFETY: the thread that gave the order made the same change to its address space.
+                if let Err(errno) = unsafe { sys::call(number, arguments) } {
+                    stop(format_args!(
+                        "a thread could not follow another's system call {number}: errno {}",
+                        errno.0
+                    ));
+                }
+            }
+            // SAFETY: the action is the engine's own.
+            Order::Act(number, action) => _ = unsafe { signal::set_action(number, Some(&action)) },
+            Order::Limit(resource, limit) => {
+                // SAFETY: the kernel only reads the limit.
+                let _ = unsafe { sys::call(libc::SYS_setrlimit, [resource, sys::input(&limit)]) };
+            }
+            Order::Refresh(key) => local.signals.ask_refresh(key),
+            Order::Freeze | Order::Pass => {}
+        }
+        slot.obeyed.store(number, Release);
+        self.progress.ring();
+        if let Order::Freeze = order {
+            self.progress.wait(|| self.orders.load(Acquire) != number);
+        }
+    }
+}
+
+/// Makes a system call here and, if it succeeds, in every other thread.
+///
+/// # Safety
+///
+/// As for the call, which must have the same effect in each process.
+pub unsafe fn everywhere(
+    world: &mut Areas,
+    local: &Local,
+    number: i64,
+    arguments: [usize; 6],
+) -> Outcome {
+    // SAFETY: the caller vouches for the call.
+    let result = unsafe { sys::call(number, arguments) }?;
+    control().threads.command(world, local, Order::Call(number, arguments));
+    Ok(result)
+}
+
+/// Gives the kernel an action from [`Action::for_kernel`] in every thread.
+pub fn set_action_everywhere(local: &Local, number: i32, action: Action) {
+    // SAFETY: the action is the engine's own.
+    unsafe { signal::set_action(number, Some(&action)) };
+    if local.slot.get().is_some() {
+        control()
+            .world
+            .with(|world| control().threads.command(world, local, Order::Act(number, action)));
+    }
+}

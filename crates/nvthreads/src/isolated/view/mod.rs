@@ -1,0 +1,85 @@
+//! A thread's private view of persistent memory.
+//!
+//! The view maps the shared view copy-on-write and read-only, so a page that the thread has not
+//! written shows what others publish at once. The first write faults: the thread then *owns* a
+//! private copy, and a *twin* of it. A release publishes where the two differ. An acquire brings
+//! others' changes into both. A page stays owned until comparing it has cost as much as a fault.
+//!
+//! All of this runs in signal handlers: it allocates nothing and calls nothing that is interposed.
+
+mod exchange;
+mod own;
+mod page;
+mod stored;
+mod structure;
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+
+pub use own::resolve;
+pub use page::{copy_for_child, fill_page, map_view};
+use pmo::PAGE;
+pub use stored::fill_all;
+pub use structure::Memory;
+
+use super::layout::{PAGES, VIEW};
+
+/// The states of a page in the table of ownership.
+const UNOWNED: u8 = 0;
+const WRITABLE: u8 = 1;
+/// Owned, but protected again to keep the number of mappings down.
+const PARKED: u8 = 2;
+
+/// An owned page.
+#[derive(Clone, Copy)]
+pub struct Hot {
+    page: u32,
+    /// Releases since it last had a change.
+    idle: u32,
+}
+
+/// Pages that were last owned together, which the next fault may continue.
+#[derive(Clone, Copy, Default)]
+struct Stream {
+    start: usize,
+    end: usize,
+}
+
+#[derive(Default)]
+pub struct Tracker {
+    /// The length of the list of owned pages.
+    owned: Cell<usize>,
+    /// About how many separate runs of writable pages there are. Each costs two mappings.
+    islands: AtomicU32,
+    streams: [Cell<Stream>; 8],
+    next_stream: Cell<usize>,
+    /// Chunks below this one are unreadable in this process until they are opened.
+    closed_chunks: Cell<usize>,
+}
+
+impl Tracker {
+    pub fn owned(&self) -> usize {
+        self.owned.get()
+    }
+}
+
+/// The pages of persistent memory that hold a byte of `length` at `address`.
+pub fn pages_of(address: usize, length: usize) -> Range<usize> {
+    match address.checked_sub(VIEW.start) {
+        Some(offset) if offset < VIEW.len() && length > 0 => {
+            offset / PAGE..offset.saturating_add(length).div_ceil(PAGE).min(PAGES)
+        }
+        _ => 0..0,
+    }
+}
+
+/// The runs of consecutive pages in `pages` that are `wanted`.
+fn runs(pages: Range<usize>, wanted: impl Fn(usize) -> bool) -> impl Iterator<Item = Range<usize>> {
+    let Range { mut start, end } = pages;
+    std::iter::from_fn(move || {
+        let first = (start..end).find(|&page| wanted(page))?;
+        start = (first..end).find(|&page| !wanted(page)).unwrap_or(end);
+        Some(first..start)
+    })
+}

@@ -1,0 +1,74 @@
+//! The view as the allocator's memory.
+
+use std::ops::Range;
+
+use pmo::heap::{Fault, Read, Write};
+use pmo::{PAGE, diff};
+
+use super::exchange::is_stale;
+use super::own::state;
+use super::page::{self, SharedPage};
+use super::{UNOWNED, stored};
+use crate::commit::{Kind, NONE};
+use crate::isolated::layout::ring;
+use crate::isolated::local::Local;
+
+/// Each access sees all that has been published. `None` is the view of a forked child.
+#[derive(Clone, Copy)]
+pub struct Memory(pub Option<&'static Local>);
+
+fn pages(offset: u64, length: usize) -> Range<usize> {
+    offset as usize / PAGE..(offset as usize + length).div_ceil(PAGE)
+}
+
+impl Memory {
+    #[inline(always)]
+    fn freshen(self, offset: u64, length: usize) {
+        let Some(local) = self.0 else { return };
+        let pages = pages(offset, length);
+        if pages.len() > 1 || state(pages.start) != UNOWNED && is_stale(pages.start) {
+            local.critical(|| local.tracker.refresh_pages(pages));
+        }
+    }
+}
+
+impl Read for Memory {
+    type Error = Fault;
+
+    #[inline(always)]
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
+        self.freshen(offset, out.len());
+        page::read(offset as usize, out);
+        Ok(())
+    }
+}
+
+/// The structure goes straight to the shared view and the ring, so only in a critical stretch.
+impl Write for Memory {
+    #[inline(always)]
+    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+        self.freshen(offset, bytes.len());
+        page::write(offset as usize, bytes);
+        Ok(())
+    }
+
+    fn write_structure(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+        stored::fill(&pages(offset, bytes.len()));
+        let mut diffs = Vec::new();
+        diff::encode_bytes(offset, bytes, &mut diffs);
+        for record in diff::records(&diffs).flatten() {
+            record.apply(SharedPage::lock(record.page() as usize).change());
+        }
+        ring().push(Kind::Structure, NONE, &[], &diffs);
+        Ok(())
+    }
+
+    fn discard(&mut self, range: Range<u64>) -> Result<(), Fault> {
+        let pages = pages(range.start, (range.end - range.start) as usize);
+        stored::fill_around(&pages);
+        page::punch(pages.clone());
+        let bounds = [pages.start, pages.end].map(usize::to_le_bytes);
+        ring().push(Kind::Discard, NONE, &[], bounds.as_flattened());
+        Ok(())
+    }
+}

@@ -1,0 +1,334 @@
+//! The program's `mmap` family. Nothing here allocates.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use libc::{EEXIST, EFAULT, EINVAL, ENOMEM, MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE};
+use libc::{MAP_SHARED, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_NONE, PROT_READ, PROT_WRITE};
+use pmo::PAGE;
+
+use super::{Areas, Use};
+use crate::isolated::layout::{ARENA, ENGINE, TOP, control, overlap};
+use crate::isolated::local::Local;
+use crate::isolated::mapping::{self, PRIVATE, READ_WRITE};
+use crate::isolated::sys::{self, Errno, Outcome, input};
+use crate::isolated::threads::everywhere;
+
+/// The size of a heap of glibc's `malloc`, which reserves this or twice this at a time.
+const MALLOC_HEAP: usize = 64 << 20;
+
+/// The address space of all threads, locked. Each method does what the program's call of that name
+/// asked for, and is as safe as that call.
+pub struct Space<'a> {
+    areas: &'a mut Areas,
+    local: &'a Local,
+}
+
+fn pages(address: usize, length: usize) -> Outcome<Range<usize>> {
+    let end = length.checked_next_multiple_of(PAGE).and_then(|length| length.checked_add(address));
+    let range = address..end.filter(|&end| end <= TOP).ok_or(Errno(ENOMEM))?;
+    if address.is_multiple_of(PAGE) && !overlap(&range, &ENGINE) {
+        Ok(range)
+    } else {
+        Err(Errno(EINVAL))
+    }
+}
+
+impl Space<'_> {
+    pub fn with(local: &Local, work: impl FnOnce(&mut Space<'_>) -> Outcome) -> Outcome {
+        control().world.with(|areas| match areas.has_room() {
+            true => work(&mut Space { areas, local }),
+            false => Err(Errno(ENOMEM)),
+        })
+    }
+
+    fn everywhere<const N: usize>(&mut self, number: i64, given: [usize; N]) -> Outcome {
+        let mut arguments = [0; 6];
+        arguments[..N].copy_from_slice(&given);
+        // SAFETY: this carries out the program's own call, on ranges outside the engine's.
+        unsafe { everywhere(self.areas, self.local, number, arguments) }
+    }
+
+    /// Puts the volatile file behind `range`, unless it is there with that protection.
+    fn back(&mut self, range: &Range<usize>, prot: i32) -> Outcome {
+        let plain = ARENA.contains(&range.start)
+            && self.areas.within(range).all(|(_, usage)| usage.is_plain());
+        if !plain || prot != READ_WRITE {
+            let fd = control().volatile_file.fd();
+            self.everywhere(
+                libc::SYS_mmap,
+                mapping::arguments(range, prot, MAP_SHARED | MAP_FIXED, fd, range.start),
+            )?;
+        }
+        Ok(range.start)
+    }
+
+    fn wipe(range: &Range<usize>) {
+        // SAFETY: the program has given up these contents.
+        unsafe { control().volatile_file.punch(range) };
+    }
+
+    /// Where a new mapping goes.
+    fn place(&self, address: usize, length: usize, flags: i32) -> Outcome<Range<usize>> {
+        if flags & MAP_FIXED != 0 {
+            return pages(address, length);
+        }
+        let length = length.checked_next_multiple_of(PAGE).ok_or(Errno(ENOMEM))?;
+        let exact = flags & MAP_FIXED_NOREPLACE != 0;
+        let wish = pages(address & !(PAGE - 1), length).ok().filter(|_| address != 0);
+        if let Some(wish) = wish.clone().filter(|wish| overlap(wish, &ARENA)) {
+            if ARENA.start <= wish.start && wish.end <= ARENA.end && self.areas.is_free(&wish) {
+                return Ok(wish);
+            }
+        } else if wish.is_some() || flags & libc::MAP_32BIT != 0 {
+            // Outside the arena all processes have the same mappings, so ask the kernel.
+            let wish = wish.unwrap_or(0..length);
+            if let Ok(start) = mapping::claim(&wish, PROT_NONE, PRIVATE | flags & libc::MAP_32BIT) {
+                // SAFETY: this removes only the probe.
+                unsafe { sys::call(libc::SYS_munmap, [start, length]) }?;
+                return Ok(start..start + length);
+            }
+        }
+        let anywhere = self.areas.vacancy(length).filter(|_| flags & libc::MAP_32BIT == 0);
+        if exact { Err(Errno(EEXIST)) } else { anywhere.ok_or(Errno(ENOMEM)) }
+    }
+
+    pub fn mmap(&mut self, [address, length, prot, flags, fd, offset]: [usize; 6]) -> Outcome {
+        let (prot, flags, fd) = (prot as i32, flags as i32, fd as i32);
+        if length == 0 || flags & libc::MAP_TYPE == 0 {
+            return Err(Errno(EINVAL));
+        }
+        let range = self.place(address, length, flags)?;
+        let fixed = flags & !(MAP_FIXED_NOREPLACE | libc::MAP_32BIT) | MAP_FIXED;
+        let usage = match (flags & MAP_SHARED != 0, flags & MAP_ANONYMOUS != 0) {
+            (false, true) => self.anonymous(&range, prot, flags)?,
+            (false, false) if prot & PROT_WRITE != 0 => {
+                self.copy_of_file(&range, prot, fd, offset)?
+            }
+            (true, true) => self.shared_anonymous(&range, prot)?,
+            (shared, false) => {
+                self.everywhere(
+                    libc::SYS_mmap,
+                    mapping::arguments(&range, prot, fixed, fd, offset),
+                )?;
+                Self::wipe(&range);
+                if shared { Use::Shared } else { Use::File }
+            }
+        };
+        self.areas.set(&range, Some(usage));
+        Ok(range.start)
+    }
+
+    fn anonymous(&mut self, range: &Range<usize>, prot: i32, flags: i32) -> Outcome<Use> {
+        // glibc reserves stacks and heaps inaccessible and then opens them. Ordering that in every
+        // thread would make starting a thousand of them quadratic.
+        let heap = flags & libc::MAP_NORESERVE != 0
+            && [MALLOC_HEAP, 2 * MALLOC_HEAP].contains(&range.len());
+        let usage = match prot {
+            PROT_NONE if flags & libc::MAP_STACK != 0 => Use::Guard(range.end),
+            PROT_NONE if heap => Use::PLAIN,
+            _ => Use::Anonymous(prot),
+        };
+        self.back(range, usage.backed().unwrap_or(prot))?;
+        // Also where nothing is mapped: a stray store there did not fault.
+        Self::wipe(range);
+        Ok(usage)
+    }
+
+    fn copy_of_file(
+        &mut self,
+        range: &Range<usize>,
+        prot: i32,
+        fd: i32,
+        offset: usize,
+    ) -> Outcome<Use> {
+        let trial = mapping::arguments(&(0..PAGE), prot, libc::MAP_PRIVATE, fd, offset);
+        // SAFETY: the trial mapping only lets the kernel judge the arguments, and is removed at once.
+        unsafe { sys::call(libc::SYS_munmap, [sys::call(libc::SYS_mmap, trial)?, PAGE]) }?;
+        self.back(range, prot | PROT_READ)?;
+        Self::wipe(range);
+        // SAFETY: the range is the new mapping.
+        unsafe { mapping::transfer(libc::SYS_pread64, fd, range, offset) }?;
+        Ok(Use::Copied(prot | PROT_READ))
+    }
+
+    /// It gets a file of its own, since a forked child has to go on sharing it.
+    fn shared_anonymous(&mut self, range: &Range<usize>, prot: i32) -> Outcome<Use> {
+        // SAFETY: the kernel only reads the name, and the descriptor is this function's own.
+        unsafe {
+            let fd =
+                sys::call(libc::SYS_memfd_create, [input(c"shared"), libc::MFD_CLOEXEC as usize])?;
+            let arguments = mapping::arguments(range, prot, MAP_SHARED | MAP_FIXED, fd as i32, 0);
+            let mapped = sys::call(libc::SYS_ftruncate, [fd, range.len()])
+                .and_then(|_| self.everywhere(libc::SYS_mmap, arguments));
+            sys::call(libc::SYS_close, [fd]).and(mapped).map(|_| Use::Shared)
+        }
+    }
+
+    pub fn munmap(&mut self, address: usize, length: usize) -> Outcome {
+        let range =
+            pages(address, length).ok().filter(|range| !range.is_empty()).ok_or(Errno(EINVAL))?;
+        if overlap(&range, &ARENA) {
+            self.back(&(range.start.max(ARENA.start)..range.end.min(ARENA.end)), READ_WRITE)?;
+        } else {
+            self.everywhere(libc::SYS_munmap, [range.start, range.len()])?;
+        }
+        Self::wipe(&range);
+        self.areas.set(&range, None);
+        Ok(0)
+    }
+
+    pub fn mprotect(&mut self, address: usize, length: usize, prot: i32) -> Outcome {
+        let (Range { mut start, end }, prot) =
+            (pages(address, length)?, prot & !libc::PROT_GROWSDOWN);
+        while start < end {
+            let next = self.areas.within(&(start..end)).next();
+            let (part, old) = next.filter(|(part, _)| part.start == start).ok_or(Errno(ENOMEM))?;
+            let new = match old {
+                Use::Anonymous(_) | Use::Guard(_) => Use::Anonymous(prot),
+                Use::File if prot & PROT_WRITE == 0 => old,
+                Use::Copied(_) | Use::File => Use::Copied(prot),
+                Use::Shared => old,
+            };
+            if old == Use::File && new != old {
+                mapping::protect(&part, PROT_READ | prot & libc::PROT_EXEC)?;
+                // SAFETY: the kernel only reads the range. It stops where the mapped file ends.
+                let _ = unsafe {
+                    mapping::transfer(
+                        libc::SYS_pwrite64,
+                        control().volatile_file.fd(),
+                        &part,
+                        part.start,
+                    )
+                };
+                self.back(&part, prot)?;
+            } else if old.backed() != Some(prot) {
+                self.everywhere(libc::SYS_mprotect, [part.start, part.len(), prot as usize])?;
+            }
+            self.areas.set(&part, Some(new));
+            start = part.end;
+        }
+        Ok(0)
+    }
+
+    pub fn madvise(&mut self, address: usize, length: usize, advice: i32) -> Outcome {
+        let range = pages(address, length)?;
+        let drops = [libc::MADV_DONTNEED, libc::MADV_FREE].contains(&advice);
+        // A thread that ends drops its stack below where glibc stands, and the gate stands lower.
+        let here = (input(&range) - 2 * PAGE) & !(PAGE - 1);
+        let end = if range.contains(&here) { here } else { range.end };
+        for (part, usage) in self.areas.within(&(range.start..end)) {
+            match usage {
+                Use::Anonymous(_) if drops => Self::wipe(&part),
+                // SAFETY: the program gave this advice.
+                Use::Shared | Use::File => _ = unsafe { mapping::advise(&part, advice) }?,
+                // Whoever relies on this for safety has to learn that it does not hold.
+                _ if advice == libc::MADV_WIPEONFORK => return Err(Errno(EINVAL)),
+                _ => {}
+            }
+        }
+        if self.areas.is_mapped(&range) { Ok(0) } else { Err(Errno(ENOMEM)) }
+    }
+
+    pub fn mremap(
+        &mut self,
+        [address, old_length, new_length, flags, target, _]: [usize; 6],
+    ) -> Outcome {
+        let (old, flags) = (pages(address, old_length)?, flags as i32);
+        if new_length == 0 || flags & !(MREMAP_MAYMOVE | MREMAP_FIXED) != 0 {
+            return Err(Errno(EINVAL));
+        }
+        let whole = self.areas.within(&old).next().filter(|(part, _)| *part == old);
+        let (_, usage) = whole.ok_or(Errno(EFAULT))?;
+        let here = pages(address, new_length).ok().filter(|_| flags & MREMAP_FIXED == 0);
+        if let Some(new) = here {
+            let more = old.end..new.end;
+            if new.end < old.end {
+                return self.munmap(new.end, old.end - new.end).map(|_| address);
+            } else if more.is_empty() {
+                return Ok(address);
+            } else if ARENA.contains(&address) && new.end <= ARENA.end && self.areas.is_free(&more)
+            {
+                return self.grow(&old, &more, usage);
+            }
+        }
+        if flags & MREMAP_MAYMOVE == 0 {
+            return Err(Errno(ENOMEM));
+        }
+        let (target, fixed) = if flags & MREMAP_FIXED == 0 { (0, 0) } else { (target, MAP_FIXED) };
+        let new = self.place(target, new_length, fixed)?;
+        self.relocate(&old, &new, usage)?;
+        self.munmap(old.start, old.len()).map(|_| new.start)
+    }
+
+    fn grow(&mut self, old: &Range<usize>, more: &Range<usize>, usage: Use) -> Outcome {
+        if let Some(prot) = usage.backed() {
+            self.back(more, prot)?;
+            Self::wipe(more);
+        } else {
+            self.everywhere(libc::SYS_munmap, [more.start, more.len()])?;
+            self.areas.set(more, Some(usage));
+            let grown =
+                self.everywhere(libc::SYS_mremap, [old.start, old.len(), old.len() + more.len()]);
+            grown.or_else(|errno| self.munmap(more.start, more.len()).and(Err(errno)))?;
+        }
+        self.areas.set(more, Some(usage));
+        Ok(old.start)
+    }
+
+    fn relocate(&mut self, old: &Range<usize>, new: &Range<usize>, usage: Use) -> Outcome {
+        if let Some(prot) = usage.backed() {
+            let file = &control().volatile_file;
+            self.back(new, READ_WRITE)?;
+            Self::wipe(new);
+            self.areas.set(
+                new,
+                Some(if let Use::Copied(_) = usage { Use::Copied(READ_WRITE) } else { Use::PLAIN }),
+            );
+            for part in file.extents(old.start..old.start + old.len().min(new.len())) {
+                let to = new.start + part.start - old.start;
+                // SAFETY: the kernel writes within the new mapping.
+                unsafe {
+                    mapping::transfer(
+                        libc::SYS_pread64,
+                        file.fd(),
+                        &(to..to + part.len()),
+                        part.start,
+                    )
+                }?;
+            }
+            return self.mprotect(new.start, new.len(), prot);
+        }
+        let flags = (MREMAP_MAYMOVE | MREMAP_FIXED) as usize;
+        self.everywhere(libc::SYS_mremap, [old.start, old.len(), new.len(), flags, new.start])?;
+        self.areas.set(new, Some(usage));
+        Ok(0)
+    }
+
+    pub fn shmat(&mut self, id: usize, address: usize, flags: usize) -> Outcome {
+        // SAFETY: all zeros is a `shmid_ds`, which the kernel fills.
+        let size = unsafe {
+            let mut status: libc::shmid_ds = std::mem::zeroed();
+            sys::call(libc::SYS_shmctl, [id, libc::IPC_STAT as usize, sys::output(&mut status)])?;
+            status.shm_segsz
+        };
+        let range =
+            self.place(address, size, if address == 0 { 0 } else { MAP_FIXED_NOREPLACE })?;
+        self.everywhere(libc::SYS_shmat, [id, range.start, flags | libc::SHM_REMAP as usize])?;
+        self.areas.set(&range, Some(Use::Shared));
+        Ok(range.start)
+    }
+
+    /// Only the kernel knows how long the segment is: it ends where the hole that it leaves does.
+    pub fn shmdt(&mut self, address: usize) -> Outcome {
+        self.everywhere(libc::SYS_shmdt, [address])?;
+        let area =
+            self.areas.within(&(address..TOP)).next().map_or(address..address, |(area, _)| area);
+        // SAFETY: this advice changes nothing, and fails where nothing is mapped.
+        let is_hole = |&page: &usize| {
+            unsafe { mapping::advise(&(page..page + PAGE), libc::MADV_NORMAL) }.is_err()
+        };
+        self.munmap(address, area.step_by(PAGE).take_while(is_hole).count() * PAGE)
+    }
+}

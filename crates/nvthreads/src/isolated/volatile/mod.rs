@@ -1,0 +1,13 @@
+//! Volatile memory, which all threads share although they are processes.
+//!
+//! Every private writable mapping is really a shared mapping of one memory file, at the offset that
+//! is its address. All of the arena is mapped so from the start, which makes an anonymous `mmap` a
+//! matter of bookkeeping. Any other change to the address space is ordered in every thread.
+
+mod areas;
+mod calls;
+mod share;
+
+pub use areas::{Areas, Use};
+pub use calls::Space;
+pub use share::{copy_for_child, share, survey};

@@ -1,0 +1,166 @@
+//! Turning a process's memory into shared memory at the start, and back in a forked child.
+//!
+//! Both run on the side stack with signals blocked, and touch nothing that they are replacing.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+use pmo::PAGE;
+use procfs::FromBufRead;
+use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
+
+use super::{Areas, Use};
+use crate::isolated::layout::{ARENA, ENGINE, TOKENS, TOP, control, overlap};
+use crate::isolated::mapping::{self, READ_WRITE};
+use crate::isolated::sys::{self, Outcome, output};
+
+/// The most that the first thread's stack may take, if it has no limit.
+const LARGEST_STACK: usize = 4 << 30;
+
+/// Fills `areas` with this process's mappings. Nothing may be allocated or freed until they are shared.
+pub fn survey(areas: &mut Areas) -> io::Result<()> {
+    // Parsing allocates, which may itself map or unmap. The second round finds `malloc` warm, and
+    // nothing of it is freed.
+    let read = || -> io::Result<_> {
+        let text = String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).into_owned();
+        MemoryMaps::from_buf_read(text.as_bytes()).map_err(io::Error::other)
+    };
+    let mut maps = read()?;
+    loop {
+        let again = read()?;
+        let same = again.iter().map(|map| map.address).eq(maps.iter().map(|map| map.address));
+        std::mem::forget(std::mem::replace(&mut maps, again));
+        if same {
+            break;
+        }
+    }
+    let mut below = 0;
+    for map in &maps {
+        let mut range = map.address.0 as usize..map.address.1 as usize;
+        if map.pathname == MMapPath::Stack {
+            let limit = rustix::process::getrlimit(rustix::process::Resource::Stack).current;
+            let size = limit.map_or(LARGEST_STACK, |limit| LARGEST_STACK.min(limit as usize));
+            range.start =
+                range.start.min(((range.end - size) & !(PAGE - 1)).max(below + (1 << 20)));
+        }
+        below = range.end;
+        if range.end <= TOP && !overlap(&range, &ENGINE) && !overlap(&range, &ARENA) {
+            areas.set(&range, usage(map.perms, &map.pathname));
+        }
+    }
+    std::mem::forget(maps);
+    Ok(())
+}
+
+fn usage(perms: MMPermissions, path: &MMapPath) -> Option<Use> {
+    let bits = [(MMPermissions::READ, 1), (MMPermissions::WRITE, 2), (MMPermissions::EXECUTE, 4)];
+    let prot = bits.iter().filter(|(flag, _)| perms.contains(*flag)).map(|(_, bit)| bit).sum();
+    match path {
+        _ if perms.contains(MMPermissions::SHARED) => Some(Use::Shared),
+        MMapPath::Path(_) if prot & libc::PROT_WRITE == 0 => Some(Use::File),
+        MMapPath::Path(_) => Some(Use::Copied(prot)),
+        MMapPath::Vdso | MMapPath::Vvar => None,
+        MMapPath::Other(name) if name.starts_with("vvar") => None,
+        _ => Some(Use::Anonymous(prot)),
+    }
+}
+
+/// Moves all private memory in `areas` into the volatile file, and maps the arena and the tokens.
+///
+/// # Safety
+///
+/// The caller must be the only thread, on the side stack.
+pub unsafe fn share(areas: &Areas, pagemap: &File) -> Outcome {
+    let fd = control().volatile_file.fd();
+    // SAFETY: the file gets what each range holds before it is mapped over that range.
+    let back = |range: &Range<usize>, prot| unsafe {
+        mapping::replace(range, prot, libc::MAP_SHARED, fd, range.start)
+    };
+    // SAFETY: the kernel only reads the range.
+    let save = |range: &Range<usize>| unsafe {
+        let _ = mapping::protect(range, READ_WRITE | libc::PROT_EXEC)
+            .or_else(|_| mapping::protect(range, READ_WRITE));
+        mapping::transfer(libc::SYS_pwrite64, fd, range, range.start)
+    };
+    for (range, usage) in areas.within(&(0..TOP)) {
+        match usage {
+            Use::Copied(prot) => save(&range).and_then(|_| back(&range, prot))?,
+            Use::Anonymous(prot) => {
+                each_used(pagemap, &range, save).and_then(|_| back(&range, prot))?
+            }
+            Use::Guard(_) | Use::File | Use::Shared => 0,
+        };
+    }
+    for range in [TOKENS, ARENA] {
+        back(&range, READ_WRITE)?;
+        mapping::never_dump(&range);
+    }
+    Ok(0)
+}
+
+/// Visits the runs of pages in anonymous memory that have ever been touched.
+fn each_used(
+    pagemap: &File,
+    range: &Range<usize>,
+    visit: impl Fn(&Range<usize>) -> Outcome,
+) -> Outcome {
+    const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+    let mut entries = [0_u64; 8192];
+    for start in range.clone().step_by(entries.len() * PAGE) {
+        let entries = &mut entries[..((range.end - start) / PAGE).min(8192)];
+        let room = output(entries)..output(entries) + size_of_val(entries);
+        // SAFETY: the kernel writes within `entries`.
+        unsafe {
+            mapping::transfer(libc::SYS_pread64, pagemap.as_raw_fd(), &room, start / PAGE * 8)
+        }?;
+        let (used, mut at) = (|entry: &u64| entry & PRESENT_OR_SWAPPED != 0, start);
+        for run in entries.chunk_by(|a, b| used(a) == used(b)) {
+            if used(&run[0]) {
+                visit(&(at..at + run.len() * PAGE))?;
+            }
+            at += run.len() * PAGE;
+        }
+    }
+    Ok(0)
+}
+
+/// Gives a forked child private copies of all volatile memory.
+///
+/// # Safety
+///
+/// The caller must be on the side stack, and the parent's threads must stand still.
+pub unsafe fn copy_for_child(areas: &Areas) -> Outcome {
+    let file = &control().volatile_file;
+    let backed =
+        areas.within(&(0..TOP)).filter_map(|(range, usage)| Some((range, usage.backed()?)));
+    for (range, prot) in backed.chain([(TOKENS, READ_WRITE)]) {
+        // SAFETY: all that the file has of the range is read into the copy, and the rest is zero.
+        unsafe {
+            mapping::privatize(&range, prot, |copy| {
+                for part in file.extents(range.clone()) {
+                    let to = copy + part.start - range.start;
+                    let _ = mapping::transfer(
+                        libc::SYS_pread64,
+                        file.fd(),
+                        &(to..to + part.len()),
+                        part.start,
+                    );
+                }
+            })
+        }?;
+    }
+    mapping::never_dump(&TOKENS);
+    let mut start = ARENA.start;
+    for used in
+        areas.within(&ARENA).map(|(used, _)| used).chain(std::iter::once(ARENA.end..ARENA.end))
+    {
+        // SAFETY: the program has nothing here.
+        let _ = unsafe { sys::call(libc::SYS_munmap, [start, used.start - start]) };
+        start = used.end;
+    }
+    Ok(0)
+}

@@ -1,0 +1,191 @@
+//! The `malloc` family. In `heap` mode it is persistent, but for what glibc, the loader and the
+//! compiler's runtimes allocate for themselves: they share that without intercepted locks.
+//!
+//! `caller` is the return address of the C call.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pmo::heap::{Fault, Object};
+
+use super::real::real;
+use super::{objects, set_errno};
+use crate::isolated::heap::{self, ALIGN};
+use crate::isolated::layout::is_persistent;
+use crate::isolated::local::{Local, current};
+use crate::isolated::report::{say, stop};
+use crate::isolated::settings;
+
+const RUNTIMES: [&str; 4] = ["libc.so", "ld-linux", "libgcc_s", "libgomp"];
+
+/// The start and length of each runtime's code.
+static EXEMPT: [[AtomicUsize; 2]; RUNTIMES.len()] =
+    [const { [const { AtomicUsize::new(0) }; 2] }; _];
+
+/// Stands for the program itself as a caller.
+pub const PROGRAM: usize = 0;
+
+pub(super) fn exempt_runtimes() {
+    for object in objects::loaded() {
+        if let Some(index) =
+            RUNTIMES.iter().position(|name| object.name().starts_with(name.as_bytes()))
+        {
+            EXEMPT[index][0].store(object.code.start, Relaxed);
+            EXEMPT[index][1].store(object.code.len(), Relaxed);
+        }
+    }
+}
+
+/// Stops a program whose allocations would pass this library by.
+pub(super) fn check_allocator() {
+    let provider = |handle| {
+        // SAFETY: this only looks the symbol up.
+        objects::containing(unsafe { libc::dlsym(handle, c"free".as_ptr()) }.addr())
+    };
+    let (first, next) = (provider(libc::RTLD_DEFAULT), provider(libc::RTLD_NEXT));
+    // A program that is not position-independent has a stub for any function whose address it takes.
+    // SAFETY: the block is freed at once.
+    let reached = first.code == objects::own().code || unsafe { probe() };
+    if !reached || !next.name().starts_with(b"libc.so") {
+        stop(format_args!(
+            "the program brings its own allocator, so --persist heap would keep nothing of it: \
+             use --persist named or --persist process"
+        ));
+    }
+}
+
+static PROBED: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether the program's `malloc` is this one.
+unsafe fn probe() -> bool {
+    let malloc: unsafe extern "C" fn(usize) -> *mut c_void =
+        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()));
+    let free: unsafe extern "C" fn(*mut c_void) =
+        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"free".as_ptr()));
+    PROBED.store(1, Relaxed);
+    free(malloc(1));
+    PROBED.swap(0, Relaxed) == 2
+}
+
+/// The calling thread, if what `caller` allocates is persistent.
+#[inline]
+pub(super) fn persistent_for(caller: usize) -> Option<&'static Local> {
+    let is_exempt = || {
+        EXEMPT
+            .iter()
+            .any(|[start, length]| caller.wrapping_sub(start.load(Relaxed)) < length.load(Relaxed))
+    };
+    current().filter(|_| settings().heap && !is_exempt())
+}
+
+#[inline]
+fn pointer(object: Result<Object, Fault>) -> *mut c_void {
+    match object {
+        Ok(object) => with_exposed_provenance_mut(heap::address_of(&object)),
+        Err(Fault::Full(_)) => {
+            set_errno(libc::ENOMEM);
+            null_mut()
+        }
+        Err(fault) => stop(format_args!("{fault}")),
+    }
+}
+
+#[inline]
+fn object(block: *mut c_void, function: &str) -> Object {
+    heap::object_at(current(), block.addr()).unwrap_or_else(|fault| {
+        say(format_args!("{function}({block:p}): {fault}"));
+        std::process::abort()
+    })
+}
+
+#[inline]
+pub unsafe fn malloc(size: usize, caller: usize) -> *mut c_void {
+    match persistent_for(caller) {
+        Some(local) => pointer(heap::allocate(local, size, ALIGN, false)),
+        None => {
+            if PROBED.load(Relaxed) == 1 {
+                PROBED.store(2, Relaxed);
+            }
+            real!(malloc(size) -> *mut c_void)
+        }
+    }
+}
+
+pub unsafe fn calloc(count: usize, size: usize, caller: usize) -> *mut c_void {
+    match persistent_for(caller) {
+        Some(local) => pointer(heap::allocate(local, count.saturating_mul(size), ALIGN, true)),
+        None => real!(calloc(count, size) -> *mut c_void),
+    }
+}
+
+pub unsafe fn memalign(align: usize, size: usize, caller: usize) -> *mut c_void {
+    match (persistent_for(caller), align.max(ALIGN).checked_next_power_of_two()) {
+        (Some(local), Some(align)) => pointer(heap::allocate(local, size, align, false)),
+        _ => real!(memalign(align, size) -> *mut c_void),
+    }
+}
+
+pub unsafe fn posix_memalign(
+    out: *mut *mut c_void,
+    align: usize,
+    size: usize,
+    caller: usize,
+) -> c_int {
+    if persistent_for(caller).is_none() || !align.is_power_of_two() || align < size_of::<usize>() {
+        return real!(posix_memalign(out, align, size) -> c_int);
+    }
+    let block = memalign(align, size, caller);
+    if block.is_null() {
+        return libc::ENOMEM;
+    }
+    out.write(block);
+    0
+}
+
+#[inline]
+pub unsafe fn free(block: *mut c_void) {
+    if !is_ours(block) {
+        return real!(free(block) -> ());
+    }
+    // A forked child leaves its copy of the heap as it is.
+    if let Some(local) = current() {
+        heap::free(local, &object(block, "free"))
+            .unwrap_or_else(|fault| stop(format_args!("{fault}")));
+    }
+}
+
+pub unsafe fn realloc(block: *mut c_void, size: usize, caller: usize) -> *mut c_void {
+    if block.is_null() {
+        return malloc(size, caller);
+    } else if !is_ours(block) && persistent_for(caller).is_none() {
+        return real!(realloc(block, size) -> *mut c_void);
+    } else if size == 0 {
+        free(block);
+        return null_mut();
+    } else if let Some(local) = current().filter(|_| is_ours(block)) {
+        return pointer(heap::resize(local, &object(block, "realloc"), size));
+    }
+    let moved = malloc(size, caller);
+    if !moved.is_null() {
+        moved.copy_from_nonoverlapping(block, size.min(usable_size(block)));
+        free(block);
+    }
+    moved
+}
+
+/// The size that was asked for, since collection and `export` look no further.
+pub unsafe fn usable_size(block: *mut c_void) -> usize {
+    if is_ours(block) {
+        object(block, "malloc_usable_size").size as usize
+    } else {
+        real!(malloc_usable_size(block) -> usize)
+    }
+}
+
+/// While the engine is off, another allocator may be using its addresses.
+#[inline]
+pub(super) fn is_ours(block: *const c_void) -> bool {
+    is_persistent(block.addr()) && super::stage() != super::Stage::Off
+}

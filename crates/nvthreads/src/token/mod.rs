@@ -1,0 +1,17 @@
+//! Tokens: the stand-ins, in shared memory, for the program's locks. Each lock has its own.
+//!
+//! These are the bare protocols. They work across processes, and all zeros is their initial state.
+
+mod barrier;
+mod condvar;
+mod lock;
+#[cfg(all(test, loom))]
+mod loom_tests;
+mod rwlock;
+mod semaphore;
+
+pub use barrier::Barrier;
+pub use condvar::Condvar;
+pub use lock::Lock;
+pub use rwlock::RwLock;
+pub use semaphore::Semaphore;

@@ -1,0 +1,54 @@
+//! Sleeping and waking across processes, in terms that loom can stand in for.
+//!
+//! The token and commit protocols take their atomics from here and sleep only through [`Park`].
+
+mod bell;
+#[cfg(loom)]
+mod model;
+
+#[cfg(not(loom))]
+pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+pub use bell::Bell;
+#[cfg(loom)]
+pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+#[cfg(loom)]
+pub use model::{sleep, wake};
+pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+
+#[cfg(not(loom))]
+pub use crate::isolated::futex::{sleep, wake};
+
+/// As many sleepers as there are.
+pub const ALL: u32 = i32::MAX as u32;
+
+/// Why a wait ended without what it waited for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GaveUp {
+    /// The caller would not wait at all.
+    Busy,
+    TimedOut,
+    /// A signal handler ran.
+    Interrupted,
+}
+
+/// A way to sleep.
+pub trait Park {
+    /// Sleeps while `word` holds `expected`. It may return early for no reason.
+    fn park(&self, word: &AtomicU32, expected: u32) -> Result<(), GaveUp>;
+
+    /// Whether this never sleeps, so that a protocol need not announce a sleeper.
+    fn is_impatient(&self) -> bool {
+        false
+    }
+}
+
+/// Sleeps for as long as it takes.
+pub struct Forever;
+
+impl Park for Forever {
+    fn park(&self, word: &AtomicU32, expected: u32) -> Result<(), GaveUp> {
+        sleep(word, expected);
+        Ok(())
+    }
+}

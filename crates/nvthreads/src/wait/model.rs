@@ -1,0 +1,38 @@
+//! A futex for loom. It never wakes a sleeper unasked, so a lost wake-up shows as a deadlock.
+
+use loom::sync::{Condvar, Mutex};
+
+use super::{AtomicU32, Relaxed};
+
+#[derive(Default)]
+struct Queue {
+    tickets: u64,
+    /// The address of the word, and the sleeper's ticket.
+    sleepers: Vec<(usize, u64)>,
+}
+
+loom::lazy_static! {
+    static ref FUTEX: (Mutex<Queue>, Condvar) = Default::default();
+}
+
+pub fn sleep(word: &AtomicU32, expected: u32) {
+    let mut queue = FUTEX.0.lock().unwrap();
+    if word.load(Relaxed) != expected {
+        return;
+    }
+    queue.tickets += 1;
+    let me = (std::ptr::from_ref(word).addr(), queue.tickets);
+    queue.sleepers.push(me);
+    while queue.sleepers.contains(&me) {
+        queue = FUTEX.1.wait(queue).unwrap();
+    }
+}
+
+pub fn wake(word: &AtomicU32, mut count: u32) {
+    FUTEX.0.lock().unwrap().sleepers.retain(|&(address, _)| {
+        let woken = count > 0 && address == std::ptr::from_ref(word).addr();
+        count -= u32::from(woken);
+        !woken
+    });
+    FUTEX.1.notify_all();
+}
