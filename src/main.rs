@@ -18,6 +18,7 @@ mod export;
 mod failure;
 mod inspect;
 mod install;
+mod pool;
 mod process;
 mod program;
 mod progress;
@@ -46,6 +47,8 @@ enum Subcommand {
     Recover(recover::Args),
     /// Crash a program again and again, and verify what it recovers
     Crashtest(crashtest::Args),
+    /// Make, list, check and delete pools
+    Pool(pool::Args),
     /// Show what this machine offers, and which back ends that selects
     Doctor(doctor::Args),
     /// Install the command, the library, its headers and a pkg-config file
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Subcommand::Check(args) => check::main(args),
         Subcommand::Recover(args) => recover::main(args),
         Subcommand::Crashtest(args) => crashtest::main(args),
+        Subcommand::Pool(args) => pool::main(args),
         Subcommand::Doctor(args) => doctor::main(args),
         Subcommand::Install(args) => install::main(args),
     };

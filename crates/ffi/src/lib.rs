@@ -8,4 +8,5 @@ mod export;
 mod malloc;
 mod named;
 mod openmp;
+mod pools;
 mod pthread;

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -23,49 +23,75 @@ impl Lock {
     /// Takes the hold, alone for writing or shared for reading. A live holder is given `grace` to
     /// go away; a killed one is waited for.
     pub(crate) fn acquire(directory: &Path, access: Access, grace: Duration) -> Result<Self> {
+        loop {
+            let lock = Self::open(directory, access)?;
+            lock.wait_for(directory, access, grace)?;
+            // A lock on a file that was deleted meanwhile, with its store, keeps nobody out.
+            if lock.0.metadata().map_err(Error::io(directory, "lock"))?.nlink() > 0 {
+                return Ok(if access == Access::Write { lock.signed() } else { lock });
+            }
+        }
+    }
+
+    /// For a reader: a second shared hold, on a descriptor that can write. Once the first hold is
+    /// dropped, `finish_upgrade` makes it a writer's, or else leaves it a reader's.
+    pub(crate) fn begin_upgrade(directory: &Path) -> Result<Self> {
+        let lock = Self::open(directory, Access::Write)?;
+        lock.wait_for(directory, Access::Read, Duration::ZERO).map(|()| lock)
+    }
+
+    pub(crate) fn finish_upgrade(self, directory: &Path) -> Result<()> {
+        self.wait_for(directory, Access::Write, Duration::ZERO)?;
+        self.signed();
+        Ok(())
+    }
+
+    /// Whether someone's hold conflicts with `access`. Asking takes no lock.
+    pub(crate) fn would_refuse(directory: &Path, access: Access) -> Result<bool> {
+        match Self::open(directory, Access::Read) {
+            Err(error) if error.errno() == libc::ENOENT => Ok(false),
+            lock => lock?.conflicts(access).map_err(Error::io(directory, "test the lock")),
+        }
+    }
+
+    fn open(directory: &Path, access: Access) -> Result<Self> {
         let (path, write) = (directory.join(NAME), access == Access::Write);
         let file = File::options().read(true).write(write).create(write).mode(0o600).open(&path);
-        let lock = Self(file.map_err(Error::io(&path, "open"))?);
-        let start = Instant::now();
-        while !lock.try_acquire(access).map_err(Error::io(&path, "lock"))? {
-            let pid = lock.writer();
+        Ok(Self(file.map_err(Error::io(&path, "open"))?))
+    }
+
+    fn wait_for(&self, directory: &Path, access: Access, grace: Duration) -> Result<()> {
+        let (start, kind) = (Instant::now(), kind_for(access));
+        loop {
+            match self.fcntl(libc::F_OFD_SETLK, kind) {
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return outcome.map(drop).map_err(Error::io(directory, "lock")),
+            }
+            let pid = self.writer();
             if start.elapsed() >= if pid.is_some_and(is_dying) { DYING } else { grace } {
-                return Err(Error::InUse { path: directory.into(), pid });
+                // A writer that was dying a moment ago may be gone by now.
+                let last_try = self.fcntl(libc::F_OFD_SETLK, kind);
+                return last_try
+                    .map(drop)
+                    .map_err(|_| Error::InUse { path: directory.into(), pid });
             }
             std::thread::sleep(Duration::from_millis(2));
         }
-        if write {
-            // The pid only improves waiting and messages, so a full disk need not stop us.
-            let _ = lock.0.write_all_at(format!("{:10}\n", std::process::id()).as_bytes(), 0);
-        }
-        Ok(lock)
     }
 
-    /// Whether a writer holds `directory`. Asking takes no lock.
-    pub(super) fn is_held(directory: &Path) -> Result<bool> {
-        let path = directory.join(NAME);
-        match File::open(&path) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
-            file => file.and_then(|file| Self(file).has_writer()),
-        }
-        .map_err(Error::io(&path, "test the lock"))
+    /// The pid only improves waiting and messages, so a full disk need not stop us.
+    fn signed(self) -> Self {
+        let _ = self.0.write_all_at(format!("{:10}\n", std::process::id()).as_bytes(), 0);
+        self
     }
 
-    fn try_acquire(&self, access: Access) -> io::Result<bool> {
-        let kind = if access == Access::Write { libc::F_WRLCK } else { libc::F_RDLCK };
-        match self.fcntl(libc::F_OFD_SETLK, kind) {
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => Ok(false),
-            outcome => outcome.map(|_| true),
-        }
-    }
-
-    fn has_writer(&self) -> io::Result<bool> {
-        Ok(self.fcntl(libc::F_OFD_GETLK, libc::F_RDLCK)? != libc::F_UNLCK)
+    fn conflicts(&self, access: Access) -> io::Result<bool> {
+        Ok(self.fcntl(libc::F_OFD_GETLK, kind_for(access))? != libc::F_UNLCK)
     }
 
     fn writer(&self) -> Option<i32> {
         let mut text = [0; 10];
-        self.has_writer().ok()?.then_some(())?;
+        self.conflicts(Access::Read).ok()?.then_some(())?;
         self.0.read_exact_at(&mut text, 0).ok()?;
         str::from_utf8(&text).ok()?.trim().parse().ok()
     }
@@ -79,6 +105,10 @@ impl Lock {
             _ => Ok(range.l_type.into()),
         }
     }
+}
+
+fn kind_for(access: Access) -> i32 {
+    if access == Access::Write { libc::F_WRLCK } else { libc::F_RDLCK }
 }
 
 impl AsFd for Lock {

@@ -52,7 +52,7 @@ impl Directory {
     ) -> Result<Self> {
         let disk = Disk::new(path)?;
         create_durably(disk.path())?;
-        let lock = lock_store(&disk)?;
+        let lock = lock_store(&disk, GRACE)?;
         Ok(Self { lock: Some(lock), ..Self::on(wrap(disk)?, kind)? })
     }
 
@@ -124,7 +124,7 @@ pub fn kind_on(storage: &dyn Storage) -> Result<Kind> {
 
 /// Whether a run holds the store at `path`. Does not disturb the lock.
 pub fn is_running(path: &Path) -> Result<bool> {
-    Lock::is_held(path)
+    Lock::would_refuse(path, Access::Read)
 }
 
 /// Deletes the store at `path`, of any kind and however damaged, if there is one. The directory,
@@ -134,7 +134,7 @@ pub fn discard(path: &Path) -> Result<()> {
     if !path.exists() {
         return Ok(());
     }
-    let _lock = lock_store(&disk)?;
+    let _lock = lock_store(&disk, GRACE)?;
     discard_on(&disk)
 }
 
@@ -151,13 +151,13 @@ pub fn discard_on(storage: &dyn Storage) -> Result<()> {
 }
 
 /// Locks a directory, but leaves no lock file in a foreign one.
-fn lock_store(disk: &Disk) -> Result<Lock> {
+pub(crate) fn lock_store(disk: &Disk, grace: Duration) -> Result<Lock> {
     let names = disk.list()?;
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
     if !has(lock::NAME) || !names.iter().all(|name| is_own(name) || is_frame(name)) {
         classify(disk)?;
     }
-    Lock::acquire(disk.path(), Access::Write, GRACE)
+    Lock::acquire(disk.path(), Access::Write, grace)
 }
 
 /// The table at the top of this file; `None` is "made anew".
@@ -186,7 +186,7 @@ fn is_own(name: &str) -> bool {
 }
 
 /// Whether `name` is one of the files that this module keeps.
-fn is_frame(name: &str) -> bool {
+pub(crate) fn is_frame(name: &str) -> bool {
     [lock::NAME, identity::NAME, identity::UNFINISHED].contains(&name)
 }
 

@@ -120,6 +120,11 @@ impl Allocator {
         Ok(())
     }
 
+    /// Whether the block at `offset` is free.
+    pub fn is_free(&self, offset: u64) -> bool {
+        self.free.contains(offset)
+    }
+
     /// Makes sure that a large object can start at `offset`, within blocks already reserved.
     pub fn prepare<M: Write>(&mut self, memory: &mut M, offset: u64) -> Result<(), M::Error> {
         if table::place(memory, offset)?.is_none() {

@@ -49,6 +49,11 @@ impl Extents {
         true
     }
 
+    /// Whether `offset` is free.
+    pub fn contains(&self, offset: u64) -> bool {
+        self.at_or_before(offset).is_some_and(|free| offset < free.end)
+    }
+
     /// The ranges, lowest first.
     pub fn iter(&self) -> impl Iterator<Item = Range<u64>> {
         self.by_start.iter().map(|(&start, &end)| start..end)

@@ -35,6 +35,14 @@ impl Map {
         })
     }
 
+    /// Where the large objects start, lowest first.
+    pub fn large(&self) -> impl Iterator<Item = u64> {
+        self.entries
+            .iter()
+            .filter(|(_, entry)| matches!(entry, Entry::Large { .. }))
+            .map(|&(offset, _)| offset)
+    }
+
     /// The live object whose slot or blocks hold `offset`.
     pub fn containing<M: Read>(&self, memory: &M, offset: u64) -> Result<Option<Object>, M::Error> {
         let before = &self.entries[..self.entries.partition_point(|&(start, _)| start <= offset)];

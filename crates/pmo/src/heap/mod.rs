@@ -36,7 +36,7 @@ pub use class::{Class, Shape};
 pub use extents::Extents;
 pub use map::Map;
 pub use names::{MAX_NAME, Name, write_name};
-pub use object::{Object, mark, object_at, unmark};
+pub use object::{Object, mark, object_at, object_within, unmark};
 pub use pages::Pages;
 pub use reach::collect;
 pub use volatile::{VolatilePointer, record_volatile, volatile_pointers};

@@ -24,6 +24,16 @@ pub fn object_at<M: Read>(memory: &M, offset: u64) -> Result<Object, M::Error> {
     object.filter(|object| object.offset == offset).ok_or_else(|| Fault::NotLive(offset).into())
 }
 
+/// The live object whose space holds `offset`, if it or its slab begins at `start`.
+#[inline]
+pub fn object_within<M: Read>(
+    memory: &M,
+    start: u64,
+    offset: u64,
+) -> Result<Option<Object>, M::Error> {
+    within(memory, start, table::entry(memory, start)?, offset)
+}
+
 /// The live object whose space holds `offset`, given the entry of the block at `start`.
 #[inline]
 pub(super) fn within<M: Read>(

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::PAGE;
+use crate::ranges::pieces;
 
 const BLOCK: u64 = PAGE as u64;
 
@@ -22,12 +23,6 @@ pub(super) enum Change {
 pub(super) struct Content {
     pub len: u64,
     pub blocks: BTreeMap<u64, Arc<[u8; PAGE]>>,
-}
-
-/// Cuts `range` at the multiples of `unit`.
-pub(super) fn pieces(range: Range<u64>, unit: u64) -> impl Iterator<Item = Range<u64>> {
-    (range.start / unit..range.end.div_ceil(unit))
-        .map(move |index| range.start.max(index * unit)..range.end.min((index + 1) * unit))
 }
 
 /// `range` as indices into a slice that starts at `base`.

@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
 
-use super::content::{Change, Content, pieces, within};
+use super::content::{Change, Content, within};
 use super::{Access, Disk, File, SECTOR, Storage, cut_short};
+use crate::ranges::pieces;
 use crate::{Error, PAGE, Result};
 
 /// A failure for [`Simulator::fail_after`] to inject.
@@ -150,10 +151,15 @@ impl Simulator {
         Self(Arc::new(Mutex::new(state)))
     }
 
-    /// A copy of the files of a real directory, all taken as durable. A missing one is empty.
+    /// A copy of the files of a real directory and of those one level down, all taken as durable.
+    /// A missing directory is empty.
     pub fn load(path: &Path) -> Result<Self> {
         let disk = Disk::new(path)?;
-        let names = if path.exists() { disk.list()? } else { Vec::new() };
+        let mut names = if path.exists() { disk.list()? } else { Vec::new() };
+        for directory in names.clone().into_iter().filter(|name| path.join(name).is_dir()) {
+            let inner = Disk::new(&path.join(&directory))?.list()?;
+            names.extend(inner.iter().map(|name| format!("{directory}/{name}")));
+        }
         let mut files = Vec::new();
         for name in names.into_iter().filter(|name| path.join(name).is_file()) {
             let file = disk.open(&name, Access::Read)?;
@@ -177,6 +183,10 @@ impl Simulator {
         std::fs::create_dir_all(path).map_err(Error::io(path, "create the directory"))?;
         let (disk, state) = (Disk::new(path)?, self.state());
         for (name, &index) in &state.names {
+            if let Some((directory, _)) = name.split_once('/') {
+                std::fs::create_dir_all(path.join(directory))
+                    .map_err(Error::io(path, "create a directory"))?;
+            }
             let (file, content) = (disk.create(name)?, &state.files[index].visible);
             for (block, bytes) in &content.blocks {
                 file.write_at(block * PAGE as u64, &bytes[..])?;

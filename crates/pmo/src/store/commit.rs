@@ -102,7 +102,11 @@ impl Store {
         })
     }
 
-    pub(super) fn refuse_if_halted(&self) -> Result<()> {
+    pub(crate) fn has_changes(&self) -> bool {
+        !matches!(self.batch, Batch::Idle)
+    }
+
+    pub(crate) fn refuse_if_halted(&self) -> Result<()> {
         let halted = |cause: &String| Error::Halted {
             path: self.directory.path().into(),
             cause: cause.clone(),

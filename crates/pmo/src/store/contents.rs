@@ -1,8 +1,9 @@
 //! The committed pages of a store: the image, verified, with the log laid over it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::header::{Counters, Header};
+use super::header::{Counters, Header, Label};
 use super::log::{self, Index, Item, Mark, Scan};
 use super::seal::{Sealer, place};
 use super::segments::Segments;
@@ -12,7 +13,7 @@ use crate::diff::Page;
 use crate::storage::{Access, File, Storage};
 use crate::{Error, PAGE, Result};
 
-pub(super) const LOG: &str = "log";
+pub(crate) const LOG: &str = "log";
 pub(crate) const IMAGE: &str = "image";
 pub(super) const SEALS: &str = "seals";
 
@@ -103,6 +104,24 @@ impl Contents {
         stored.into_iter().chain(self.index.written.from(page).next()).min()
     }
 
+    pub(crate) fn label(&self) -> &Label {
+        &self.header.label
+    }
+
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.header.is_encrypted()
+    }
+
+    /// The first image file has at least this many pages, and no other page of it is stored.
+    pub(crate) fn image_pages(&self) -> u64 {
+        self.header.extent
+    }
+
+    /// The pages that the log discards, sorted.
+    pub(crate) fn discarded(&self) -> Vec<Range<u64>> {
+        self.index.discarded()
+    }
+
     /// What the store has done since it was made.
     pub fn counters(&self) -> Counters {
         self.counters
@@ -164,7 +183,7 @@ impl Contents {
     }
 
     /// Like `rebuild`, for pages that the log does not change.
-    pub(super) fn read_image(&self, numbers: &[u64], pages: &mut [Page]) -> Result<()> {
+    pub(crate) fn read_image(&self, numbers: &[u64], pages: &mut [Page]) -> Result<()> {
         self.load_the_rest(numbers, pages, vec![Source::Unread; numbers.len()]).map(drop)
     }
 

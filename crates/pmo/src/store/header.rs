@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use super::seal::{Seal, Sealer};
-use crate::storage::{File, SECTOR};
+use crate::storage::{Access, File, SECTOR, Storage};
 use crate::{Error, PAGE, Result, checksum};
 
 const MAGIC: [u8; 8] = *b"nvt-log\n";
@@ -33,6 +33,18 @@ pub struct Counters {
     pub logged_bytes: u64,
     /// Syncs that made commits durable; those of checkpoints, opening and closing are not counted.
     pub syncs: u64,
+}
+
+/// What a header tells without the key, unauthenticated.
+pub(crate) struct Summary {
+    pub label: Label,
+    pub encrypted: bool,
+    pub clean: bool,
+}
+
+pub(crate) fn summary(storage: &dyn Storage) -> Result<Summary> {
+    let (header, _) = Header::read(&*storage.require(super::LOG, Access::Read)?)?;
+    Ok(Summary { label: header.label, encrypted: header.is_encrypted(), clean: header.has(CLEAN) })
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -73,7 +85,7 @@ impl Header {
 
     /// Empties the log.
     pub fn start_generation(&mut self) {
-        self.generation = fastrand::u64(1..);
+        self.generation = crate::random::unique();
         self.committed = PAGE as u64;
     }
 

@@ -24,14 +24,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use contents::Contents;
+pub(crate) use contents::{IMAGE, LOG};
 pub use header::Counters;
+pub(crate) use header::{Label, Summary, summary};
 pub(crate) use options::PoolOptions;
 pub use options::{Options, Progress};
 pub use seal::Key;
 pub use snapshot::{Snapshot, State};
 
 use self::commit::Batch;
-use self::contents::{IMAGE, LOG, SEALS, Tail};
+use self::contents::{SEALS, Tail};
 use self::header::{CLEAN, Header, TIDY};
 use self::log::{Ending, Writer};
 use self::seal::Sealer;
@@ -80,10 +82,20 @@ impl Store {
     }
 
     pub(crate) fn in_directory(
-        mut directory: Directory,
+        directory: Directory,
         options: &Options,
         pool: &PoolOptions<'_>,
     ) -> Result<Self> {
+        Self::after_a_look(directory, options, pool, |_| Ok(())).map(|(store, ())| store)
+    }
+
+    /// Lets `look` read an existing store, or refuse it, before anything in it is changed.
+    pub(crate) fn after_a_look<T>(
+        mut directory: Directory,
+        options: &Options,
+        pool: &PoolOptions<'_>,
+        look: impl FnOnce(&Contents) -> Result<T>,
+    ) -> Result<(Self, T)> {
         let (storage, new) = (directory.storage().clone(), directory.is_new());
         if new {
             let (log, sealer) = (storage.create(LOG)?, Sealer::new(pool.key));
@@ -94,6 +106,7 @@ impl Store {
             directory.publish()?;
         }
         let (contents, tail) = Contents::open(&storage, Access::Write, pool, &options.progress)?;
+        let seen = look(&contents)?;
         let mut store = Self {
             directory,
             writer: Writer::new(contents.end, contents.header.log_len.max(contents.end.offset)),
@@ -108,7 +121,7 @@ impl Store {
         if !new {
             store.recover(&tail, &options.progress)?;
         }
-        Ok(store)
+        Ok((store, seen))
     }
 
     fn recover(&mut self, tail: &Tail, progress: &Progress) -> Result<()> {
@@ -168,10 +181,21 @@ impl Store {
         self.close_clean()
     }
 
-    /// Frees the buffers and caches of a store that may now be idle for long.
-    pub fn rest(&mut self) {
-        self.writer.rest();
+    /// Frees the caches of a store that may now be idle for long, and a buffer larger than `bytes`.
+    pub(crate) fn rest_if_over(&mut self, bytes: u64) {
+        self.writer.rest_if_over(bytes as usize);
         self.contents.tree.rest();
+    }
+
+    pub(crate) fn relabel(&mut self, label: Label) -> Result<()> {
+        let mut header = self.contents.header;
+        header.label = label;
+        self.write_header(header)
+    }
+
+    /// Refuses all further writes.
+    pub(crate) fn halt(&mut self, cause: &Error) {
+        self.halted.get_or_insert_with(|| cause.to_string());
     }
 
     /// Replaces the header durably. If that fails, either may be on the disk.

@@ -4,12 +4,15 @@
 //! Each [`Batch`] draws a random salt and derives its own key from it, and numbers its messages.
 //! So no nonce depends on stored state, which a crash, a copy or a resumed process could repeat.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, Tag, UnboundKey};
 use ring::hkdf;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use crate::checksum;
+use crate::{checksum, random};
 
 /// A key for encryption at rest.
 pub type Key = [u8; 32];
@@ -59,24 +62,29 @@ impl Seal {
 
 /// A store's way of sealing.
 #[derive(Clone)]
-pub(super) struct Sealer(Option<hkdf::Prk>);
+pub(super) struct Sealer {
+    secret: Option<hkdf::Prk>,
+    /// Without a key, salts only need to differ, so they count up from a random start.
+    salts: Arc<AtomicU64>,
+}
 
 impl Sealer {
     pub fn new(key: Option<&Key>) -> Self {
-        Self(key.map(|key| hkdf::Salt::new(hkdf::HKDF_SHA256, b"nvthreads store 1").extract(key)))
+        let secret =
+            key.map(|key| hkdf::Salt::new(hkdf::HKDF_SHA256, b"nvthreads store 1").extract(key));
+        Self { secret, salts: Arc::new(random::unique().into()) }
     }
 
     pub fn encrypts(&self) -> bool {
-        self.0.is_some()
+        self.secret.is_some()
     }
 
     pub fn batch(&self) -> Batch<'_> {
         let mut salt = Salt::default();
         if self.encrypts() {
-            use ring::rand::{SecureRandom, SystemRandom};
-            SystemRandom::new().fill(&mut salt).expect("the kernel has random bytes");
+            salt = random::bytes();
         } else {
-            fastrand::fill(&mut salt);
+            salt[..8].copy_from_slice(&self.salts.fetch_add(1, Ordering::Relaxed).to_le_bytes());
         }
         Batch { sealer: self, salt, key: self.derive(&salt), sealed: 0 }
     }
@@ -87,7 +95,8 @@ impl Sealer {
 
     fn derive(&self, salt: &Salt) -> Option<LessSafeKey> {
         let info = [&salt[..]];
-        let key = self.0.as_ref()?.expand(&info, &AES_256_GCM).expect("one hash is long enough");
+        let key =
+            self.secret.as_ref()?.expand(&info, &AES_256_GCM).expect("one hash is long enough");
         Some(LessSafeKey::new(UnboundKey::from(key)))
     }
 }

@@ -47,12 +47,12 @@ impl Snapshot {
     /// Opens the store at `path`. If it is running, its next checkpoint makes reads fail, though
     /// never return wrong bytes; [`Snapshot::with`] takes care of that.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::retry(path, Ok)
+        Self::retry(path, &PoolOptions::default(), Ok)
     }
 
     /// Calls `look` with a snapshot, and again with a new one if a running program overtook it.
     pub fn with<T>(path: &Path, mut look: impl FnMut(&Self) -> Result<T>) -> Result<T> {
-        Self::retry(path, |snapshot| look(&snapshot))
+        Self::retry(path, &PoolOptions::default(), |snapshot| look(&snapshot))
     }
 
     /// Opens a store that nobody is writing, such as one in a simulator.
@@ -67,19 +67,25 @@ impl Snapshot {
         Ok(Self { contents, kind, state })
     }
 
-    fn retry<T>(path: &Path, mut look: impl FnMut(Self) -> Result<T>) -> Result<T> {
+    pub(crate) fn retry<T>(
+        path: &Path,
+        pool: &PoolOptions<'_>,
+        mut look: impl FnMut(Self) -> Result<T>,
+    ) -> Result<T> {
         let disk = Disk::new(path)?;
         let sequence = || Some(Header::read(&*disk.open(LOG, Access::Read).ok()?).ok()?.0.sequence);
         let mut previous = None;
         for _ in 0..ATTEMPTS {
             directory::kind_on(&disk)?;
             let (running, before) = (directory::is_running(path)?, sequence());
-            let outcome = Self::on(Arc::new(disk.clone())).and_then(|mut snapshot| {
-                if running || (snapshot.state == State::Crashed && directory::is_running(path)?) {
-                    snapshot.state = State::Running;
-                }
-                look(snapshot)
-            });
+            let outcome =
+                Self::of_pool(&(Arc::new(disk.clone()) as _), pool).and_then(|mut snapshot| {
+                    if running || (snapshot.state == State::Crashed && directory::is_running(path)?)
+                    {
+                        snapshot.state = State::Running;
+                    }
+                    look(snapshot)
+                });
             match outcome {
                 Err(error @ Error::Damaged { .. }) if running || sequence() != before => {
                     // Real damage stays where it is.

@@ -51,6 +51,21 @@ impl Contents {
         })
     }
 
+    /// The runs of `pages` that the image holds and the log does not change.
+    pub(crate) fn stored_runs(&self, pages: Range<u64>) -> Result<Vec<Range<u64>>> {
+        let (in_log, mut runs, mut next) = (self.in_log(), Vec::new(), pages.start);
+        while let Some(first) =
+            self.tree.next_stored(self.header.root, next)?.filter(|&page| page < pages.end)
+        {
+            let leaf = self.tree.leaf(self.header.root, first)?;
+            next = pages.end.min((first + 1).next_multiple_of(FANOUT));
+            let stored = (first..next)
+                .filter(|&page| !leaf[(page % FANOUT) as usize].is_hole() && !in_log(page));
+            stored.for_each(|page| crate::ranges::push(&mut runs, page));
+        }
+        Ok(runs)
+    }
+
     /// Checks every checksum, and that what should be a hole is zero.
     pub fn verify(&self, progress: &Progress) -> Result<()> {
         self.each_page(progress, |_, _| Ok(()))?;
@@ -95,10 +110,7 @@ impl Contents {
     /// Whether the log changes a page, whose copy in the image then need not be sound.
     fn in_log(&self) -> impl Fn(u64) -> bool {
         let discarded = self.index.discarded();
-        move |page| {
-            let next = discarded.get(discarded.partition_point(|pages| pages.end <= page));
-            self.index.written.contains(page) || next.is_some_and(|pages| pages.contains(&page))
-        }
+        move |page| self.index.written.contains(page) || crate::ranges::contains(&discarded, page)
     }
 }
 

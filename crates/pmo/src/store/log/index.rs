@@ -104,16 +104,7 @@ impl Index {
 
     /// The discarded pages, as sorted and disjoint ranges.
     pub fn discarded(&self) -> Vec<Range<u64>> {
-        let mut ranges: Vec<_> = self.discards.iter().map(|(_, pages)| pages.clone()).collect();
-        ranges.sort_unstable_by_key(|pages| pages.start);
-        ranges.dedup_by(|next, kept| {
-            let joins = next.start <= kept.end;
-            if joins {
-                kept.end = kept.end.max(next.end);
-            }
-            joins
-        });
-        ranges
+        crate::ranges::joined(self.discards.iter().map(|(_, pages)| pages.clone()).collect())
     }
 
     /// Calls `visit`, in order, for the items before `end` that change `pages`, and for some others.

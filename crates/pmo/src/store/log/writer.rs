@@ -36,9 +36,9 @@ impl Writer {
         (self.len, self.next) = (HEADER, mark);
     }
 
-    /// Frees the buffer, if it is empty.
-    pub fn rest(&mut self) {
-        if self.is_empty() {
+    /// Frees the buffer, if it is empty and larger than `bytes`.
+    pub fn rest_if_over(&mut self, bytes: usize) {
+        if self.is_empty() && self.buffer.len() * PAGE > bytes {
             self.buffer = Vec::new();
         }
     }

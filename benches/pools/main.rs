@@ -1,0 +1,153 @@
+//! Pools against libpmemobj, LMDB and redb, each as durable as it is by default. The systems take
+//! turns, and each figure is a median. `cargo bench --bench pools -- WORD` runs the groups named so.
+
+#[path = "../../tests/harness/mod.rs"]
+mod harness;
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use harness::compile_linked;
+
+const DISK: (&str, &str) = ("disk", env!("CARGO_TARGET_TMPDIR"));
+const TMPFS: (&str, &str) = ("tmpfs", "/dev/shm");
+
+fn main() {
+    let groups: [(&str, fn()); 4] =
+        [("commits", commits), ("follow", follow), ("kernels", kernels), ("attach", attach)];
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, group) in groups {
+        if wanted.is_empty() || wanted.iter().any(|word| name.contains(word)) {
+            println!("\n{name}");
+            group();
+        }
+    }
+}
+
+/// The numbers that `program` prints when it runs in an empty directory under `place`.
+fn run(program: &Path, arguments: [&str; 2], place: &str) -> Vec<f64> {
+    let scratch = tempfile::tempdir_in(place).unwrap();
+    let mut command = Command::new(program);
+    let done = command
+        .args(arguments)
+        .current_dir(&scratch)
+        .env("PMO_HOME", scratch.path())
+        .env_remove("LD_LIBRARY_PATH")
+        .output()
+        .unwrap();
+    assert!(done.status.success(), "{command:?}: {}", String::from_utf8_lossy(&done.stderr));
+    String::from_utf8_lossy(&done.stdout)
+        .split_whitespace()
+        .map(|word| word.parse().unwrap())
+        .collect()
+}
+
+/// For each system, the median of each of its numbers.
+fn medians<const N: usize>(
+    rounds: usize,
+    systems: [&str; N],
+    measure: impl Fn(&str) -> Vec<f64>,
+) -> [Vec<f64>; N] {
+    let rounds: Vec<_> = (0..rounds).map(|_| systems.map(&measure)).collect();
+    std::array::from_fn(|system| {
+        let median = |column: usize| {
+            let mut values: Vec<f64> = rounds.iter().map(|round| round[system][column]).collect();
+            values.sort_by(f64::total_cmp);
+            values[values.len() / 2]
+        };
+        (0..rounds[0][system].len()).map(median).collect()
+    })
+}
+
+fn have_rivals() -> bool {
+    let have = ["/usr/include/libpmemobj.h", "/usr/include/lmdb.h"]
+        .iter()
+        .all(|header| Path::new(header).exists());
+    if !have {
+        harness::skip("libpmemobj-dev and liblmdb-dev are not installed");
+    }
+    have
+}
+
+fn commits() {
+    if !have_rivals() {
+        return;
+    }
+    let program =
+        compile_linked("benches/pools/commits.c", &["-O2", "-lpmemobj", "-llmdb", "-rdynamic"]);
+    for ((medium, place), count) in [(DISK, 2048), (TMPFS, 51_200)] {
+        let systems = ["pool", "bare write", "PMDK", "LMDB", "redb"];
+        let results = medians(5, systems, |system| match system {
+            "redb" => vec![redb_commits(place, count)],
+            _ => run(&program, [system, &count.to_string()], place),
+        });
+        for (system, result) in systems.iter().zip(&results) {
+            let syncs = result.get(1).map_or(String::new(), |syncs| format!(", {syncs:.3} syncs"));
+            let (micros, ratio) = (result[0], results[0][0] / result[0]);
+            println!("  {medium:5} {system:10} {micros:8.2} µs, the pool takes {ratio:.2}x{syncs}");
+        }
+    }
+}
+
+/// The work of commits.c.
+fn redb_commits(place: &str, count: u64) -> f64 {
+    let scratch = tempfile::tempdir_in(place).unwrap();
+    let database = redb::Database::create(scratch.path().join("redb")).unwrap();
+    let update = |record: u64, value: u8| {
+        let tx = database.begin_write().unwrap();
+        let table = redb::TableDefinition::<u64, &[u8; 64]>::new("records");
+        tx.open_table(table).unwrap().insert(record, &[value; 64]).unwrap();
+        tx.commit().unwrap();
+    };
+    (0..1100).for_each(|record| update(record % 1000, 1));
+    let start = Instant::now();
+    (0..count).for_each(|value| update(fastrand::u64(..1000), value as u8));
+    start.elapsed().as_secs_f64() * 1e6 / count as f64
+}
+
+fn follow() {
+    if !have_rivals() {
+        return;
+    }
+    let program = compile_linked("benches/pools/follow.c", &["-O2", "-lpmemobj"]);
+    for pools in ["1", "32"] {
+        let [ours, theirs] =
+            medians(5, ["pool", "PMDK"], |system| run(&program, [system, pools], TMPFS.1));
+        for (column, how) in ["from an array", "along a list"].into_iter().enumerate() {
+            let (ours, theirs) = (ours[column], theirs[column]);
+            println!(
+                "  {pools:>2} pools, {how:13} {ours:6.2} ns, PMDK {theirs:6.2} ns, {:.2}x",
+                ours / theirs
+            );
+        }
+    }
+}
+
+fn kernels() {
+    let program = compile_linked("benches/pools/kernels.c", &["-O3"]);
+    for kernel in ["lu", "convolution", "multiply"] {
+        let [volatile, plain, encrypted] =
+            medians(3, ["volatile", "plain", "encrypted"], |memory| {
+                run(&program, [kernel, memory], TMPFS.1)
+            });
+        assert!(volatile[3] == plain[3] && plain[3] == encrypted[3], "the results differ");
+        let share =
+            |run: &[f64]| format!("{} psyncs, {:.1}% of the time", run[2], 100.0 * run[1] / run[0]);
+        println!("  {kernel:11} volatile {:.2} s", volatile[0]);
+        println!("    plain     {:.3}x volatile ({})", plain[0] / volatile[0], share(&plain));
+        println!("    encrypted {:.3}x plain    ({})", encrypted[0] / plain[0], share(&encrypted));
+    }
+}
+
+fn attach() {
+    let program = compile_linked("benches/pools/attach.c", &["-O2"]);
+    for (mebibytes, kind) in [(2, "plain"), (4090, "plain"), (1024, "encrypted")] {
+        let times = run(&program, [&mebibytes.to_string(), kind], DISK.1);
+        let rate = f64::from(mebibytes) * 1.048576 / times[0];
+        println!(
+            "  {mebibytes:4} MiB, {kind:9} verified {:7.2} ms ({rate:.1} GB/s); with PMO_NO_VERIFY {:.2} ms, for writing {:.2} ms",
+            times[0], times[1], times[2]
+        );
+    }
+}

@@ -1,0 +1,143 @@
+/* Pools: named heaps of objects that outlive their programs. Link with -lnvthreads.
+ *
+ * Pools live in $PMO_HOME, by default ~/.local/share/nvthreads/pools. Objects refer to each other
+ * by ObjectID, because a pool has another address each time it is attached.
+ * Any thread may make any call. A forked child has none of its parent's pools attached.
+ * A failure is NULL, 0 (for an ObjectID) or -1, with errno set and a sentence in
+ * nvthreads_errmsg(). pmo_short.h has the same calls under the names that the papers use. */
+#ifndef PMO_H
+#define PMO_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct pmo_pool pmo_pool;
+
+/* pool id << 32 | offset; 0 is null. Add to one to name a byte inside its object. */
+typedef uint64_t pmo_oid;
+
+enum {
+  PMO_NONE = 0,
+  PMO_READ = 1,
+  PMO_WRITE = 2,        /* includes reading */
+  PMO_GUARDED = 4,      /* not in this release: ENOTSUP */
+  PMO_PROCESS_WIDE = 8, /* only with PMO_GUARDED */
+  PMO_NO_VERIFY = 16    /* attach without reading every page; an encrypted pool still does */
+};
+
+#define PMO_KEY_SIZE 32
+
+/* Set struct_size to sizeof(struct pmo_options), and zero what you do not need. */
+struct pmo_options {
+  size_t struct_size;
+  size_t size;     /* where the pool starts; it grows by itself */
+  size_t limit;    /* where it stops, and the addresses that it takes; 0 for 4 GiB, the most */
+  const void *key; /* PMO_KEY_SIZE bytes, or NULL for no encryption */
+  mode_t mode;     /* as for chmod; no umask applies */
+};
+
+/* Makes a pool, and returns it attached for writing. EEXIST: the name is taken. */
+pmo_pool *pmo_create(const char *name, size_t size, mode_t mode, const void *key);
+pmo_pool *pmo_create_with(const char *name, const struct pmo_options *options);
+
+/* One process writes or many read. Within a process, attaching again gives the same handle, and
+ * each attach needs its detach.
+ * ENOENT: no such pool. EBUSY: a conflict. EACCES: no permission, or a wrong key. EBADMSG: damage.
+ * EEXIST: it is a copy that still has the id of its original. */
+pmo_pool *pmo_attach(const char *name, int access, const void *key);
+pmo_pool *pmo_attach_oid(pmo_oid oid, int access, const void *key);
+
+/* The attached pool that an ObjectID names. This attaches nothing, and needs no detach. */
+pmo_pool *pmo_pool_of(pmo_oid oid);
+
+/* Makes all stores into the pool durable, all or none, with one sync. Stores that belong to a
+ * transaction that is still open are left out. */
+int pmo_psync(pmo_pool *pool);
+
+/* Drops what came after the last psync or commit. EBUSY: a transaction on the pool is open. */
+int pmo_detach(pmo_pool *pool);
+
+/* Deletes a pool that nobody has attached. Its id is never given again. */
+int pmo_destroy(const char *name);
+
+/* The pool's root object, made zeroed and durable at once if there is none. A larger size than
+ * before moves it to a new ObjectID. Size 0 only asks. */
+pmo_oid pmo_root(pmo_pool *pool, size_t size);
+
+/* New objects, and the new part of a grown one, are zeroed and aligned to 16 bytes.
+ * In a transaction, these calls are a part of it. Outside one, they are durable at the next psync;
+ * a transaction that commits before that also keeps the new objects, as zeros.
+ * ENOMEM: the pool is at its limit. EINVAL: size 0, or no live object, as after a double free. */
+pmo_oid pmo_alloc(pmo_pool *pool, size_t size);
+pmo_oid pmo_realloc(pmo_oid oid, size_t size);
+int pmo_free(pmo_oid oid);
+
+/* The ObjectID of an address in an attached pool. */
+pmo_oid pmo_oid_of(const void *address);
+
+/* The address for an ObjectID, valid until its pool is detached. An unattached pool is attached
+ * for reading, if the caller is allowed and no key is needed. The ObjectID must lie within its
+ * pool, but whether its object is still live is not checked. */
+void *pmo_direct(pmo_oid oid);
+
+/* Like pmo_direct, for PMO_READ or PMO_WRITE. A pool that was only followed for reading becomes
+ * writable, at the same address; one that was attached with PMO_READ does not (EACCES). */
+void *pmo_check_direct(pmo_oid oid, int access);
+
+/* 0 if pmo_check_direct would be allowed. Attaches nothing. */
+int pmo_check(pmo_oid oid, int access);
+
+/* The address in a copied pool for an ObjectID that names the pool or its original. */
+void *pmo_direct_in(pmo_pool *pool, pmo_oid oid);
+
+/* A transaction belongs to its thread, and is atomic over all pools of one PMO_HOME that it
+ * changes. Add each range before storing into it; objects that it allocates need no adding.
+ * It takes no locks: keep threads apart as you would in ordinary memory.
+ * Each begin needs one commit or abort. Only the outermost commit commits, and if it fails, it
+ * aborts. An abort at any level undoes everything; the levels around it then get ECANCELED. */
+int pmo_tx_begin(void);
+int pmo_tx_add(pmo_oid oid, size_t length);
+int pmo_tx_commit(void);
+int pmo_tx_abort(void);
+
+/* The calling thread's last failure, valid until its next one. */
+const char *nvthreads_errmsg(void);
+
+/* The rest makes pmo_direct inline, and is not for direct use. */
+#ifdef __GNUC__
+struct pmo_slot {
+  uint64_t count, first;
+  char *base;
+  uint64_t reserved;
+};
+
+/* 65,536 slots, by the low bits of the pool id. */
+const struct pmo_slot *pmo_slots(void);
+
+static __inline__ void *pmo_direct_inline(pmo_oid oid) {
+  static const struct pmo_slot *known;
+  const struct pmo_slot *slots = __atomic_load_n(&known, __ATOMIC_RELAXED);
+  if (__builtin_expect(slots != NULL, 1)) {
+    const struct pmo_slot *slot = slots + (oid >> 32 & 0xffff);
+    uint64_t count = __atomic_load_n(&slot->count, __ATOMIC_ACQUIRE);
+    uint64_t index = oid - __atomic_load_n(&slot->first, __ATOMIC_ACQUIRE);
+    if (__builtin_expect(index < count, 1))
+      return __atomic_load_n(&slot->base, __ATOMIC_RELAXED) + index;
+  } else {
+    __atomic_store_n(&known, pmo_slots(), __ATOMIC_RELAXED);
+  }
+  return pmo_direct(oid);
+}
+#define pmo_direct(oid) pmo_direct_inline(oid)
+#endif
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,237 @@
+//! The calls of pmo.h, which documents them.
+#![allow(missing_docs, clippy::missing_safety_doc, reason = "see pmo.h")]
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+
+use pmo::pool::MAX_SIZE;
+use pmo::pool::raw::{Raw, Slot};
+use pmo::storage::Access;
+use pmo::store::Key;
+use pmo::{Error, Home, Pool, Result};
+
+// SAFETY: this library uses pools in no other way.
+const RAW: Raw = unsafe { Raw::new() };
+
+const READ: c_int = 1;
+const WRITE: c_int = 2;
+const GUARDED: c_int = 4;
+const PROCESS_WIDE: c_int = 8;
+const NO_VERIFY: c_int = 16;
+
+/// A `pmo_pool *`. It is the pool's id and points nowhere, so a stale one is an error, not a crash.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct Handle(usize);
+
+impl Handle {
+    fn of(id: u32) -> Self {
+        Self(id as usize)
+    }
+
+    fn id(self) -> u32 {
+        self.0.try_into().unwrap_or(0)
+    }
+}
+
+#[repr(C)]
+pub struct CreateOptions {
+    struct_size: usize,
+    size: usize,
+    limit: usize,
+    key: *const Key,
+    mode: libc::mode_t,
+}
+
+/// The value, or else null or 0 after noting the failure.
+fn value<T: Default>(call: impl FnOnce() -> Result<T>) -> T {
+    call().inspect_err(|error| crate::error::fail(error.errno(), error)).unwrap_or_default()
+}
+
+fn status(call: impl FnOnce() -> Result<()>) -> c_int {
+    if value(|| call().map(|()| true)) { 0 } else { -1 }
+}
+
+/// The access, and whether to verify.
+fn parse(flags: c_int) -> Result<(Access, bool)> {
+    if flags & GUARDED != 0 {
+        return Err(Error::refused(libc::ENOTSUP, "this release has no guarded pools"));
+    }
+    let access = match flags & !(NO_VERIFY | PROCESS_WIDE) {
+        READ => Access::Read,
+        flags if flags & !READ == WRITE => Access::Write,
+        _ => {
+            return Err(Error::refused(
+                libc::EINVAL,
+                format!("access {flags} is neither PMO_READ nor PMO_WRITE"),
+            ));
+        }
+    };
+    Ok((access, flags & NO_VERIFY == 0))
+}
+
+/// # Safety
+///
+/// `name` is null or a C string.
+unsafe fn text<'a>(name: *const c_char) -> Result<&'a str> {
+    if name.is_null() {
+        return Err(Error::refused(libc::EINVAL, "the pool's name is null"));
+    }
+    // SAFETY: the caller's promise.
+    let name = unsafe { CStr::from_ptr(name) };
+    name.to_str()
+        .map_err(|_| Error::refused(libc::EINVAL, format!("the pool's name {name:?} is not UTF-8")))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pmo_create(
+    name: *const c_char,
+    size: usize,
+    mode: libc::mode_t,
+    key: *const Key,
+) -> Handle {
+    let options =
+        CreateOptions { struct_size: size_of::<CreateOptions>(), size, limit: 0, key, mode };
+    // SAFETY: the arguments are the caller's.
+    unsafe { pmo_create_with(name, &options) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pmo_create_with(
+    name: *const c_char,
+    options: *const CreateOptions,
+) -> Handle {
+    value(|| {
+        // SAFETY: options of any release begin with their size.
+        if unsafe { options.cast::<usize>().as_ref() } != Some(&size_of::<CreateOptions>()) {
+            return Err(Error::refused(
+                libc::EINVAL,
+                "struct_size is not sizeof(struct pmo_options)",
+            ));
+        }
+        // SAFETY: the options are whole, and pmo.h asks for a C string and 32 bytes or null.
+        let (name, options, key) = unsafe { (text(name)?, &*options, (*options).key.as_ref()) };
+        let limit = if options.limit == 0 { MAX_SIZE } else { options.limit as u64 };
+        let pool = Pool::options()
+            .size(options.size as u64)
+            .limit(limit)
+            .mode(options.mode)
+            .key(key)
+            .create(name)?;
+        Ok(Handle::of(RAW.keep(pool)))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pmo_attach(
+    name: *const c_char,
+    flags: c_int,
+    key: Option<&Key>,
+) -> Handle {
+    value(|| {
+        // SAFETY: pmo.h asks for a C string.
+        let (name, (access, verify)) = (unsafe { text(name) }?, parse(flags)?);
+        let pool = Pool::options()
+            .read_only(access == Access::Read)
+            .verify(verify)
+            .key(key)
+            .attach(name)?;
+        Ok(Handle::of(RAW.keep(pool)))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_attach_oid(oid: u64, flags: c_int, key: Option<&Key>) -> Handle {
+    value(|| RAW.attach_oid(oid, parse(flags)?, key).map(Handle::of))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_pool_of(oid: u64) -> Handle {
+    value(|| RAW.pool_of(oid).map(Handle::of))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_psync(pool: Handle) -> c_int {
+    status(|| RAW.psync(pool.id()))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_detach(pool: Handle) -> c_int {
+    status(|| RAW.detach(pool.id()))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pmo_destroy(name: *const c_char) -> c_int {
+    // SAFETY: pmo.h asks for a C string.
+    status(|| Home::from_env()?.destroy(unsafe { text(name) }?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_root(pool: Handle, size: usize) -> u64 {
+    value(|| RAW.root(pool.id(), size as u64))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_alloc(pool: Handle, size: usize) -> u64 {
+    value(|| RAW.alloc(pool.id(), size as u64))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_realloc(oid: u64, size: usize) -> u64 {
+    value(|| RAW.realloc(oid, size as u64))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_free(oid: u64) -> c_int {
+    status(|| RAW.free(oid))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_oid_of(address: *const c_void) -> u64 {
+    value(|| RAW.oid_of(address.addr()))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_direct(oid: u64) -> *mut u8 {
+    value(|| RAW.direct(oid, Access::Read))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_check_direct(oid: u64, flags: c_int) -> *mut u8 {
+    value(|| RAW.direct(oid, parse(flags)?.0))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_check(oid: u64, flags: c_int) -> c_int {
+    status(|| RAW.check(oid, parse(flags)?.0))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_direct_in(pool: Handle, oid: u64) -> *mut u8 {
+    value(|| RAW.direct_in(pool.id(), oid))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_tx_begin() -> c_int {
+    status(|| RAW.tx_begin())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_tx_add(oid: u64, length: usize) -> c_int {
+    status(|| RAW.tx_add(oid, length as u64))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_tx_commit() -> c_int {
+    status(|| RAW.tx_commit())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_tx_abort() -> c_int {
+    status(|| RAW.tx_abort())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_slots() -> *const Slot {
+    ptr::from_ref(RAW.table()).cast()
+}

@@ -1,0 +1,71 @@
+//! The first page of a pool: its size, its root, and the layouts of its typed objects.
+
+use crate::heap::{self, BLOCK, Fault, OWNER_HEADER, Object, Read, Write};
+
+/// The offsets of the header's words. All zeros make an empty pool.
+pub(crate) struct Header;
+
+impl Header {
+    pub const SIZE: u64 = 0;
+    pub const ROOT: u64 = 8;
+    /// The word `LAYOUTS + 8 * tag` is the fingerprint of the objects with that tag, from 1 on.
+    const LAYOUTS: u64 = 56;
+    const TAGS: u16 = ((OWNER_HEADER.end - Self::LAYOUTS) / 8) as u16;
+
+    pub fn size<M: Read>(memory: &M, limit: u64) -> Result<u64, M::Error> {
+        match word(memory, Self::SIZE)? {
+            size if size <= limit && size.is_multiple_of(BLOCK) => Ok(size.max(BLOCK)),
+            _ => {
+                Err(Fault::Damaged { offset: Self::SIZE, what: "the pool's size is invalid" }
+                    .into())
+            }
+        }
+    }
+
+    pub fn root<M: Read>(memory: &M) -> Result<Option<Object>, M::Error> {
+        match word(memory, Self::ROOT)? {
+            0 => Ok(None),
+            offset => heap::object_at(memory, offset).map(Some),
+        }
+    }
+
+    /// `object`, if it lies where objects can in a pool of `size` bytes.
+    pub fn within(object: Object, size: u64) -> Result<Object, Fault> {
+        match object.offset >= BLOCK && object.offset + object.shape.size() <= size {
+            true => Ok(object),
+            false => {
+                Err(Fault::Damaged { offset: object.offset, what: "an object leaves the pool" })
+            }
+        }
+    }
+
+    /// The fingerprint of the objects with `tag`, or 0 for untyped ones.
+    pub fn layout<M: Read>(memory: &M, tag: u16) -> Result<u64, M::Error> {
+        if (1..Self::TAGS).contains(&tag) {
+            word(memory, Self::LAYOUTS + 8 * u64::from(tag))
+        } else {
+            Ok(0)
+        }
+    }
+
+    /// The tag for `layout`, added if it is new; `None` if the table is full.
+    pub fn tag<M: Write>(memory: &mut M, layout: u64) -> Result<Option<u16>, M::Error> {
+        if layout == 0 {
+            return Ok(Some(0));
+        }
+        for tag in 1..Self::TAGS {
+            match Self::layout(memory, tag)? {
+                0 => memory
+                    .write_structure(Self::LAYOUTS + 8 * u64::from(tag), &layout.to_le_bytes())?,
+                stored if stored != layout => continue,
+                _ => {}
+            }
+            return Ok(Some(tag));
+        }
+        Ok(None)
+    }
+}
+
+fn word<M: Read>(memory: &M, offset: u64) -> Result<u64, M::Error> {
+    memory.array(offset).map(u64::from_le_bytes)
+}

@@ -1,0 +1,131 @@
+//! Describing and checking a pool without attaching it.
+
+use std::os::unix::fs::MetadataExt;
+
+use super::Home;
+use crate::heap::{self, Map, Pages};
+use crate::pool::header::Header;
+use crate::pool::heap_error;
+use crate::store::{Counters, Key, Progress, Snapshot, State};
+use crate::{Error, Result, directory};
+
+/// What can be known of a pool without its key.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Info {
+    /// The upper half of its ObjectIDs.
+    pub id: u32,
+    /// `Running` while a writer has it attached.
+    pub state: State,
+    /// Whether it needs a key.
+    pub encrypted: bool,
+    /// The size that it can grow to.
+    pub limit: u64,
+    /// Its permission bits.
+    pub mode: u32,
+    /// Its owner's user id.
+    pub owner: u32,
+    /// Its group id.
+    pub group: u32,
+    /// The disk space of its files.
+    pub disk_bytes: u64,
+    /// The pool that it was copied from, while they have the same id.
+    pub copy_of: Option<String>,
+}
+
+/// What a pool holds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The size that it has grown to.
+    pub size: u64,
+    /// The number of live objects.
+    pub objects: u64,
+    /// Their bytes.
+    pub live_bytes: u64,
+    /// Its commits since it was made.
+    pub counters: Counters,
+}
+
+impl Home {
+    /// Describes a pool, and mends its entry in the registry if that is missing.
+    pub fn info(&self, name: &str) -> Result<Info> {
+        let (path, (label, summary)) = (self.directory(name)?, self.peek(name)?);
+        let metadata = |name: &str| path.join(name).metadata().map_err(Error::io(&path, "inspect"));
+        let blocks = |name: &String| metadata(name).map_or(0, |file| file.blocks());
+        let log = metadata(crate::store::LOG)?;
+        let state = match (directory::is_running(&path)?, summary.clean) {
+            (true, _) => State::Running,
+            (false, true) => State::Clean,
+            (false, false) => State::Crashed,
+        };
+        Ok(Info {
+            id: label.id,
+            state,
+            encrypted: summary.encrypted,
+            limit: label.limit,
+            mode: log.mode() & 0o777,
+            owner: log.uid(),
+            group: log.gid(),
+            disk_bytes: self.files(name)?.list()?.iter().map(blocks).sum::<u64>() * 512,
+            copy_of: self
+                .refuse_copy(name, label.id)
+                .err()
+                .and_then(|_| self.name_of(label.id).ok()),
+        })
+    }
+
+    /// Counts a pool's committed objects.
+    pub fn usage(&self, name: &str, key: Option<&Key>) -> Result<Usage> {
+        self.examine(name, key, |_| Ok(()))
+    }
+
+    /// Verifies every checksum and the allocator's records. Changes nothing.
+    pub fn check(&self, name: &str, key: Option<&Key>, progress: &Progress) -> Result<Usage> {
+        self.examine(name, key, |snapshot| snapshot.verify(progress))
+    }
+
+    fn examine(
+        &self,
+        name: &str,
+        key: Option<&Key>,
+        first: impl Fn(&Snapshot) -> Result<()>,
+    ) -> Result<Usage> {
+        let (path, (label, _)) = (self.directory(name)?, self.peek(name)?);
+        let count = |snapshot: &Snapshot| -> Result<Usage, Failure> {
+            let pages = Pages::new(
+                |page, out: &mut [u8]| snapshot.read(page, out).map_err(Failure::Store),
+                |page| snapshot.next_used(page),
+            );
+            let size = Header::size(&pages, label.limit)?;
+            let mut usage =
+                Usage { size, objects: 0, live_bytes: 0, counters: snapshot.counters() };
+            for object in Map::load(&pages)?.objects(&pages) {
+                usage.objects += 1;
+                usage.live_bytes += Header::within(object?, size)?.size;
+            }
+            Header::root(&pages)?;
+            Ok(usage)
+        };
+        self.with_options(key, |pool| {
+            Snapshot::retry(&path, pool, |snapshot| {
+                first(&snapshot)?;
+                count(&snapshot).map_err(|failure| match failure {
+                    Failure::Store(error) => error,
+                    Failure::Heap(fault) => heap_error(&path, fault),
+                })
+            })
+        })
+    }
+}
+
+enum Failure {
+    Store(Error),
+    Heap(heap::Fault),
+}
+
+impl From<heap::Fault> for Failure {
+    fn from(fault: heap::Fault) -> Self {
+        Self::Heap(fault)
+    }
+}

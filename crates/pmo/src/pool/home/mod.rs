@@ -1,0 +1,121 @@
+//! `PMO_HOME`: a directory with one subdirectory for each pool, and the registry.
+
+mod admin;
+mod decisions;
+mod files;
+mod hold;
+mod info;
+mod label;
+mod registry;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(super) use files::OpenFiles;
+pub(super) use hold::Hold;
+pub use info::{Info, Usage};
+pub(super) use label::Label;
+
+use crate::directory::{self, Kind};
+use crate::storage::{Disk, Storage};
+use crate::store::{Summary, summary};
+use crate::{Error, Result};
+
+/// The names of the registry's files begin with this.
+const RESERVED: &str = ".nvthreads-";
+const LONGEST_NAME: usize = 255;
+
+/// A directory of pools.
+#[derive(Clone)]
+pub struct Home {
+    storage: Arc<dyn Storage>,
+}
+
+impl Home {
+    /// `$PMO_HOME`, or else `nvthreads/pools` in the user's XDG data directory.
+    pub fn from_env() -> Result<Self> {
+        let variable =
+            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let data = variable("XDG_DATA_HOME").filter(|path| path.is_absolute());
+        let data = data.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+        let path = variable("PMO_HOME").or_else(|| Some(data?.join("nvthreads/pools")));
+        Self::at(
+            path.ok_or_else(|| Error::refused(libc::ENOENT, "no home directory: set PMO_HOME"))?,
+        )
+    }
+
+    /// The pools in `path`, which is made along with the first of them.
+    pub fn at(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self::on(Arc::new(Disk::new(path.as_ref())?)))
+    }
+
+    /// Commits and decisions go through `storage`, which must be backed by a real directory.
+    pub(super) fn on(storage: Arc<dyn Storage>) -> Self {
+        Self { storage }
+    }
+
+    /// The directory.
+    pub fn path(&self) -> &Path {
+        self.storage.path()
+    }
+
+    /// The names of the pools, sorted. Those that the caller may not read are included.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let mut names = self.entries()?;
+        names.retain(|name| {
+            let is_pool = |path: PathBuf| match directory::kind(&path) {
+                Ok(kind) => kind == Kind::Pool,
+                Err(Error::Foreign { path: culprit, .. }) => culprit != path,
+                Err(error) => !matches!(error.errno(), libc::ENOENT | libc::ENOTDIR),
+            };
+            name != "lost+found" && self.directory(name).is_ok_and(is_pool)
+        });
+        Ok(names)
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        self.path() == other.path()
+            || self.path().canonicalize().ok() == other.path().canonicalize().ok()
+    }
+
+    fn entries(&self) -> Result<Vec<String>> {
+        if self.path().exists() { self.storage.list() } else { Ok(Vec::new()) }
+    }
+
+    /// Where the pool `name` is or would be.
+    pub(super) fn directory(&self, name: &str) -> Result<PathBuf> {
+        let (errno, rule) = match name {
+            "" | "." | ".." => (libc::EINVAL, "it cannot be empty, `.` or `..`"),
+            _ if name.contains(['/', '\0']) => (libc::EINVAL, "it cannot hold `/` or a NUL"),
+            _ if name.starts_with(RESERVED) => {
+                (libc::EINVAL, "names that begin so are the registry's")
+            }
+            _ if name.len() > LONGEST_NAME => (libc::ENAMETOOLONG, "it is longer than 255 bytes"),
+            _ => return Ok(self.path().join(name)),
+        };
+        Err(Error::refused(errno, format!("{name:?} is no name for a pool: {rule}")))
+    }
+
+    /// What can be known of a pool without its key or a hold on it.
+    pub(super) fn peek(&self, name: &str) -> Result<(Label, Summary)> {
+        let disk = Disk::new(&self.directory(name)?)?;
+        match directory::kind_on(&disk) {
+            Ok(Kind::Pool) => {}
+            Ok(kind) => {
+                let (found, wanted) = (kind.name(), Kind::Pool.name());
+                return Err(Error::OtherKind { path: disk.path().into(), found, wanted });
+            }
+            Err(error) if error.errno() == libc::ENOENT => return Err(self.no_such_pool(name)),
+            Err(error) => return Err(error),
+        }
+        let summary = summary(&disk)?;
+        Ok((Label::parse(&summary.label, disk.path())?, summary))
+    }
+
+    fn no_such_pool(&self, name: &str) -> Error {
+        Error::refused(
+            libc::ENOENT,
+            format!("no pool is named {name:?} in {}", self.path().display()),
+        )
+    }
+}

@@ -1,0 +1,132 @@
+//! Bringing a pool's last commit into a new view.
+//!
+//! The image of a plain pool is mapped, and only what the log changes is copied over it. An
+//! encrypted pool is decrypted into memory, and a small one is not worth a mapping.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use super::View;
+use crate::diff::Page;
+use crate::heap::BLOCK;
+use crate::pool::header::Header;
+use crate::pool::heap_error;
+use crate::storage::{Access, Disk, Storage};
+use crate::store::{Contents, IMAGE, Progress};
+use crate::{Error, PAGE, Result};
+
+const BYTES: u64 = PAGE as u64;
+/// A shorter run of the image is copied.
+const WORTH_MAPPING: u64 = 1 << 20;
+/// Pages are copied in pieces that stay in the cache while they are checked.
+const PIECE: u64 = 256 << 10;
+const HUGE_PAGE: u64 = 2 << 20;
+
+/// Calls `copied` with each page that is private to the view and may be other than zero.
+pub(in crate::pool) fn load(
+    contents: &Contents,
+    (directory, limit): (&Path, u64),
+    verify: bool,
+    mut copied: impl FnMut(u64, &Page),
+) -> Result<View> {
+    let failed = |action| Error::io(directory, action);
+    let end = contents.extent() * BYTES;
+    if contents.next_used(limit / BYTES).is_some() || contents.image_pages() * BYTES > limit {
+        return Err(Error::damaged(directory, "it has pages beyond its limit"));
+    }
+    let mut view = View::reserve(limit)
+        .map_err(failed("reserve its addresses (a lower limit needs fewer)"))?;
+    if end < 4 * HUGE_PAGE {
+        view.advise_huge_pages(0..limit, false);
+    }
+    let mut mapped = Vec::new();
+    if contents.is_encrypted() {
+        view.keep_out_of_core_dumps().map_err(failed("keep it out of core dumps"))?;
+    } else if contents.image_pages() * BYTES > WORTH_MAPPING {
+        let image = File::open(directory.join(IMAGE)).map_err(failed("open its image"))?;
+        mapped = mappable(directory, &image, contents.image_pages() * BYTES)?;
+        mapped
+            .iter()
+            .try_for_each(|run| view.map(&image, run.clone()))
+            .map_err(failed("map its image"))?;
+        contents.discarded().into_iter().for_each(|pages| {
+            view.drop_pages(limit.min(pages.start * BYTES)..limit.min(pages.end * BYTES));
+        });
+    }
+    if verify && !mapped.is_empty() {
+        contents.verify(&Progress::default())?;
+    } else if verify {
+        contents.verify_the_rest()?;
+    }
+
+    let mut start = 0;
+    for run in mapped.into_iter().chain([end..end]) {
+        copy_image(contents, &mut view, start..run.start, &mut copied)?;
+        start = run.end;
+    }
+    contents.each_logged_page(|number, page| {
+        view.put(number * BYTES, page);
+        copied(number, page);
+        Ok(())
+    })?;
+    let size = Header::size(&view, limit).map_err(|fault| heap_error(directory, fault))?;
+    view.size.store(size, Ordering::Release);
+    // `private_pages` expects the first page to be private.
+    view.put(Header::SIZE, &size.to_le_bytes());
+    Ok(view)
+}
+
+fn copy_image(
+    contents: &Contents,
+    view: &mut View,
+    range: Range<u64>,
+    copied: &mut impl FnMut(u64, &Page),
+) -> Result<()> {
+    let runs = contents.stored_runs(range.start / BYTES..range.end / BYTES)?;
+    let stored: u64 = runs.iter().map(|run| (run.end - run.start) * BYTES).sum();
+    if stored >= 4 * HUGE_PAGE && 2 * stored >= range.end - range.start {
+        view.advise_huge_pages(range, true);
+    }
+    for run in runs {
+        for first in run.clone().step_by((PIECE / BYTES) as usize) {
+            let numbers: Vec<u64> = (first..run.end.min(first + PIECE / BYTES)).collect();
+            let pages =
+                view.bytes(first * BYTES..(first + numbers.len() as u64) * BYTES).as_chunks_mut().0;
+            contents.read_image(&numbers, pages)?;
+            numbers.iter().zip(pages).for_each(|(&number, page)| copied(number, page));
+        }
+    }
+    Ok(())
+}
+
+/// The runs of the image to map. On tmpfs, even reading a mapped hole takes space, and is SIGBUS
+/// if there is none, so holes are left out.
+fn mappable(directory: &Path, image: &File, end: u64) -> Result<Vec<Range<u64>>> {
+    let failed = || Error::io(directory, "inspect its image");
+    let system = rustix::fs::fstatfs(image).map_err(|errno| failed()(errno.into()))?;
+    if system.f_type != libc::TMPFS_MAGIC {
+        return Ok(Vec::from_iter(Some(BLOCK..end)));
+    }
+    let metadata = image.metadata().map_err(failed())?;
+    // Huge pages hide holes from the count of blocks.
+    let counted = metadata.blksize() == BYTES;
+    let holes = metadata.len().saturating_sub(metadata.blocks() * 512);
+    let file = Disk::new(directory)?.open(IMAGE, Access::Read)?;
+    let (mut runs, mut offset, mut passed) = (Vec::new(), 0, 0);
+    while offset < end {
+        // Looking for a hole takes time for all the data before it, so stop after the last one.
+        let data =
+            if counted && passed >= holes { Some(offset..end) } else { file.next_data(offset)? };
+        let Some(data) = data else { break };
+        passed += data.start - offset;
+        offset = data.end;
+        let run = data.start.max(BLOCK)..data.end.min(end);
+        if run.end >= run.start + WORTH_MAPPING {
+            runs.push(run);
+        }
+    }
+    Ok(runs)
+}

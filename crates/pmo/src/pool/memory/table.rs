@@ -1,0 +1,75 @@
+//! The table through which `pmo_direct` turns an ObjectID into an address, inline in the caller.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use zerocopy::FromZeros;
+
+use crate::heap::BLOCK;
+
+const SLOTS: usize = 1 << 16;
+
+/// The ObjectIDs `first..first + count` are at the addresses from `base` on. The layout is that of
+/// `struct pmo_slot` in pmo.h. Writers store `base`, `first` and `count` in that order, and readers
+/// load them in the opposite one, so a reader that matches `first` has the right `base`.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct Slot {
+    count: AtomicU64,
+    first: AtomicU64,
+    base: AtomicUsize,
+    /// The id of the pool that has the slot, or 0.
+    owner: AtomicU64,
+}
+
+/// A slot for each value of a pool id's low 16 bits. A pool whose slot is taken does without.
+pub(in crate::pool) struct Table;
+
+static TABLE: OnceLock<Box<[Slot]>> = OnceLock::new();
+
+impl Table {
+    pub fn slots() -> &'static [Slot] {
+        TABLE.get_or_init(|| {
+            <[Slot]>::new_box_zeroed_with_elems(SLOTS).expect("memory for the table")
+        })
+    }
+
+    #[inline]
+    pub fn translate(oid: u64) -> Option<usize> {
+        let slot = &TABLE.get()?[(oid >> 32) as usize % SLOTS];
+        let count = slot.count.load(Ordering::Acquire);
+        let index = oid.wrapping_sub(slot.first.load(Ordering::Acquire));
+        (index < count).then(|| slot.base.load(Ordering::Relaxed) + index as usize)
+    }
+
+    /// Enters a pool of `size` bytes at `address`, or notes its new size.
+    pub fn publish(id: u32, address: usize, size: u64) {
+        let slot = &Self::slots()[id as usize % SLOTS];
+        let owner = slot.owner.compare_exchange(0, id.into(), Ordering::AcqRel, Ordering::Acquire);
+        if owner.is_ok() || owner == Err(id.into()) {
+            slot.base.store(address + BLOCK as usize, Ordering::Release);
+            slot.first.store(u64::from(id) << 32 | BLOCK, Ordering::Release);
+            slot.count.store(size - BLOCK, Ordering::Release);
+        }
+    }
+
+    pub fn withdraw(id: u32) {
+        let slot = &Self::slots()[id as usize % SLOTS];
+        if slot.owner.load(Ordering::Acquire) == u64::from(id) {
+            slot.clear();
+        }
+    }
+
+    /// For a forked child, which holds none of its parent's pools.
+    pub fn withdraw_all() {
+        let slots = TABLE.get().into_iter().flatten();
+        slots.filter(|slot| slot.owner.load(Ordering::Relaxed) != 0).for_each(Slot::clear);
+    }
+}
+
+impl Slot {
+    fn clear(&self) {
+        self.count.store(0, Ordering::Release);
+        self.owner.store(0, Ordering::Release);
+    }
+}

@@ -1,0 +1,174 @@
+//! A pool's addresses: private memory, so that no store reaches a file before it is committed.
+//!
+//! The view hands out no references. Bytes are copied in and out, so what they are never matters
+//! to soundness. Callers keep their own threads from racing on the same bytes.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::{io, ptr};
+
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+
+use crate::heap::{Fault, Read};
+
+const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
+const OPEN: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+/// How often zeroing may split a mapping of the image. A process has only so many mappings.
+const SPLITS: usize = 512;
+
+pub(in crate::pool) struct View {
+    base: usize,
+    len: u64,
+    /// No part from here on maps the image.
+    file_end: u64,
+    splits: AtomicUsize,
+    /// The size that the pool has grown to.
+    pub size: AtomicU64,
+}
+
+impl View {
+    /// `len` bytes of zeros, which take memory only once they are written.
+    pub fn reserve(len: u64) -> io::Result<Self> {
+        // SAFETY: a new mapping at an address of the kernel's choice.
+        let base = unsafe { mm::mmap_anonymous(ptr::null_mut(), len as usize, OPEN, PRIVATE) }?;
+        Ok(Self {
+            base: base.expose_provenance(),
+            len,
+            file_end: 0,
+            splits: 0.into(),
+            size: 0.into(),
+        })
+    }
+
+    pub fn address(&self) -> usize {
+        self.base
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size.load(Ordering::Acquire)
+    }
+
+    /// Shows `range` of `image` in the same range of the view.
+    pub fn map(&mut self, image: &File, range: Range<u64>) -> io::Result<()> {
+        let (start, len) = self.span(&range);
+        self.file_end = self.file_end.max(range.end);
+        // SAFETY: the range is within our mapping, which nobody else uses yet.
+        unsafe {
+            mm::mmap(start.cast(), len, OPEN, PRIVATE | MapFlags::FIXED, image, range.start)
+        }?;
+        Ok(())
+    }
+
+    /// The bytes of a range that does not map the image, before the view is shared.
+    pub fn bytes(&mut self, range: Range<u64>) -> &mut [u8] {
+        let (start, len) = self.span(&range);
+        // SAFETY: the range is within our mapping and writable, and `&mut self` excludes all others.
+        unsafe { std::slice::from_raw_parts_mut(start, len) }
+    }
+
+    /// Says whether `range` is worth huge pages. It is only a hint, and kernels may lack them.
+    pub fn advise_huge_pages(&self, range: Range<u64>, huge: bool) {
+        let (start, len) = self.span(&range);
+        let advice = if huge { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
+        // SAFETY: the range is within our mapping, and its contents stay.
+        let _ = unsafe { mm::madvise(start.cast(), len, advice) };
+    }
+
+    pub fn keep_out_of_core_dumps(&self) -> io::Result<()> {
+        let (start, len) = self.span(&(0..self.len));
+        // SAFETY: this is our mapping, and its contents stay.
+        Ok(unsafe { mm::madvise(start.cast(), len, Advice::LinuxDontDump) }?)
+    }
+
+    pub fn set_writable(&self, writable: bool) -> io::Result<()> {
+        let (start, len) = self.span(&(0..self.len));
+        let flags =
+            if writable { MprotectFlags::READ | MprotectFlags::WRITE } else { MprotectFlags::READ };
+        // SAFETY: this is our mapping, and only the pool's writer stores into it.
+        Ok(unsafe { mm::mprotect(start.cast(), len, flags) }?)
+    }
+
+    /// Copies out of a range that is known to be within the view.
+    #[inline]
+    pub fn get(&self, offset: u64, out: &mut [u8]) {
+        let (start, len) = self.span(&(offset..offset + out.len() as u64));
+        // SAFETY: the range is within our mapping, into which no Rust reference points.
+        unsafe { ptr::copy_nonoverlapping(start, out.as_mut_ptr(), len) };
+    }
+
+    /// Copies into a range that is known to be within the view.
+    #[inline]
+    pub fn put(&self, offset: u64, bytes: &[u8]) {
+        let (start, len) = self.span(&(offset..offset + bytes.len() as u64));
+        // SAFETY: as in `get`; a pool with a writer is mapped writable.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), start, len) };
+    }
+
+    /// Copies between two ranges that are known to be within the view.
+    pub fn copy(&self, from: u64, to: u64, len: u64) {
+        let ((source, len), (target, _)) =
+            (self.span(&(from..from + len)), self.span(&(to..to + len)));
+        // SAFETY: as in `put`.
+        unsafe { ptr::copy(source, target, len) };
+    }
+
+    /// Stores zeros.
+    pub fn fill_zero(&self, range: Range<u64>) {
+        let (start, len) = self.span(&range);
+        // SAFETY: as in `put`.
+        unsafe { start.write_bytes(0, len) };
+    }
+
+    /// Zeroes whole pages and frees their memory. They no longer show the image.
+    pub fn drop_pages(&self, range: Range<u64>) {
+        let (start, len) = self.span(&range);
+        let dropped = if range.start >= self.file_end {
+            // SAFETY: the range is within our mapping, and anonymous, so it becomes zero.
+            unsafe { mm::madvise(start.cast(), len, Advice::LinuxDontNeed) }.is_ok()
+        } else {
+            (len >= 16 << 20 || self.splits.fetch_add(1, Ordering::Relaxed) < SPLITS)
+                // SAFETY: the range is within our mapping, into which no Rust reference points.
+                && unsafe { mm::mmap_anonymous(start.cast(), len, OPEN, PRIVATE | MapFlags::FIXED) }.is_ok()
+        };
+        if !dropped {
+            self.fill_zero(range);
+        }
+    }
+
+    /// Fails for a range that the pool's own bytes named, if it leaves the view.
+    #[inline]
+    pub fn check(&self, offset: u64, len: u64) -> Result<(), Fault> {
+        match offset.checked_add(len) {
+            Some(end) if end <= self.len => Ok(()),
+            _ => Err(Fault::Damaged { offset, what: "a record points outside the pool" }),
+        }
+    }
+
+    #[inline]
+    fn span(&self, range: &Range<u64>) -> (*mut u8, usize) {
+        assert!(range.start <= range.end && range.end <= self.len, "{range:?} leaves the pool");
+        (
+            ptr::with_exposed_provenance_mut(self.base + range.start as usize),
+            (range.end - range.start) as usize,
+        )
+    }
+}
+
+impl Read for View {
+    type Error = Fault;
+
+    #[inline]
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
+        self.check(offset, out.len() as u64).map(|()| self.get(offset, out))
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        let (start, len) = self.span(&(0..self.len));
+        // SAFETY: this is our mapping, into which no Rust reference points.
+        let _ = unsafe { mm::munmap(start.cast(), len) };
+    }
+}

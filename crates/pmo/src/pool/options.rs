@@ -1,0 +1,110 @@
+//! How to create or attach a pool.
+
+use std::sync::Mutex;
+
+use super::attach::Request;
+use super::attachment::Attachment;
+use super::{Home, MAX_SIZE, Pool};
+use crate::Result;
+use crate::storage::Access;
+use crate::store::Key;
+
+/// Options for creating or attaching a pool, from [`Pool::options`].
+#[derive(Clone)]
+#[must_use]
+pub struct Options<'a> {
+    home: Option<&'a Home>,
+    key: Option<&'a Key>,
+    access: Access,
+    verify: bool,
+    size: u64,
+    limit: u64,
+    mode: u32,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self {
+            home: None,
+            key: None,
+            access: Access::Write,
+            verify: true,
+            size: 0,
+            limit: MAX_SIZE,
+            mode: 0o600,
+        }
+    }
+}
+
+impl<'a> Options<'a> {
+    /// Looks in `home` instead of [`Home::from_env`].
+    pub fn home(self, home: &'a Home) -> Self {
+        Self { home: Some(home), ..self }
+    }
+
+    /// Encrypts a new pool with `key`, or opens an existing one with it.
+    pub fn key(self, key: impl Into<Option<&'a Key>>) -> Self {
+        Self { key: key.into(), ..self }
+    }
+
+    /// Attaches for reading only, along with any number of other readers.
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { access: if read_only { Access::Read } else { Access::Write }, ..self }
+    }
+
+    /// Whether attaching verifies every page, as it does by default. An encrypted pool always does.
+    pub fn verify(self, verify: bool) -> Self {
+        Self { verify, ..self }
+    }
+
+    /// The size at which a new pool starts. It grows by itself, and takes space only for its data.
+    pub fn size(self, size: u64) -> Self {
+        Self { size, ..self }
+    }
+
+    /// The size that a new pool can grow to, and the addresses that it takes: by default, 4 GiB.
+    pub fn limit(self, limit: u64) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// The permissions of a new pool, to which no umask applies: by default, `0o600`.
+    pub fn mode(self, mode: u32) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Makes a pool and attaches it for writing. `EEXIST` if the name is taken.
+    pub fn create(&self, name: &str) -> Result<Pool> {
+        let attachment = Attachment::create(
+            &self.find_home()?,
+            name,
+            (self.size, self.limit, self.mode),
+            self.key,
+        )?;
+        Ok(Pool { attachment, followed: Mutex::default() })
+    }
+
+    /// Attaches a pool. `ENOENT` if there is none of that name.
+    pub fn attach(&self, name: &str) -> Result<Pool> {
+        let request =
+            Request { access: self.access, key: self.key, verify: self.verify, explicit: true };
+        let attachment = Attachment::by_name(&self.find_home()?, name, request)?;
+        Ok(Pool { attachment, followed: Mutex::default() })
+    }
+
+    /// Attaches a pool, or makes it if there is none and the access is for writing.
+    pub fn open(&self, name: &str) -> Result<Pool> {
+        match self.attach(name) {
+            Err(error) if error.errno() == libc::ENOENT && self.access == Access::Write => {
+                match self.create(name) {
+                    Err(error) if error.errno() == libc::EEXIST => self.attach(name),
+                    created => created,
+                }
+            }
+            attached => attached,
+        }
+    }
+
+    fn find_home(&self) -> Result<Home> {
+        self.home.cloned().map_or_else(Home::from_env, Ok)
+    }
+}

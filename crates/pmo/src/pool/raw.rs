@@ -1,0 +1,208 @@
+//! Pools as C sees them: untyped ObjectIDs, addresses and plain stores. `pmo.h` documents each call.
+#![allow(unsafe_code, missing_docs, reason = "the methods are those of pmo.h")]
+
+use std::collections::HashMap;
+use std::ptr;
+use std::sync::Arc;
+
+use super::attach::{Request, pool_id};
+use super::attachment::Attachment;
+use super::header::Header;
+pub use super::memory::Slot;
+use super::memory::Table;
+use super::process::{Process, lock};
+use super::{Home, Pool, transaction};
+use crate::heap::BLOCK;
+use crate::storage::Access;
+use crate::store::Key;
+use crate::{Error, Result};
+
+/// The pools that C holds, each with the number of its attaches; 0 if it was only followed.
+pub(super) type Handles = HashMap<u32, (Arc<Attachment>, usize)>;
+
+/// The right to use pools without types or isolation. Pools are named by their ids.
+#[derive(Clone, Copy)]
+pub struct Raw(());
+
+impl Raw {
+    /// # Safety
+    ///
+    /// While this changes a pool, no other thread may use that pool through [`Pool`].
+    pub const unsafe fn new() -> Self {
+        Self(())
+    }
+
+    /// Keeps `pool` attached until `detach`.
+    pub fn keep(self, pool: Pool) -> u32 {
+        hold(pool.attachment, 1).id()
+    }
+
+    pub fn attach_oid(
+        self,
+        oid: u64,
+        (access, verify): (Access, bool),
+        key: Option<&Key>,
+    ) -> Result<u32> {
+        let pool = Attachment::by_oid(
+            Home::from_env,
+            oid,
+            Request { access, key, verify, explicit: true },
+        )?;
+        Ok(hold(pool, 1).id())
+    }
+
+    pub fn pool_of(self, oid: u64) -> Result<u32> {
+        let id = pool_id(oid)?;
+        let absent =
+            || Error::refused(libc::ENOENT, format!("the pool with id {id:#x} is not attached"));
+        Process::current().find(id).ok_or_else(absent)?.offset(oid).map(|_| id)
+    }
+
+    pub fn psync(self, pool: u32) -> Result<()> {
+        let pool = attached(pool)?;
+        pool.lock()?.psync()
+    }
+
+    pub fn detach(self, pool: u32) -> Result<()> {
+        let mut handles = lock(&Process::current().handles);
+        let (attachment, count) = handles.get_mut(&pool).ok_or_else(not_attached)?;
+        if *count > 1 {
+            *count -= 1;
+            return Ok(());
+        }
+        if attachment.lock().is_ok_and(|locked| locked.writer.has_open_transactions()) {
+            return Err(attachment.refuse(libc::EBUSY, "a transaction on it is still open"));
+        }
+        let last = handles.remove(&pool);
+        drop(handles);
+        last.and_then(|(pool, _)| Arc::into_inner(pool)).map_or(Ok(()), |mut pool| pool.close())
+    }
+
+    pub fn root(self, pool: u32, size: u64) -> Result<u64> {
+        let pool = attached(pool)?;
+        let locked = pool.lock();
+        let root = match Header::root(&pool.view).map_err(|fault| pool.fault(fault))? {
+            Some(root) if root.size >= size => root,
+            None if size == 0 => return Err(pool.refuse(libc::ENOENT, "it has no root yet")),
+            Some(root) if root.tag != 0 => {
+                return Err(pool.refuse(libc::EINVAL, "its root has a Rust type, and cannot grow"));
+            }
+            old => {
+                let old = old.map(|old| Header::within(old, pool.view.size())).transpose();
+                locked?.grow_root(old.map_err(|fault| pool.fault(fault))?, size)?
+            }
+        };
+        Ok(pool.oid(root.offset))
+    }
+
+    pub fn alloc(self, pool: u32, size: u64) -> Result<u64> {
+        let pool = attached(pool)?;
+        transaction::change(&pool, |locked, tx| {
+            Ok(pool.oid(locked.alloc(tx, nonzero(size)?, 0)?.offset))
+        })
+    }
+
+    pub fn realloc(self, oid: u64, size: u64) -> Result<u64> {
+        let (pool, offset) = follow(oid, Access::Write)?;
+        transaction::change(&pool, |locked, tx| {
+            Ok(pool.oid(locked.realloc(tx, offset, nonzero(size)?)?.offset))
+        })
+    }
+
+    pub fn free(self, oid: u64) -> Result<()> {
+        let (pool, offset) = follow(oid, Access::Write)?;
+        transaction::change(&pool, |locked, tx| locked.free(tx, offset))
+    }
+
+    pub fn oid_of(self, address: usize) -> Result<u64> {
+        let within = |pool: Arc<Attachment>| {
+            let offset = (address - pool.view.address()) as u64;
+            (BLOCK..pool.view.size()).contains(&offset).then(|| pool.oid(offset))
+        };
+        let outside =
+            || Error::refused(libc::EINVAL, format!("address {address:#x} is in no attached pool"));
+        Process::current().before(address).and_then(within).ok_or_else(outside)
+    }
+
+    #[inline]
+    pub fn direct(self, oid: u64, access: Access) -> Result<*mut u8> {
+        let address = match Table::translate(oid) {
+            Some(address) if access == Access::Read => address,
+            _ => follow(oid, access).map(|(pool, offset)| pool.view.address() + offset as usize)?,
+        };
+        Ok(ptr::with_exposed_provenance_mut(address))
+    }
+
+    pub fn direct_in(self, pool: u32, oid: u64) -> Result<*mut u8> {
+        let pool = attached(pool)?;
+        if !pool.label.answers_to(pool_id(oid)?) {
+            return Err(pool.refuse(
+                libc::EINVAL,
+                format!("ObjectID {oid:#x} names neither it nor its original"),
+            ));
+        }
+        Ok(ptr::with_exposed_provenance_mut(pool.view.address() + pool.offset(oid)? as usize))
+    }
+
+    pub fn check(self, oid: u64, access: Access) -> Result<()> {
+        Attachment::test_access(oid, access)
+    }
+
+    pub fn tx_begin(self) -> Result<()> {
+        transaction::begin()
+    }
+
+    pub fn tx_add(self, oid: u64, length: u64) -> Result<()> {
+        let (pool, offset) = follow(oid, Access::Write)?;
+        let range = offset..offset.saturating_add(length);
+        transaction::change(&pool, |locked, tx| locked.add(transaction::required(tx)?, range))
+    }
+
+    pub fn tx_commit(self) -> Result<()> {
+        transaction::commit()
+    }
+
+    pub fn tx_abort(self) -> Result<()> {
+        transaction::abort()
+    }
+
+    /// The table that the inline `pmo_direct` reads.
+    pub fn table(self) -> &'static [Slot] {
+        Table::slots()
+    }
+}
+
+fn hold(pool: Arc<Attachment>, attaches: usize) -> Arc<Attachment> {
+    lock(&pool.process.handles).entry(pool.id()).or_insert_with(|| (pool.clone(), 0)).1 += attaches;
+    pool
+}
+
+fn attached(pool: u32) -> Result<Arc<Attachment>> {
+    Process::current().find(pool).ok_or_else(not_attached)
+}
+
+fn not_attached() -> Error {
+    Error::refused(libc::EBADF, "the pool handle is null, was detached, or came through a fork")
+}
+
+/// The pool that `oid` names, attached for `access` if need be, and the offset in it.
+fn follow(oid: u64, access: Access) -> Result<(Arc<Attachment>, u64)> {
+    let ready = Process::current().find(pool_id(oid)?);
+    let pool = match ready.filter(|pool| access == Access::Read || pool.writer.get().is_some()) {
+        Some(pool) => pool,
+        None => {
+            let pool = Attachment::by_oid(Home::from_env, oid, Request::following(access))?;
+            pool.offset(oid)?;
+            hold(pool, 0)
+        }
+    };
+    pool.offset(oid).map(|offset| (pool, offset))
+}
+
+fn nonzero(size: u64) -> Result<u64> {
+    if size == 0 {
+        Err(Error::refused(libc::EINVAL, "an object cannot have size 0"))
+    } else {
+        Ok(size)
+    }
+}

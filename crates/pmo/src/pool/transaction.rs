@@ -1,0 +1,145 @@
+//! The calling thread's transaction: nested by flattening, and atomic over all pools that it changes.
+//!
+//! With one pool, it is one commit. With several, each pool prepares its part, one file in their
+//! home decides, and each pool confirms; a pool attached in between asks the home.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::attachment::Attachment;
+use super::writer::{Locked, TxId};
+use crate::{Error, Result};
+
+thread_local! {
+    static CURRENT: RefCell<Transaction> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Transaction {
+    /// 0 outside a transaction.
+    depth: usize,
+    /// `None` once an inner level has aborted.
+    id: Option<TxId>,
+    pools: BTreeMap<u32, Arc<Attachment>>,
+}
+
+pub(super) fn new_id() -> TxId {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+fn with<T>(action: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
+    // A thread whose locals are gone, as in an `atexit` handler, has no transaction.
+    match CURRENT.try_with(|_| ()) {
+        Ok(()) => CURRENT.with_borrow_mut(action),
+        Err(_) => action(&mut Transaction::default()),
+    }
+}
+
+pub(crate) fn begin() -> Result<()> {
+    CURRENT.try_with(|_| ()).map_err(|_| {
+        Error::refused(libc::EPERM, "a thread that is ending cannot begin a transaction")
+    })?;
+    with(|tx| {
+        match tx.depth {
+            0 => tx.id = Some(new_id()),
+            _ => drop(tx.live_id()?),
+        }
+        tx.depth += 1;
+        Ok(())
+    })
+}
+
+/// Locks `pool` for a change that belongs to the thread's transaction, if it has one.
+pub(super) fn change<T>(
+    pool: &Arc<Attachment>,
+    change: impl FnOnce(&mut Locked<'_>, Option<TxId>) -> Result<T>,
+) -> Result<T> {
+    let mut locked = pool.lock()?;
+    let id = with(|tx| {
+        if tx.depth == 0 {
+            return Ok(None);
+        }
+        let id = tx.live_id()?;
+        if !tx.pools.contains_key(&pool.id()) {
+            if tx.pools.values().next().is_some_and(|first| !first.home.is(&pool.home)) {
+                return Err(
+                    pool.refuse(libc::EXDEV, "one transaction cannot change pools of two homes")
+                );
+            }
+            tx.pools.insert(pool.id(), pool.clone());
+        }
+        Ok(Some(id))
+    })?;
+    change(&mut locked, id)
+}
+
+pub(super) fn required(id: Option<TxId>) -> Result<TxId> {
+    id.ok_or_else(|| Error::refused(libc::EINVAL, "this thread has no open transaction"))
+}
+
+/// Ends one level. The outermost commits, or if it cannot, aborts.
+pub(crate) fn commit() -> Result<()> {
+    with(|tx| {
+        tx.leave()?;
+        let id = tx.live_id()?;
+        if tx.depth > 0 {
+            return Ok(());
+        }
+        let pools = std::mem::take(&mut tx.pools);
+        // Everyone locks in the order of the ids.
+        let mut parts = pools.values().map(|pool| pool.lock()).collect::<Result<Vec<_>>>()?;
+        let outcome = match &mut parts[..] {
+            [] => Ok(()),
+            [only] => only.commit(id),
+            several => commit_several(id, several),
+        };
+        outcome.inspect_err(|_| parts.iter_mut().for_each(|part| part.abort(id)))
+    })
+}
+
+/// Undoes the whole transaction at once, and ends one level.
+pub(crate) fn abort() -> Result<()> {
+    with(|tx| tx.leave().map(|()| tx.undo()))
+}
+
+fn commit_several(id: TxId, parts: &mut [Locked<'_>]) -> Result<()> {
+    let (home, decision) = (&parts[0].pool.home, crate::random::unique());
+    parts.iter_mut().try_for_each(|part| part.prepare(id, decision))?;
+    home.decide(decision, &parts.iter().map(|part| part.pool.id()).collect::<Vec<_>>())?;
+    home.sync().inspect_err(|error| parts.iter_mut().for_each(|part| part.halt(error)))?;
+    let unconfirmed =
+        parts.iter_mut().map(|part| part.confirm(id)).filter(|confirmed| !confirmed).count();
+    if unconfirmed == 0 {
+        home.forget(decision);
+    }
+    Ok(())
+}
+
+impl Transaction {
+    fn leave(&mut self) -> Result<()> {
+        required((self.depth > 0).then_some(0))?;
+        self.depth -= 1;
+        Ok(())
+    }
+
+    fn live_id(&self) -> Result<TxId> {
+        self.id.ok_or_else(|| {
+            Error::refused(libc::ECANCELED, "the transaction was aborted at an inner level")
+        })
+    }
+
+    fn undo(&mut self) {
+        let (Some(id), pools) = (self.id.take(), std::mem::take(&mut self.pools)) else { return };
+        pools.values().filter_map(|pool| pool.lock().ok()).for_each(|mut part| part.abort(id));
+    }
+}
+
+impl Drop for Transaction {
+    /// A thread that ends in a transaction aborts it.
+    fn drop(&mut self) {
+        self.undo();
+    }
+}

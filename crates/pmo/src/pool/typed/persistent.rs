@@ -1,0 +1,187 @@
+//! Values that can be stored, and their fingerprints.
+
+use self::derive::layout;
+use super::Owned;
+
+/// A value with a fixed-size stored form that means the same in every process. Derive it.
+///
+/// ```
+/// #[derive(pmo::Persistent)]
+/// struct Node { weight: f64, label: pmo::PString, next: Option<pmo::PBox<Node>> }
+/// ```
+///
+/// References, pointers and the types that hold them are not `Persistent`:
+///
+/// ```compile_fail,E0277
+/// #[derive(pmo::Persistent)]
+/// struct Node { label: String }
+/// ```
+/// ```compile_fail,E0277
+/// #[derive(pmo::Persistent)]
+/// struct Node { next: *const Node }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be stored in a pool",
+    note = "derive `Persistent` for your own types; for pointers and collections use `Oid`, `PBox`, `PString`, `PVec` and `PMap`"
+)]
+pub trait Persistent: Sized {
+    /// The length of the stored form.
+    const SIZE: usize;
+    /// A fingerprint of the stored form: the names, order and types of all fields and variants.
+    /// An object is only ever read with the fingerprint that it was made with.
+    const LAYOUT: u64;
+    /// Writes the stored form to `bytes`, which are `SIZE` zeros.
+    fn store(&self, bytes: &mut [u8]);
+    /// Reads `SIZE` bytes; `None` if they are the stored form of no value.
+    fn load(bytes: &[u8]) -> Option<Self>;
+    /// Lists the objects that are to be freed with this value.
+    fn owned(&self, _owned: &mut Owned) {}
+}
+
+/// What the derive macro's code calls.
+#[doc(hidden)]
+pub mod derive {
+    use xxhash_rust::const_xxh3::xxh3_64_with_seed;
+
+    /// Never 0, which marks an untyped object.
+    pub const fn layout(name: &str, parts: &[u64]) -> u64 {
+        let (mut hash, mut index) = (xxh3_64_with_seed(name.as_bytes(), 0), 0);
+        while index < parts.len() {
+            hash = xxh3_64_with_seed(&parts[index].to_le_bytes(), hash);
+            index += 1;
+        }
+        hash | 1
+    }
+
+    pub const fn largest(sizes: &[usize]) -> usize {
+        let (mut largest, mut index) = (0, 0);
+        while index < sizes.len() {
+            largest = if sizes[index] > largest { sizes[index] } else { largest };
+            index += 1;
+        }
+        largest
+    }
+
+    #[inline]
+    pub fn next<'a>(bytes: &mut &'a [u8], size: usize) -> &'a [u8] {
+        bytes.split_off(..size).expect("a stored form has `SIZE` bytes")
+    }
+
+    #[inline]
+    pub fn next_mut<'a>(bytes: &mut &'a mut [u8], size: usize) -> &'a mut [u8] {
+        bytes.split_off_mut(..size).expect("a stored form has `SIZE` bytes")
+    }
+}
+
+macro_rules! numbers {
+    ($($number:ty)*) => {$(
+        impl Persistent for $number {
+            const SIZE: usize = size_of::<Self>();
+            const LAYOUT: u64 = layout(stringify!($number), &[]);
+
+            #[inline]
+            fn store(&self, bytes: &mut [u8]) {
+                bytes.copy_from_slice(&self.to_le_bytes());
+            }
+
+            #[inline]
+            fn load(bytes: &[u8]) -> Option<Self> {
+                bytes.try_into().ok().map(Self::from_le_bytes)
+            }
+        }
+    )*};
+}
+
+numbers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64);
+
+impl Persistent for bool {
+    const SIZE: usize = 1;
+    const LAYOUT: u64 = layout("bool", &[]);
+
+    fn store(&self, bytes: &mut [u8]) {
+        u8::from(*self).store(bytes);
+    }
+
+    fn load(bytes: &[u8]) -> Option<Self> {
+        u8::load(bytes).filter(|&byte| byte < 2).map(|byte| byte == 1)
+    }
+}
+
+impl Persistent for char {
+    const SIZE: usize = 4;
+    const LAYOUT: u64 = layout("char", &[]);
+
+    fn store(&self, bytes: &mut [u8]) {
+        u32::from(*self).store(bytes);
+    }
+
+    fn load(bytes: &[u8]) -> Option<Self> {
+        Self::from_u32(u32::load(bytes)?)
+    }
+}
+
+impl<T: Persistent> Persistent for Option<T> {
+    const SIZE: usize = 1 + T::SIZE;
+    const LAYOUT: u64 = layout("Option", &[T::LAYOUT]);
+
+    fn store(&self, bytes: &mut [u8]) {
+        self.is_some().store(&mut bytes[..1]);
+        self.iter().for_each(|value| value.store(&mut bytes[1..]));
+    }
+
+    fn load(bytes: &[u8]) -> Option<Self> {
+        if bool::load(&bytes[..1])? { T::load(&bytes[1..]).map(Some) } else { Some(None) }
+    }
+
+    fn owned(&self, owned: &mut Owned) {
+        self.iter().for_each(|value| value.owned(owned));
+    }
+}
+
+impl<T: Persistent, const N: usize> Persistent for [T; N] {
+    const SIZE: usize = N * T::SIZE;
+    const LAYOUT: u64 = layout("array", &[T::LAYOUT, N as u64]);
+
+    fn store(&self, mut bytes: &mut [u8]) {
+        self.iter().for_each(|value| value.store(derive::next_mut(&mut bytes, T::SIZE)));
+    }
+
+    fn load(mut bytes: &[u8]) -> Option<Self> {
+        let values = (0..N).map(|_| T::load(derive::next(&mut bytes, T::SIZE)));
+        values.collect::<Option<Vec<T>>>()?.try_into().ok()
+    }
+
+    fn owned(&self, owned: &mut Owned) {
+        self.iter().for_each(|value| value.owned(owned));
+    }
+}
+
+macro_rules! tuples {
+    ($(($($field:ident $index:tt),*))*) => {$(
+        #[allow(unused, reason = "the empty tuple")]
+        impl<$($field: Persistent),*> Persistent for ($($field,)*) {
+            const SIZE: usize = 0 $(+ $field::SIZE)*;
+            const LAYOUT: u64 = layout("tuple", &[$($field::LAYOUT),*]);
+
+            fn store(&self, mut bytes: &mut [u8]) {
+                $(self.$index.store(derive::next_mut(&mut bytes, $field::SIZE));)*
+            }
+
+            fn load(mut bytes: &[u8]) -> Option<Self> {
+                Some(($($field::load(derive::next(&mut bytes, $field::SIZE))?,)*))
+            }
+
+            fn owned(&self, owned: &mut Owned) {
+                $(self.$index.owned(owned);)*
+            }
+        }
+    )*};
+}
+
+tuples!(() (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
+
+/// Calls `use_it` with `size` zeros.
+#[inline]
+pub(super) fn with_buffer<R>(size: usize, use_it: impl FnOnce(&mut [u8]) -> R) -> R {
+    if size <= 128 { use_it(&mut [0; 128][..size]) } else { use_it(&mut vec![0; size]) }
+}

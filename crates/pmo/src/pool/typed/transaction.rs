@@ -1,0 +1,206 @@
+//! Transactions as closures.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::persistent::with_buffer;
+use super::reader::Object;
+use super::{Oid, Owned, PBox, Persistent, Reader};
+use crate::pool::attachment::Attachment;
+use crate::pool::writer::{Locked, TxId};
+use crate::pool::{Pool, transaction as thread};
+use crate::storage::Access;
+use crate::{Error, Result};
+
+/// Changes objects. It dereferences to a [`Reader`] that sees its changes.
+pub struct Transaction<'a> {
+    reader: Reader<'a>,
+    /// Where new objects go.
+    target: &'a Pool,
+}
+
+/// Runs `change` as one transaction over `pools`, which must be of one home: all of it becomes
+/// durable if it returns `Ok`, and none of it if it returns `Err` or panics.
+///
+/// No other thread reads or changes these pools meanwhile. A transaction begun inside another is a
+/// part of it, and if the inner one fails, so does the outer.
+pub fn transaction<'a, T, E: From<Error>>(
+    pools: &[&'a Pool],
+    change: impl FnOnce(&mut Transaction<'a>) -> Result<T, E>,
+) -> Result<T, E> {
+    let &target =
+        pools.first().ok_or_else(|| Error::refused(libc::EINVAL, "a transaction needs a pool"))?;
+    for pool in pools {
+        pool.attachment.lock().map(drop)?;
+        let shares_ids = |other: &&&Pool| {
+            other.id() != pool.id() && other.attachment.label.is_related_to(&pool.attachment.label)
+        };
+        if let Some(other) = pools.iter().find(shares_ids) {
+            let why = format!(
+                "it and pool {:?} are copies that use the same ObjectIDs, so no transaction can have both",
+                other.name()
+            );
+            return Err(pool.attachment.refuse(libc::EINVAL, why).into());
+        }
+    }
+    let mut tx = Transaction { reader: Reader::lock(pools, Access::Write)?, target };
+    thread::begin()?;
+    let unfinished = AbortOnDrop;
+    let value = change(&mut tx)?;
+    std::mem::forget(unfinished);
+    thread::commit()?;
+    Ok(value)
+}
+
+struct AbortOnDrop;
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        // It fails only if there is nothing to abort.
+        let _ = thread::abort();
+    }
+}
+
+impl Pool {
+    /// A [`transaction`] over this pool alone, which takes one sync. That function also lets the
+    /// closure have an error type of your own.
+    pub fn transaction<'a, T>(
+        &'a self,
+        change: impl FnOnce(&mut Transaction<'a>) -> Result<T>,
+    ) -> Result<T> {
+        transaction(&[self], change)
+    }
+
+    /// The pool's root, which `make` supplies if there is none yet. A root that was stored with
+    /// another layout is refused.
+    pub fn root<T: Persistent>(
+        &self,
+        make: impl FnOnce(&mut Transaction<'_>) -> Result<T>,
+    ) -> Result<Oid<T>> {
+        if let Some(root) = self.read(|reader| reader.root())? {
+            return Ok(root);
+        }
+        self.transaction(|tx| {
+            if let Some(root) = tx.root_of(self)? {
+                return Ok(root);
+            }
+            let root = make(tx).and_then(|value| tx.alloc(&value))?;
+            let offset = self.attachment.offset(root.to_bits())?;
+            tx.change(&self.attachment, |pool, id| pool.set_root(id, offset)).map(|()| root)
+        })
+    }
+}
+
+impl<'a> Transaction<'a> {
+    /// Stores `value` in a new object: in the first pool, unless within [`in_pool`](Self::in_pool).
+    pub fn alloc<T: Persistent>(&mut self, value: &T) -> Result<Oid<T>> {
+        let object = self.new_object(None, T::SIZE as u64, T::LAYOUT)?;
+        self.put(&object, 0, value).map(|()| Oid::from_bits(object.oid()))
+    }
+
+    /// Overwrites the value that `oid` names. What the old value owned is not freed.
+    pub fn set<T: Persistent>(&mut self, oid: Oid<T>, value: &T) -> Result<()> {
+        self.put(&self.object::<T>(oid.to_bits(), T::LAYOUT)?, 0, value)
+    }
+
+    /// Lets `change` edit a copy of the value that `oid` names, and stores the result.
+    pub fn update<T: Persistent, R>(
+        &mut self,
+        oid: Oid<T>,
+        change: impl FnOnce(&mut Self, &mut T) -> Result<R>,
+    ) -> Result<R> {
+        let mut value = self.get(oid)?;
+        let result = change(self, &mut value)?;
+        self.set(oid, &value).map(|()| result)
+    }
+
+    /// Frees the object that `oid` names, and all that it owns.
+    pub fn free<T: Persistent>(&mut self, oid: Oid<T>) -> Result<()> {
+        self.dispose(PBox::from(oid))
+    }
+
+    /// Frees every box, string, vector and map in `value`, and all that they own.
+    pub fn dispose<T: Persistent>(&mut self, value: T) -> Result<()> {
+        let mut owned = Owned::default();
+        value.owned(&mut owned);
+        while let Some((oid, free)) = owned.0.pop() {
+            free(self, oid, &mut owned)?;
+        }
+        Ok(())
+    }
+
+    /// Calls `change` with new objects going to `pool`, one of the transaction's.
+    pub fn in_pool<R>(
+        &mut self,
+        pool: &'a Pool,
+        change: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
+        let before = std::mem::replace(&mut self.target, pool);
+        let result = change(self);
+        self.target = before;
+        result
+    }
+
+    /// A zeroed object in the pool of `near`, or else in the target.
+    pub(super) fn new_object(
+        &mut self,
+        near: Option<&Object<'_>>,
+        size: u64,
+        layout: u64,
+    ) -> Result<Object<'a>> {
+        let pool = near.map_or(&self.target.attachment, |object| &object.source.pool);
+        let place = self.change(pool, |pool, id| pool.alloc(Some(id), size, layout))?;
+        self.object::<()>(pool.oid(place.offset), layout)
+    }
+
+    pub(super) fn resize(&mut self, object: &Object<'_>, size: u64) -> Result<u64> {
+        let pool = &object.source.pool;
+        Ok(pool.oid(
+            self.change(pool, |pool, id| pool.realloc(Some(id), object.place.offset, size))?.offset,
+        ))
+    }
+
+    pub(super) fn free_object(&mut self, object: &Object<'_>) -> Result<()> {
+        self.change(&object.source.pool, |pool, id| pool.free(Some(id), object.place.offset))
+    }
+
+    pub(super) fn write(&mut self, object: &Object<'_>, at: u64, bytes: &[u8]) -> Result<()> {
+        let offset = object.locate(at, bytes.len() as u64)?;
+        self.change(&object.source.pool, |pool, id| {
+            pool.add_within(id, &object.place, offset..offset + bytes.len() as u64);
+            pool.pool.view.put(offset, bytes);
+            Ok(())
+        })
+    }
+
+    pub(super) fn put<T: Persistent>(
+        &mut self,
+        object: &Object<'_>,
+        at: u64,
+        value: &T,
+    ) -> Result<()> {
+        with_buffer(T::SIZE, |bytes| {
+            value.store(bytes);
+            self.write(object, at, bytes)
+        })
+    }
+
+    fn change<R>(
+        &self,
+        pool: &Arc<Attachment>,
+        change: impl FnOnce(&mut Locked<'_>, TxId) -> Result<R>,
+    ) -> Result<R> {
+        if !self.pools.iter().any(|listed| Arc::ptr_eq(&listed.attachment, pool)) {
+            return Err(pool.refuse(libc::EACCES, "it is not one of the transaction's pools"));
+        }
+        thread::change(pool, |pool, id| change(pool, thread::required(id)?))
+    }
+}
+
+impl<'a> Deref for Transaction<'a> {
+    type Target = Reader<'a>;
+
+    fn deref(&self) -> &Reader<'a> {
+        &self.reader
+    }
+}

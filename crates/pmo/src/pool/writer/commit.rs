@@ -1,0 +1,150 @@
+//! Committing and aborting one pool's part of a transaction.
+
+use std::ops::Range;
+
+use super::memory::{Recording, Structure};
+use super::{Digests, Locked, TxId, Writer};
+use crate::heap::{self, Object, Shape};
+use crate::pool::memory::View;
+use crate::store::Store;
+use crate::{Error, PAGE, Result, diff, ranges};
+
+const BYTES: u64 = PAGE as u64;
+/// A pool keeps the buffers of a commit no larger than this.
+const SMALL: u64 = 32 << 10;
+
+/// The way into the log for all but `psync`.
+pub(super) struct Log<'a> {
+    pub store: &'a mut Store,
+    pub digests: &'a mut Digests,
+}
+
+impl Log<'_> {
+    fn bytes(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.digests.forget(&(offset..offset + bytes.len() as u64));
+        if let Some(page) = bytes.try_into().ok().filter(|_| offset.is_multiple_of(BYTES)) {
+            return self.store.append_page(offset / BYTES, page);
+        }
+        let mut diffs = Vec::new();
+        diff::encode_bytes(offset, bytes, &mut diffs);
+        self.store.append(&diffs)
+    }
+
+    fn discard(&mut self, range: Range<u64>) -> Result<()> {
+        self.digests.forget(&range);
+        self.store.discard(range.start / BYTES..range.end / BYTES)
+    }
+
+    fn structure(&mut self, structure: &Structure) -> Result<()> {
+        structure.changes.iter().try_for_each(|(range, bytes)| match bytes.is_empty() {
+            true => self.discard(range.clone()),
+            false => self.bytes(range.start, bytes),
+        })
+    }
+
+    /// Logs what the view has in `range`, but for its zeros if the log has just `discarded` it.
+    fn view(&mut self, view: &View, range: Range<u64>, discarded: bool) -> Result<()> {
+        let mut page = [0; PAGE];
+        ranges::pieces(range, BYTES).try_for_each(|piece| {
+            let bytes = &mut page[..(piece.end - piece.start) as usize];
+            view.get(piece.start, bytes);
+            if discarded && *bytes == [0; PAGE][..bytes.len()] {
+                Ok(())
+            } else {
+                self.bytes(piece.start, bytes)
+            }
+        })
+    }
+
+    /// Discards the blocks of a large object, and says whether it is one.
+    pub fn discard_blocks(&mut self, object: &Object) -> Result<bool> {
+        let Shape::Blocks(bytes) = object.shape else { return Ok(false) };
+        self.discard(object.offset..object.offset + bytes).map(|()| true)
+    }
+}
+
+impl Writer {
+    /// Appends what goes with every commit, apart from the slots and records of unsaved objects.
+    pub(super) fn stage_common(&mut self) -> Result<()> {
+        let mut log = Log { store: &mut self.store, digests: &mut self.digests };
+        log.structure(&self.structure)?;
+        self.unsaved.values().try_for_each(|object| log.discard_blocks(object).map(drop))
+    }
+
+    pub(super) fn commit_structure(&mut self) -> Result<()> {
+        if !self.structure.changes.is_empty() {
+            let staged = Log { store: &mut self.store, digests: &mut self.digests }
+                .structure(&self.structure);
+            staged.and_then(|()| self.store.commit(0)).inspect_err(|_| self.store.roll_back())?;
+            self.structure = Structure::default();
+        }
+        Ok(())
+    }
+}
+
+impl Locked<'_> {
+    /// Commits a transaction that changed no other pool. After an error, the caller aborts.
+    pub fn commit(&mut self, tx: TxId) -> Result<()> {
+        self.stage(tx).and_then(|()| self.writer.store.commit(1))?;
+        self.settle(tx);
+        Ok(())
+    }
+
+    /// Makes this part durable, to count if `decision` is taken. After an error, the caller aborts.
+    pub fn prepare(&mut self, tx: TxId, decision: u64) -> Result<()> {
+        self.stage(tx).and_then(|()| self.writer.store.prepare(decision))
+    }
+
+    /// Notes that the prepared part counts, and says whether the pool's own log now shows that.
+    pub fn confirm(&mut self, tx: TxId) -> bool {
+        let confirmed = self.writer.store.commit(0).inspect_err(|error| self.halt(error)).is_ok();
+        self.settle(tx);
+        confirmed
+    }
+
+    /// Stops all commits, because only attaching again can tell what is committed.
+    pub fn halt(&mut self, cause: &Error) {
+        self.writer.store.halt(cause);
+    }
+
+    pub fn abort(&mut self, tx: TxId) {
+        self.writer.store.roll_back();
+        let Some(part) = self.writer.parts.remove(&tx) else { return };
+        part.undo.entries().for_each(|(offset, old)| self.pool.view.put(offset, old));
+        part.fresh.into_values().for_each(|object| self.give_back(object));
+    }
+
+    fn stage(&mut self, tx: TxId) -> Result<()> {
+        self.writer.stage_common()?;
+        let (pool, writer) = (self.pool, &mut *self.writer);
+        let mut log = Log { store: &mut writer.store, digests: &mut writer.digests };
+        for object in writer.unsaved.values() {
+            let mut record = Structure::default();
+            heap::mark(&mut Recording(pool, &mut record), object)
+                .map_err(|fault| pool.fault(fault))?;
+            log.structure(&record)?;
+            if let Shape::Slot(class) = object.shape {
+                log.bytes(object.offset, &vec![0; class.size() as usize])?;
+            }
+        }
+        let part = writer.parts.entry(tx).or_default();
+        for object in part.fresh.values() {
+            let discarded = log.discard_blocks(object)?;
+            log.view(&pool.view, object.offset..object.offset + object.size, discarded)?;
+        }
+        part.undo.ranges().into_iter().try_for_each(|range| log.view(&pool.view, range, false))?;
+        part.freed.iter().try_for_each(|object| log.discard_blocks(object).map(drop))
+    }
+
+    fn settle(&mut self, tx: TxId) {
+        let freed = self.writer.parts.remove(&tx).map(|part| part.freed);
+        self.after_commit(freed.unwrap_or_default());
+    }
+
+    pub(super) fn after_commit(&mut self, freed: Vec<Object>) {
+        self.writer.structure = Structure::default();
+        self.writer.unsaved.clear();
+        self.writer.store.rest_if_over(SMALL);
+        freed.into_iter().for_each(|object| self.give_back(object));
+    }
+}

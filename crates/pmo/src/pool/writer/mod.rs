@@ -1,0 +1,101 @@
+//! All that a pool's writer knows besides the pool's bytes, and how that becomes commits.
+//!
+//! | Change | Is committed |
+//! |---|---|
+//! | the allocator's structure | with the next commit of any kind |
+//! | an allocation outside a transaction | likewise, zeroed, since that commit may refer to it |
+//! | a transaction's ranges, allocations and frees | with the transaction |
+//! | plain stores, and frees outside a transaction | by `psync` |
+//!
+//! Freed space is reused only once the free is committed.
+
+mod commit;
+mod digests;
+mod memory;
+mod objects;
+mod psync;
+mod undo;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::MutexGuard;
+
+pub(super) use digests::Digests;
+
+use self::memory::Structure;
+use self::undo::Undo;
+use super::Home;
+use super::attachment::Attachment;
+use crate::Result;
+use crate::heap::{Allocator, Object};
+use crate::store::Store;
+
+/// A transaction's number, unique within the process.
+pub(super) type TxId = u64;
+
+pub(super) struct Writer {
+    store: Store,
+    /// Read when it is first needed, so that attaching takes no time for it.
+    heap: Option<Heap>,
+    structure: Structure,
+    /// Allocated outside a transaction since the last commit.
+    unsaved: BTreeMap<u64, Object>,
+    /// Freed outside a transaction since the last `psync`.
+    freed: Vec<Object>,
+    /// This pool's part in each open transaction.
+    parts: BTreeMap<TxId, Part>,
+    digests: Digests,
+    cold: psync::Cold,
+}
+
+struct Heap {
+    allocator: Allocator,
+    /// Where objects of whole blocks start.
+    large: BTreeSet<u64>,
+}
+
+#[derive(Default)]
+struct Part {
+    undo: Undo,
+    /// Allocated here, so committed whole, with no need for undo.
+    fresh: BTreeMap<u64, Object>,
+    /// Given another size in place.
+    resized: BTreeSet<u64>,
+    freed: Vec<Object>,
+}
+
+/// A writer, locked, with its pool.
+pub(super) struct Locked<'a> {
+    pub pool: &'a Attachment,
+    pub writer: MutexGuard<'a, Writer>,
+}
+
+impl Writer {
+    pub fn new(mut store: Store, digests: Digests) -> Self {
+        store.rest_if_over(0);
+        Self {
+            store,
+            heap: None,
+            structure: Structure::default(),
+            unsaved: BTreeMap::new(),
+            freed: Vec::new(),
+            parts: BTreeMap::new(),
+            digests,
+            cold: psync::Cold::default(),
+        }
+    }
+
+    pub fn has_open_transactions(&self) -> bool {
+        !self.parts.is_empty()
+    }
+
+    pub fn close(mut self, home: &Home) -> Result<()> {
+        // This only gives freed space back to the file system, so it may fail.
+        let _ = self.commit_structure();
+        let crashed = self.store.crashed();
+        self.store.close_compact()?;
+        if crashed {
+            home.sweep_decisions();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,227 @@
+//! Allocating, freeing and resizing objects, in a transaction or outside one.
+
+use std::ops::Range;
+
+use super::memory::Memory;
+use super::{Heap, Locked, TxId, undo};
+use crate::Result;
+use crate::heap::{self, Allocator, BLOCK, Fault, Map, Object, Read, Shape, Write};
+use crate::pool::header::Header;
+use crate::pool::transaction;
+
+const ALIGN: u64 = 16;
+/// Without commits, changes of structure pile up only this far.
+const HEAVY_STRUCTURE: usize = 16 << 20;
+
+impl Locked<'_> {
+    /// Gives a new pool its size.
+    pub fn start_with(&mut self, size: u64) -> Result<()> {
+        self.change(None, |_, memory| memory.grow(size))?;
+        self.writer.commit_structure()
+    }
+
+    /// A zeroed object, whose type has the fingerprint `layout`, or 0.
+    pub fn alloc(&mut self, tx: Option<TxId>, size: u64, layout: u64) -> Result<Object> {
+        if size > self.pool.label.limit {
+            return Err(self.pool.fault(Fault::Full(size)));
+        }
+        if self.writer.structure.weight > HEAVY_STRUCTURE {
+            self.writer.commit_structure()?;
+        }
+        let tag = self.change(None, |_, memory| Header::tag(memory, layout))?;
+        let tag =
+            tag.ok_or_else(|| self.pool.refuse(libc::ENOMEM, "it holds too many different types"))?;
+        let shape = Shape::of(size, ALIGN);
+        let object = self.change(tx, |heap, memory| {
+            let offset = heap.allocator.reserve(memory, shape, ALIGN)?;
+            let object =
+                Header::within(Object { offset, size, shape, tag }, memory.pool.view.size())?;
+            heap::mark(memory, &object)?;
+            if let Shape::Blocks(bytes) = shape {
+                heap.large.insert(offset);
+                memory.pool.view.drop_pages(offset..offset + bytes);
+            } else {
+                memory.pool.view.fill_zero(offset..offset + size);
+            }
+            Ok(object)
+        })?;
+        let writer = &mut *self.writer;
+        let list =
+            tx.map_or(&mut writer.unsaved, |tx| &mut writer.parts.entry(tx).or_default().fresh);
+        list.insert(object.offset, object);
+        Ok(object)
+    }
+
+    pub fn free(&mut self, tx: Option<TxId>, offset: u64) -> Result<()> {
+        let object = self.changeable(tx, offset)?;
+        self.release(tx, object)
+    }
+
+    fn release(&mut self, tx: Option<TxId>, object: Object) -> Result<()> {
+        self.change(tx, |heap, memory| {
+            if let Shape::Slot(class) = object.shape {
+                heap.allocator.adopt(memory, class, object.offset)?;
+            }
+            heap::unmark(memory, &object)
+        })?;
+        match tx {
+            Some(tx) => self.writer.parts.entry(tx).or_default().freed.push(object),
+            None if self.writer.unsaved.remove(&object.offset).is_some() => self.give_back(object),
+            None => self.writer.freed.push(object),
+        }
+        Ok(())
+    }
+
+    /// Makes space reusable that no commit shows as live.
+    pub(super) fn give_back(&mut self, object: Object) {
+        // With damaged records the space stays unused, which is the safe outcome.
+        let _ = self.change(None, |heap, memory| {
+            heap.allocator.give_back(memory, object.shape, object.offset)?;
+            let block = object.offset - object.offset % BLOCK;
+            if let Shape::Blocks(bytes) = object.shape {
+                heap.large.remove(&block);
+                memory.pool.view.drop_pages(block..block + bytes);
+            } else if heap.allocator.is_free(block) {
+                memory.discard(block..block + BLOCK)?;
+            } else {
+                memory.clear_pages_within(object.offset..object.offset + object.shape.size());
+            }
+            Ok(())
+        });
+    }
+
+    /// Resizes in place if the object's space suits, and else moves it. New bytes are zero.
+    pub fn realloc(&mut self, tx: Option<TxId>, offset: u64, size: u64) -> Result<Object> {
+        let old = self.changeable(tx, offset)?;
+        if Shape::of(size, ALIGN) != old.shape {
+            let layout = self.change(None, |_, memory| Header::layout(memory, old.tag))?;
+            let new = self.alloc(tx, size, layout)?;
+            self.pool.view.copy(offset, new.offset, size.min(old.size));
+            return self.release(tx, old).map(|()| new);
+        }
+        let new = Object { size, ..old };
+        self.change(tx, |_, memory| {
+            memory.write_zeros(offset + old.size.min(size)..offset + size);
+            heap::mark(memory, &new)
+        })?;
+        if let Some(tx) = tx {
+            let part = self.writer.parts.entry(tx).or_default();
+            part.resized.insert(offset);
+            part.fresh.entry(offset).and_modify(|fresh| fresh.size = size.max(fresh.size));
+        }
+        Ok(new)
+    }
+
+    /// Makes `range`, which must lie within one live object, a part of a transaction.
+    pub fn add(&mut self, tx: TxId, range: Range<u64>) -> Result<()> {
+        let found = self.change(None, |heap, memory| {
+            let large = heap.large.range(..=range.start).next_back();
+            match heap::object_within(memory, range.start - range.start % BLOCK, range.start)? {
+                None => {
+                    large.map_or(Ok(None), |&start| heap::object_within(memory, start, range.start))
+                }
+                found => Ok(found),
+            }?
+            .map(|object| Header::within(object, memory.pool.view.size()))
+            .transpose()
+        })?;
+        let Some(object) = found.filter(|object| range.end <= object.offset + object.size) else {
+            let (len, start) = (range.end - range.start, range.start);
+            let why =
+                format!("the {len} bytes at offset {start:#x} are not within one live object");
+            return Err(self.pool.refuse(libc::EINVAL, why));
+        };
+        self.add_within(tx, &object, range);
+        Ok(())
+    }
+
+    pub fn add_within(&mut self, tx: TxId, object: &Object, range: Range<u64>) {
+        let part = self.writer.parts.entry(tx).or_default();
+        if !part.fresh.contains_key(&object.offset) {
+            part.undo.save(&self.pool.view, range);
+        }
+    }
+
+    pub fn set_root(&mut self, tx: TxId, offset: u64) -> Result<()> {
+        self.change(Some(tx), |_, memory| memory.write(Header::ROOT, &offset.to_le_bytes()))
+    }
+
+    /// Makes the untyped root, or moves it to a larger object, in a commit of its own.
+    pub fn grow_root(&mut self, old: Option<Object>, size: u64) -> Result<Object> {
+        let kept = old.map_or(0..0, |old| old.offset..old.offset + old.size);
+        let touches = |range: &Range<u64>| {
+            range.start == Header::ROOT || (range.start < kept.end && kept.start < range.end)
+        };
+        if self.writer.parts.values().any(|part| part.undo.ranges().iter().any(touches)) {
+            return Err(self
+                .pool
+                .refuse(libc::EBUSY, "its root cannot grow while a transaction changes it"));
+        }
+        // Stores that no `psync` has taken yet must move along, and must not be committed.
+        let mut committed = vec![0; (kept.end - kept.start) as usize];
+        let mut current = committed.clone();
+        self.writer.store.read_bytes(kept.start, &mut committed)?;
+        self.pool.view.get(kept.start, &mut current);
+        let tx = transaction::new_id();
+        let mut replace = || {
+            let new = self.alloc(Some(tx), size, 0)?;
+            self.pool.view.put(new.offset, &committed);
+            self.set_root(tx, new.offset)?;
+            old.map_or(Ok(()), |old| self.release(Some(tx), old))?;
+            self.commit(tx).map(|()| new)
+        };
+        let new = replace().inspect_err(|_| self.abort(tx))?;
+        self.pool.view.put(new.offset, &current);
+        Ok(new)
+    }
+
+    /// Reads the pool as it is outside all open transactions.
+    pub fn read_settled(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
+        self.pool.view.read(offset, out)?;
+        let entries = self.writer.parts.values().rev().flat_map(|part| part.undo.entries());
+        entries.for_each(|entry| undo::overlay(entry, offset, out));
+        Ok(())
+    }
+
+    /// The live object at `offset`, unless it is the root or another transaction's.
+    fn changeable(&mut self, tx: Option<TxId>, offset: u64) -> Result<Object> {
+        let (object, root) = self.change(None, |_, memory| {
+            let object = Header::within(heap::object_at(memory, offset)?, memory.pool.view.size())?;
+            Ok((object, memory.array(Header::ROOT)?))
+        })?;
+        if u64::from_le_bytes(root) == offset {
+            return Err(self.pool.refuse(libc::EINVAL, "its root cannot be freed or reallocated"));
+        }
+        let mut others = self.writer.parts.iter().filter(|&(&id, _)| Some(id) != tx);
+        if others
+            .any(|(_, part)| part.fresh.contains_key(&offset) || part.resized.contains(&offset))
+        {
+            let why = format!(
+                "the object at offset {offset:#x} belongs to another thread's open transaction"
+            );
+            return Err(self.pool.refuse(libc::EBUSY, why));
+        }
+        Ok(object)
+    }
+
+    fn change<T>(
+        &mut self,
+        tx: Option<TxId>,
+        change: impl FnOnce(&mut Heap, &mut Memory<'_>) -> Result<T, Fault>,
+    ) -> Result<T> {
+        let (pool, writer) = (self.pool, &mut *self.writer);
+        let heap = match &mut writer.heap {
+            Some(heap) => heap,
+            none => {
+                let map = Map::load(&pool.view).map_err(|fault| pool.fault(fault))?;
+                none.insert(Heap {
+                    allocator: Allocator::new(&map, pool.label.limit),
+                    large: map.large().collect(),
+                })
+            }
+        };
+        let undo = tx.map(|tx| &mut writer.parts.entry(tx).or_default().undo);
+        change(heap, &mut Memory { pool, structure: &mut writer.structure, undo })
+            .map_err(|fault| pool.fault(fault))
+    }
+}

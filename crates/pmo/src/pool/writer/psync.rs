@@ -1,0 +1,139 @@
+//! Committing plain stores: every page that differs from its last commit, less open transactions.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::commit::Log;
+use super::{Locked, undo};
+use crate::pool::memory::{Protector, private_pages};
+use crate::store::Progress;
+use crate::{PAGE, Result, ranges};
+
+const BYTES: u64 = PAGE as u64;
+/// Comparing fewer unchanged pages than this is not worth avoiding.
+const MANY_COLD: u64 = 256;
+
+/// What is known about pages that were written once and then left alone.
+#[derive(Default)]
+pub(super) struct Cold {
+    /// Some are write-protected.
+    protected: bool,
+    /// These were protected after they were compared, so they need one more look.
+    recheck: Vec<Range<u64>>,
+    /// These were unchanged at the last `psync`.
+    resting: Vec<Range<u64>>,
+    /// The page map failed, and the digests of all committed pages were taken.
+    all_digested: bool,
+}
+
+#[derive(Default)]
+struct Comparison {
+    changed: Vec<(u64, u128)>,
+    unchanged: Vec<Range<u64>>,
+}
+
+impl Locked<'_> {
+    pub fn psync(&mut self) -> Result<()> {
+        let (candidates, tracked) = self.candidates()?;
+        let outcome = self.stage_pages(candidates).and_then(|comparison| {
+            let store = &mut self.writer.store;
+            if store.has_changes() { store.commit(1) } else { store.refuse_if_halted() }
+                .map(|()| comparison)
+        });
+        let comparison = outcome.inspect_err(|_| self.writer.store.roll_back())?;
+        comparison
+            .changed
+            .into_iter()
+            .for_each(|(page, digest)| self.writer.digests.set(page, digest));
+        self.writer.cold.recheck.clear();
+        if tracked {
+            self.protect(comparison.unchanged);
+        }
+        let freed = std::mem::take(&mut self.writer.freed);
+        self.after_commit(freed);
+        Ok(())
+    }
+
+    /// The pages that may have changed, and whether the kernel told them.
+    fn candidates(&mut self) -> Result<(Vec<Range<u64>>, bool)> {
+        let (view, writer) = (&self.pool.view, &mut *self.writer);
+        if let Some(mut pages) = private_pages(view, writer.cold.protected) {
+            pages.extend_from_slice(&writer.cold.recheck);
+            return Ok((ranges::joined(pages), true));
+        }
+        if !writer.cold.all_digested {
+            writer.store.each_page(&Progress::default(), |number, page| {
+                writer.digests.set(number, writer.digests.of(page));
+                Ok(())
+            })?;
+            writer.cold.all_digested = true;
+        }
+        Ok((Vec::from_iter(Some(0..view.size() / BYTES)), false))
+    }
+
+    fn stage_pages(&mut self, candidates: Vec<Range<u64>>) -> Result<Comparison> {
+        self.writer.stage_common()?;
+        let writer = &mut *self.writer;
+        let mut log = Log { store: &mut writer.store, digests: &mut writer.digests };
+        // Freed blocks are dropped from the view after the commit, so they need no look.
+        let mut skipped = Vec::new();
+        for object in &writer.freed {
+            if log.discard_blocks(object)? {
+                skipped.push(object.offset / BYTES..(object.offset + object.shape.size()) / BYTES);
+            }
+        }
+        let skipped = ranges::joined(skipped);
+
+        let mut old_bytes = BTreeMap::<u64, Vec<_>>::new();
+        for entry @ (offset, old) in
+            writer.parts.values().rev().flat_map(|part| part.undo.entries())
+        {
+            let pages = offset / BYTES..(offset + old.len() as u64).div_ceil(BYTES);
+            pages.for_each(|page| old_bytes.entry(page).or_default().push(entry));
+        }
+
+        let (mut comparison, mut zeroed, mut page) = (Comparison::default(), Vec::new(), [0; PAGE]);
+        let zero = log.digests.of(&page);
+        for number in
+            candidates.into_iter().flatten().filter(|&page| !ranges::contains(&skipped, page))
+        {
+            self.pool.view.get(number * BYTES, &mut page);
+            let entries = old_bytes.get(&number).into_iter().flatten();
+            entries.for_each(|&entry| undo::overlay(entry, number * BYTES, &mut page));
+            let digest = log.digests.of(&page);
+            if log.digests.matches(number, digest) {
+                ranges::push(&mut comparison.unchanged, number);
+                continue;
+            }
+            comparison.changed.push((number, digest));
+            if digest == zero {
+                ranges::push(&mut zeroed, number);
+            } else {
+                log.store.append_page(number, &page)?;
+            }
+        }
+        zeroed.into_iter().try_for_each(|pages| log.store.discard(pages))?;
+        Ok(comparison)
+    }
+
+    /// Protects the pages that two `psync`s in a row found unchanged. Lifting the protection costs
+    /// a fault, which is worth several comparisons.
+    fn protect(&mut self, unchanged: Vec<Range<u64>>) {
+        let (cold, mut pages) = (&mut self.writer.cold, Vec::new());
+        let twice = unchanged
+            .iter()
+            .cloned()
+            .flatten()
+            .filter(|&page| page != 0 && ranges::contains(&cold.resting, page));
+        let count = twice.map(|page| ranges::push(&mut pages, page)).count() as u64;
+        cold.resting = unchanged;
+        if count < MANY_COLD {
+            return;
+        }
+        if let Some(protector) = self.pool.process.protector.get_or_init(Protector::new) {
+            cold.protected |= protector.protect(&self.pool.view, &pages).is_ok();
+            cold.resting.clear();
+            cold.recheck = pages;
+        }
+    }
+}

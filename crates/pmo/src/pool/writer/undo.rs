@@ -1,0 +1,50 @@
+//! What a transaction's ranges held before it.
+
+use std::ops::Range;
+
+use crate::pool::memory::View;
+
+#[derive(Default)]
+pub(super) struct Undo {
+    /// The ranges in the order of saving. Their old bytes follow each other in `bytes`.
+    ranges: Vec<Range<u64>>,
+    bytes: Vec<u8>,
+}
+
+impl Undo {
+    pub fn save(&mut self, view: &View, range: Range<u64>) {
+        // A loop that changes the same few places saves each once.
+        let covers = |saved: &Range<u64>| saved.start <= range.start && range.end <= saved.end;
+        if range.is_empty() || self.ranges.iter().rev().take(8).any(covers) {
+            return;
+        }
+        let at = self.bytes.len();
+        self.bytes.resize(at + (range.end - range.start) as usize, 0);
+        view.get(range.start, &mut self.bytes[at..]);
+        self.ranges.push(range);
+    }
+
+    /// Each offset with its old bytes, in the order in which to put them back.
+    pub fn entries(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let mut rest = &self.bytes[..];
+        self.ranges.iter().rev().map(move |range| {
+            let old;
+            (rest, old) = rest.split_at(rest.len() - (range.end - range.start) as usize);
+            (range.start, old)
+        })
+    }
+
+    /// The saved ranges, sorted and joined.
+    pub fn ranges(&self) -> Vec<Range<u64>> {
+        crate::ranges::joined(self.ranges.clone())
+    }
+}
+
+/// Puts the bytes that `old` has for `offset` and on over `out`, which holds those from `start` on.
+pub(super) fn overlay((offset, old): (u64, &[u8]), start: u64, out: &mut [u8]) {
+    let (from, to) = (offset.max(start), (offset + old.len() as u64).min(start + out.len() as u64));
+    if from < to {
+        out[(from - start) as usize..(to - start) as usize]
+            .copy_from_slice(&old[(from - offset) as usize..(to - offset) as usize]);
+    }
+}

@@ -1,0 +1,37 @@
+//! Sets of bytes or pages, as lists of ranges.
+
+use std::ops::Range;
+
+/// The same set as sorted ranges that neither overlap nor touch.
+pub(crate) fn joined(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let joins = next.start <= kept.end;
+        if joins {
+            kept.end = kept.end.max(next.end);
+        }
+        joins
+    });
+    ranges
+}
+
+/// Adds a number that is greater than all in `ranges`.
+pub(crate) fn push(ranges: &mut Vec<Range<u64>>, number: u64) {
+    match ranges.last_mut() {
+        Some(last) if last.end == number => last.end += 1,
+        _ => ranges.push(number..number + 1),
+    }
+}
+
+/// Cuts `range` at the multiples of `unit`.
+pub(crate) fn pieces(range: Range<u64>, unit: u64) -> impl Iterator<Item = Range<u64>> {
+    (range.start / unit..range.end.div_ceil(unit))
+        .map(move |index| range.start.max(index * unit)..range.end.min((index + 1) * unit))
+}
+
+/// Whether sorted, disjoint `ranges` hold `number`.
+pub(crate) fn contains(ranges: &[Range<u64>], number: u64) -> bool {
+    ranges
+        .get(ranges.partition_point(|range| range.end <= number))
+        .is_some_and(|range| range.contains(&number))
+}
