@@ -8,10 +8,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+pub use nvthreads::program::LIBRARY_NAME;
 use rustix::fs::{MemfdFlags, StatVfsMountFlags};
 
-/// The library's file name, and its soname.
-pub const LIBRARY_NAME: &str = "libnvthreads.so";
 /// The library.
 pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libnvthreads.so"));
 /// The name and text of each C header.

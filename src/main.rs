@@ -5,7 +5,6 @@
 //! | `carried` | The library and headers inside this binary, and a place to load the library from. |
 //! | `failure` | Messages and exit statuses. |
 //! | `process` | All that reaches the `process` mode. |
-//! | `program` | Finding a program, and telling whether it can be preloaded. |
 //! | `progress` | Showing how far a long job has come. |
 //! | `sigpipe` | Handing the caller's SIGPIPE setting on to the program. |
 //! | `stored` | Reading the heap of a store. |
@@ -20,7 +19,6 @@ mod inspect;
 mod install;
 mod pool;
 mod process;
-mod program;
 mod progress;
 mod recover;
 mod run;

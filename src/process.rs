@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nvthreads::options::{self, Commit, SyncPolicy};
+use nvthreads::program::Runtime;
 use nvthreads::resume::{self, Job};
 use pmo::directory;
 use pmo::store::State;
@@ -15,7 +16,6 @@ use serde_json::json;
 
 use crate::failure::CannotExecute;
 use crate::inspect::Summary;
-use crate::program::Runtime;
 use crate::progress::Meter;
 use crate::run::Plan;
 use crate::{carried, sigpipe};

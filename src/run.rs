@@ -10,9 +10,9 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail, ensure};
 use nvthreads::options::{self, Commit, Options, Persist, SyncPolicy};
+use nvthreads::program::{Program, Runtime};
 
 use crate::failure::CannotExecute;
-use crate::program::{Program, Runtime};
 use crate::{carried, process, sigpipe};
 
 #[derive(Clone, clap::Args)]
@@ -94,8 +94,8 @@ impl Plan {
     fn preloaded(&self) -> Result<Command> {
         let mode = self.mode;
         ensure!(!self.once, "--once needs --persist process: a {mode} store is never finished");
-        if let Some(obstacle) = &self.program.obstacle {
-            bail!("{obstacle}. --persist {mode} cannot run it: use --persist process");
+        if let Some(refusal) = self.program.refusal(mode) {
+            bail!(refusal);
         }
         let mut command = Command::new(&self.program.path);
         command.arg0(&self.command[0]).args(&self.command[1..]);

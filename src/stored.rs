@@ -56,7 +56,7 @@ impl Stored<'_> {
     fn memory(&self) -> impl heap::Read<Error = Trouble> {
         Pages::new(
             |page, out: &mut [u8]| self.snapshot.read(page, out).map_err(Trouble::Store),
-            |page| (page < self.snapshot.extent()).then_some(page),
+            |page| self.snapshot.next_used(page),
         )
     }
 

@@ -62,6 +62,8 @@ fn a_static_program_is_refused_even_as_an_interpreter() {
         let script = scratch.write("script", format!("#! {} -x\n", program.display()));
         chmod(&script, 0o755);
         refused(heap(&scratch, script), "statically linked");
+        let mut wrapped = scratch.nvthreads(["run", "--persist", "heap", "env"]);
+        refused(wrapped.arg(&program).finish(), "statically linked");
     }
 }
 
@@ -75,7 +77,7 @@ fn a_privileged_or_foreign_program_is_refused() {
     }
     chmod(&program, 0o700);
     let mut bytes = fs::read(&program).unwrap();
-    bytes[18] = elf::abi::EM_AARCH64 as u8;
+    bytes[18] = libc::EM_AARCH64 as u8;
     let foreign = scratch.write("foreign", bytes);
     chmod(&foreign, 0o700);
     refused(heap(&scratch, foreign), "not an x86-64 program");
@@ -95,6 +97,9 @@ fn a_program_with_the_threads_of_rust_std_is_refused() {
     rustc.args(["-O", "-Cstrip=symbols", "--out-dir"]).arg(scratch.dir()).arg(source);
     rustc.finish().success();
     refused(heap(&scratch, "./std"), "Rust's std");
+    let mut preloaded = scratch.command("./std");
+    preloaded.env("LD_PRELOAD", harness::prefix().join("lib/libnvthreads.so"));
+    refused(preloaded.env("NVTHREADS_PERSIST", "heap").finish(), "Rust's std");
 }
 
 #[test]

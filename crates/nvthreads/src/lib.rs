@@ -7,6 +7,8 @@ pub mod options;
 #[cfg(not(loom))]
 #[doc(hidden)]
 pub mod posix;
+#[doc(hidden)]
+pub mod program;
 #[cfg(feature = "resume")]
 pub mod resume;
 mod token;

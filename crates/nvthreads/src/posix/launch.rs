@@ -15,6 +15,7 @@ use crate::isolated::local::{Stage, stage};
 use crate::isolated::report::stop;
 use crate::isolated::{self, is_only_thread};
 use crate::options::{Options, Persist, VARIABLES};
+use crate::program::Program;
 
 const LIBRARY: &[u8] = b"libnvthreads.so";
 const PRELOAD: &str = "LD_PRELOAD";
@@ -56,6 +57,10 @@ pub fn loaded() {
         stop(format_args!(
             "cannot start in a process that already has threads: link with the library or preload it"
         ));
+    }
+    let program = std::env::current_exe().ok().and_then(|path| Program::find(path.as_ref()).ok());
+    if let Some(refusal) = program.filter(|_| preloaded).and_then(|program| program.refusal(mode)) {
+        stop(format_args!("{refusal}"));
     }
     options.persist = Some(mode);
     if mode == Persist::Heap {

@@ -7,10 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::isolated::layout::control;
-use crate::isolated::report::say;
+use crate::isolated::report::{say, stop};
+use crate::isolated::settings;
 use crate::isolated::signal::{self, Action, Actions};
 use crate::isolated::sys::{self, Errno, Outcome, input};
-use crate::options::VARIABLES;
+use crate::options::{Persist, VARIABLES};
+use crate::program::{Program, Runtime};
 
 /// The path, the arguments and the environment, each string with its terminator.
 pub struct ExecBuffer {
@@ -85,7 +87,8 @@ impl Relaunch {
             buffer.bytes[..buffer.length - 1].split(|&byte| byte == 0).map(<[u8]>::to_vec);
         let path = strings.next().unwrap_or_default();
         let arguments: Vec<_> = strings.by_ref().take(buffer.arguments).collect();
-        let lists = [vec![path.clone()], arguments, self.environment(strings.collect())];
+        let environment = self.environment(strings.collect(), self.library_for(&path));
+        let lists = [vec![path.clone()], arguments, environment];
         let lists = lists.map(|list| list.into_iter().flat_map(CString::new).collect::<Vec<_>>());
         let pointers = lists
             .each_ref()
@@ -111,14 +114,24 @@ impl Relaunch {
         sys::exit(126)
     }
 
-    fn environment(&self, mut list: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    /// What to preload. Stops if the new program would run unprotected.
+    fn library_for(&self, path: &[u8]) -> Option<&OsString> {
+        let library = self.library.as_ref()?;
+        let program =
+            Program::find(Path::new(".").join(OsStr::from_bytes(path)).as_os_str()).ok()?;
+        let mode = if settings().heap { Persist::Heap } else { Persist::Named };
+        program.refusal(mode).inspect(|refusal| stop(format_args!("{refusal}")));
+        (program.runtime != Runtime::BuiltIn).then_some(library)
+    }
+
+    fn environment(&self, mut list: Vec<Vec<u8>>, library: Option<&OsString>) -> Vec<Vec<u8>> {
         let value = |entry: &[u8], name: &str| {
             entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=").map(<[u8]>::to_vec)
         };
         let assign = |name: &str, value: &[u8]| [name.as_bytes(), b"=", value].concat();
         list.retain(|entry| VARIABLES.iter().all(|name| value(entry, name).is_none()));
         list.extend(self.variables.iter().map(|(name, value)| assign(name, value.as_bytes())));
-        if let Some(library) = &self.library {
+        if let Some(library) = library {
             let others = list.iter().filter_map(|entry| value(entry, "LD_PRELOAD"));
             let all: Vec<_> = [library.as_bytes().to_vec()].into_iter().chain(others).collect();
             list.retain(|entry| value(entry, "LD_PRELOAD").is_none());

@@ -3,6 +3,8 @@
 //! The loader ignores `LD_PRELOAD` where it cannot honour it, so whatever is missed here would
 //! run unprotected.
 
+#![allow(missing_docs, reason = "shared with the command, and no part of the interface")]
+
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -10,16 +12,28 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
 use elf::endian::AnyEndian;
 use elf::{ElfStream, abi};
 use rustix::fs::{Access, AtFlags, CWD};
 
-use crate::carried::LIBRARY_NAME;
-use crate::failure::CannotExecute;
+use crate::options::Persist;
+
+/// The library's file name, and its soname.
+pub const LIBRARY_NAME: &str = "libnvthreads.so";
 
 /// How many scripts the kernel follows to reach a binary.
 const SCRIPT_DEPTH: usize = 5;
+
+/// Only the code that spawns a thread of Rust's std reads this variable. Stripping leaves its name.
+const RUST_SPAWN: &str = "RUST_MIN_STACK";
+
+/// A program that could not be started.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {program:?}: {cause}")]
+pub struct CannotExecute {
+    pub program: OsString,
+    pub cause: io::Error,
+}
 
 /// An executable file.
 pub struct Program {
@@ -28,7 +42,7 @@ pub struct Program {
     /// How it gets the runtime.
     pub runtime: Runtime,
     /// Why `heap` and `named` cannot run it.
-    pub obstacle: Option<String>,
+    obstacle: Option<String>,
 }
 
 /// How a program gets the runtime.
@@ -59,6 +73,12 @@ impl Program {
             false => format!("{} runs in {}, which {why}", path.display(), binary.display()),
         });
         Ok(Self { path, runtime, obstacle })
+    }
+
+    /// What to tell the user, if `mode` cannot run it.
+    pub fn refusal(&self, mode: Persist) -> Option<String> {
+        let obstacle = self.obstacle.as_ref().filter(|_| mode != Persist::Process)?;
+        Some(format!("{obstacle}. --persist {mode} cannot run it: use --persist process"))
     }
 }
 
@@ -101,16 +121,14 @@ fn interpreter(path: &Path) -> Option<PathBuf> {
 type Elf = ElfStream<AnyEndian, File>;
 
 /// Sets `runtime`, and fails with a predicate, such as "is statically linked".
-fn examine(path: &Path, runtime: &mut Runtime) -> Result<()> {
-    let file = match File::open(path) {
-        Ok(file) => file,
-        Err(cause) => bail!("cannot be read to see whether it takes a preloaded library: {cause}"),
-    };
-    let mode = file.metadata()?.mode();
+fn examine(path: &Path, runtime: &mut Runtime) -> Result<(), &'static str> {
+    const UNREADABLE: &str = "cannot be read to see whether it takes a preloaded library";
+    let file = File::open(path).map_err(|_| UNREADABLE)?;
+    let mode = file.metadata().map_err(|_| UNREADABLE)?.mode();
     let capable = rustix::fs::fgetxattr(&file, "security.capability", &mut [0u8; 64]).is_ok();
-    let Ok(mut elf) = Elf::open_stream(file) else { bail!("is not a well-formed ELF program") };
+    let mut elf = Elf::open_stream(file).map_err(|_| "is not a well-formed ELF program")?;
     if elf.ehdr.e_machine != abi::EM_X86_64 || elf.ehdr.class != elf::file::Class::ELF64 {
-        bail!("is not an x86-64 program");
+        return Err("is not an x86-64 program");
     }
     if section(&mut elf, ".nvthreads").is_some() {
         *runtime = Runtime::BuiltIn;
@@ -121,28 +139,21 @@ fn examine(path: &Path, runtime: &mut Runtime) -> Result<()> {
     }
     let set_group = libc::S_ISGID | libc::S_IXGRP;
     if mode & libc::S_ISUID != 0 || mode & set_group == set_group {
-        bail!("is setuid or setgid, so the loader would not preload the library");
+        Err("is setuid or setgid, so the loader would not preload the library")
+    } else if capable {
+        Err("has file capabilities, so the loader would not preload the library")
+    } else if section(&mut elf, ".go.buildinfo").is_some() {
+        Err("is a Go program, whose runtime locks with bare futexes that the library cannot see")
+    } else if !elf.segments().iter().any(|segment| segment.p_type == abi::PT_INTERP) {
+        Err("is statically linked, so the library cannot be preloaded")
+    } else if section_has(&mut elf, ".interp", "ld-musl") {
+        Err("uses musl, and the library needs glibc")
+    } else if section_has(&mut elf, ".rodata", RUST_SPAWN) {
+        Err("uses the threads of Rust's std, which lock with bare futexes that the library \
+             cannot see (those of the nvthreads crate do not)")
+    } else {
+        Ok(())
     }
-    if capable {
-        bail!("has file capabilities, so the loader would not preload the library");
-    }
-    if section(&mut elf, ".go.buildinfo").is_some() {
-        bail!("is a Go program, whose runtime locks with bare futexes that the library cannot see");
-    }
-    if !elf.segments().iter().any(|segment| segment.p_type == abi::PT_INTERP) {
-        bail!("is statically linked, so the library cannot be preloaded");
-    }
-    if section_has(&mut elf, ".interp", "ld-musl") {
-        bail!("uses musl, and the library needs glibc");
-    }
-    // Only the code that spawns a thread reads this variable, and stripping leaves its name.
-    if section_has(&mut elf, ".rodata", "RUST_MIN_STACK") {
-        bail!(
-            "uses the threads of Rust's std, which lock with bare futexes that the library \
-             cannot see (those of the nvthreads crate do not)"
-        );
-    }
-    Ok(())
 }
 
 fn section<'a>(elf: &'a mut Elf, name: &str) -> Option<&'a [u8]> {
