@@ -25,11 +25,6 @@ pub fn main(Args { store }: Args) -> Result<ExitCode> {
 
 /// Recovers a `heap` or `named` store, and verifies the result.
 pub fn heap(store: &Path) -> Result<()> {
-    let options =
-        pmo::store::Options { progress: progress::of_store("recovering"), ..<_>::default() };
-    let opened = pmo::store::Store::open(store, pmo::directory::kind(store)?, &options)?;
-    if !opened.crashed() {
-        opened.close_clean()?;
-    }
+    nvthreads::recover(store, progress::of_store("recovering"))?;
     Ok(stored::with(store, |stored| stored.verify(drop))?)
 }

@@ -13,3 +13,6 @@ pub mod program;
 pub mod resume;
 mod token;
 mod wait;
+
+#[cfg(not(loom))]
+pub use isolated::files::journal::recover;

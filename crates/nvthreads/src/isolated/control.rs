@@ -1,8 +1,9 @@
 //! The control block: what all processes of a run share. It starts as all zeros.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
+use super::files::{self, MOST_FILES, MappedFile};
 use super::gate::SignalFiles;
 use super::heap::Shared as Heap;
 use super::locked::{Locked, Mailbox};
@@ -25,9 +26,10 @@ pub struct Control {
     pub ready: AtomicBool,
     pub opened: Bell,
     pub crashed: AtomicBool,
-    /// Chunks below this one have to be filled from the store before they are used.
-    pub stored_chunks: AtomicUsize,
-    /// How many of them have not been.
+    /// How many chunks of the heap the store holds.
+    pub heap_chunks: AtomicUsize,
+    pub files: [MappedFile; MOST_FILES],
+    /// How many stored chunks have not been filled.
     pub unfilled_chunks: AtomicUsize,
     pub fills: Mailbox<Fill, ()>,
     pub has_names: AtomicBool,
@@ -60,6 +62,14 @@ pub struct Control {
     /// The process that has committed a clean exit, and the region that this depends on.
     pub clean_exit: AtomicI32,
     pub last_region: AtomicU64,
+}
+
+impl Control {
+    /// The chunks that have to be filled before they are used: the heap's, and each file's.
+    pub fn stored_chunks(&self) -> impl Iterator<Item = Range<usize>> {
+        let files = files::all().map(|file| file.stored_chunks());
+        std::iter::once(0..self.heap_chunks.load(Ordering::Relaxed)).chain(files)
+    }
 }
 
 /// A request to the keeper about chunks of the shared view.

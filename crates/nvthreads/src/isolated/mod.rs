@@ -9,12 +9,14 @@
 //! | `volatile` | sharing all other memory among the threads |
 //! | `view` | tracking, publishing and refreshing persistent pages |
 //! | `heap` | allocation and names |
+//! | `files` | mapped files that change only by whole regions |
 //! | `sync` | locks and the other synchronization, with their commit points |
 //! | `signal`, `gate` | making processes pass for threads |
 //! | `keeper`, `supervisor` | the process that owns the store and stands for the program |
 //! | `start` | setting it all up |
 
 mod control;
+pub mod files;
 pub mod futex;
 mod gate;
 pub mod heap;
@@ -47,6 +49,8 @@ pub struct Settings {
     pub explicit: bool,
     /// Each commit waits for stable storage.
     pub always: bool,
+    /// The absolute path of each `--file`.
+    pub files: Vec<std::ffi::CString>,
 }
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();

@@ -3,13 +3,15 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
+use std::ffi::{CString, c_void};
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::files::MOST_FILES;
 use super::keeper::Keeper;
 use super::layout::{
     self, ARENA, ENGINE, PRIVATE_TABLES, SHARED_TABLES, SHARED_VIEW, SIDE_STACK, TOP, VIEW, control,
@@ -37,7 +39,9 @@ pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
         options.persist == Some(Persist::Heap),
         options.sync == Some(SyncPolicy::Always) && !explicit,
     );
-    SETTINGS.get_or_init(|| Settings { pid: sys::pid(), heap, explicit, always });
+    let files =
+        options.files.iter().flat_map(|path| CString::new(path.as_os_str().as_bytes())).collect();
+    SETTINGS.get_or_init(|| Settings { pid: sys::pid(), heap, explicit, always, files });
     // SAFETY: the handler only sets a flag.
     unsafe { libc::atexit(note_exit) };
     let (actions, clear_on_exit) = (take_actions(), leave_kernel_areas());
@@ -79,6 +83,18 @@ pub fn is_only_thread() -> bool {
 fn make_absolute(options: &mut Options) -> io::Result<()> {
     for path in options.store.iter_mut().chain(&mut options.trace).chain(&mut options.files) {
         *path = std::path::absolute(&*path)?;
+    }
+    // Two names of one file would give it two windows.
+    options
+        .files
+        .iter_mut()
+        .for_each(|path| *path = std::fs::canonicalize(&*path).unwrap_or_else(|_| path.clone()));
+    options.files.sort();
+    options.files.dedup();
+    if options.files.len() > MOST_FILES {
+        return Err(io::Error::other(format!(
+            "--file can be given for at most {MOST_FILES} files"
+        )));
     }
     Ok(())
 }

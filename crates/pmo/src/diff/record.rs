@@ -36,6 +36,12 @@ impl<'a> Record<'a> {
         self.0
     }
 
+    /// Appends the same changes to `out` as a diff of another page.
+    pub fn append_as(&self, page: u64, out: &mut Vec<u8>) {
+        out.extend_from_slice(&page.to_le_bytes());
+        out.extend_from_slice(&self.0[WORD..]);
+    }
+
     /// Stores the changed bytes in `page`.
     pub fn apply(&self, page: &mut Page) {
         Path::best().apply(self, page);

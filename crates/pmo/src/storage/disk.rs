@@ -25,7 +25,14 @@ impl Disk {
         Ok(Self { path: std::path::absolute(path).map_err(Error::io(path, "resolve the path"))? })
     }
 
-    fn file(&self, name: &str, options: &mut fs::OpenOptions) -> Result<Arc<dyn File>> {
+    /// A file of the user's, opened for writing and made if it is missing, and its directory.
+    pub fn existing_or_new(path: &Path) -> Result<(Arc<dyn File>, Self)> {
+        let directory = Self::new(path.parent().unwrap_or(path))?;
+        let file = directory.file(path, fs::File::options().write(true).create(true))?;
+        Ok((file, directory))
+    }
+
+    fn file(&self, name: impl AsRef<Path>, options: &mut fs::OpenOptions) -> Result<Arc<dyn File>> {
         let path = self.path.join(name);
         let file = options.read(true).mode(0o600).open(&path).map_err(Error::io(&path, "open"))?;
         Ok(Arc::new(DiskFile { path, file: RwLock::new(file) }))

@@ -21,16 +21,12 @@ pub fn map(call: &mut Call<'_>) -> Outcome {
         return map_persistent(call);
     }
     match call.number {
-        // The break cannot move, so `malloc` turns to `mmap`.
-        SYS_brk => {
-            call.arguments[0] = 0;
-            call.make()
-        }
         SYS_mlock | SYS_munlock => call.forward(),
         SYS_pkey_mprotect if call.int(3) != -1 => Err(Errno(ENOSYS)),
         number => Space::with(call.local, |space| match number {
             SYS_mmap => space.mmap(call.arguments),
             SYS_munmap => space.munmap(address, length),
+            SYS_brk => space.brk(address),
             SYS_mremap => space.mremap(call.arguments),
             SYS_madvise => space.madvise(address, length, third as i32),
             SYS_shmat => space.shmat(address, length, third),

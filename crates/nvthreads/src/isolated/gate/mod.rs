@@ -12,6 +12,7 @@ mod call;
 mod children;
 mod descriptors;
 mod ending;
+mod files;
 mod forward;
 mod frame;
 mod memory;
@@ -56,6 +57,9 @@ fn dispatch(call: &mut Call<'_>) -> Outcome {
         SYS_clone3 | SYS_rseq | SYS_futex_waitv => return Err(Errno(ENOSYS)),
         _ if call.local.slot.get().is_none() => return call.forward(),
         _ => {}
+    }
+    if let Some(outcome) = files::mend(call) {
+        return outcome;
     }
     match call.number {
         SYS_futex => memory::futex(call),

@@ -1,4 +1,4 @@
-//! The contents of objects that nobody else has yet.
+//! Filling persistent memory on the program's behalf.
 
 #![allow(unsafe_code)]
 
@@ -6,13 +6,13 @@ use std::ptr::with_exposed_provenance_mut as pointer;
 
 use pmo::PAGE;
 
-/// Zeroes a new object. Reading first spares the pages that are zero from being owned.
+/// Zeroes persistent bytes that are the caller's to change. Reading first spares the pages that are zero from being owned.
 #[inline]
-pub(super) fn zero(address: usize, size: usize) {
-    // SAFETY: the object was just allocated.
+pub fn zero(address: usize, size: usize) {
+    // SAFETY: the bytes are in the view, and nothing refers to them.
     let bytes = unsafe { std::slice::from_raw_parts_mut(pointer::<u8>(address), size) };
     for piece in bytes.chunks_mut(PAGE) {
-        if piece.len() < PAGE || piece != [0; PAGE] {
+        if *piece != [0; PAGE][..piece.len()] {
             piece.fill(0);
         }
     }

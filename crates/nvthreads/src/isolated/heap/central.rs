@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use pmo::PAGE;
-use pmo::heap::{Allocator, BLOCK, CAPACITY, Class, Fault, Map, Shape, Write};
+use pmo::heap::{Allocator, BLOCK, Class, Fault, Map, Shape, Write};
 
 use super::names::Names;
 use crate::commit::Key;
+use crate::isolated::files;
 use crate::isolated::layout::{adopted, control, ring};
 use crate::isolated::local::Local;
 use crate::isolated::locked::Locked;
@@ -56,7 +57,8 @@ pub(super) fn with<R>(
 impl Central {
     fn load(memory: &Memory) -> Result<Self, Fault> {
         let map = Map::load(memory)?;
-        let (allocator, stored) = (Allocator::new(&map, CAPACITY), Some(map.names(memory)?));
+        let (allocator, stored) =
+            (Allocator::new(&map, files::heap_limit()), Some(map.names(memory)?));
         Ok(Self { allocator, quarantine: VecDeque::new(), stored })
     }
 

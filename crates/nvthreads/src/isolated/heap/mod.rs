@@ -9,6 +9,7 @@ mod cache;
 mod central;
 mod names;
 
+pub use bytes::zero;
 pub use cache::Cache;
 pub use central::Shared;
 pub use names::{find, named};

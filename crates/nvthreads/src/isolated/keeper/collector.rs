@@ -7,11 +7,16 @@ use pmo::Result;
 use pmo::store::Store;
 use zerocopy::IntoBytes;
 
+use super::files::Files;
 use super::held::{Held, Part};
 use super::window::Window;
 use super::writer::{SharedStore, Writer};
 use super::{END, End, filler};
 use crate::commit::{Dependence, Entry, Kept, Key, Kind};
+use crate::isolated::files::{
+    self,
+    journal::{self, Original},
+};
 use crate::isolated::futex::Deadline;
 use crate::isolated::layout::{control, ring};
 use crate::isolated::report::say;
@@ -39,14 +44,14 @@ struct Collector {
     oldest: Option<(Key, Instant, bool)>,
 }
 
-pub fn run(store: Store, options: &Options) -> Result<()> {
+pub fn run(store: Store, originals: Vec<Original>, options: &Options) -> Result<()> {
     let held = Held::new(store.directory().path().into());
     let store = SharedStore::new(store);
     if control().unfilled_chunks.load(Relaxed) > 0 {
-        let store = store.clone();
-        super::spawn("filler", move || filler::serve(&store));
+        let (store, originals) = (store.clone(), originals.clone());
+        super::spawn("filler", move || filler::serve(&store, &originals));
     }
-    let window = Window::new(Writer::start(store.clone()));
+    let window = Window::new(Writer::start(store.clone()), Files::new(originals));
     let mut collector =
         Collector { position: 0, dependence: Dependence::default(), held, window, oldest: None };
     // A window is closed after half the time, and has the other half to reach the disk.
@@ -63,11 +68,20 @@ pub fn run(store: Store, options: &Options) -> Result<()> {
         ));
     }
     if end != End::Exec && settings().heap && !control().has_names.load(Relaxed) {
-        say(format_args!("the program has no named object, so nothing of its heap will be kept"));
+        say(format_args!("the heap has no named object, so nothing will be kept"));
     }
     let clean =
         whole && (end == End::Clean || end == End::Exec && !control().crashed.load(Relaxed));
-    store.take().filter(|_| clean).map_or(Ok(()), Store::close_clean)
+    for file in files::all().filter(|file| end == End::Clean && !file.was_mapped()) {
+        say(format_args!(
+            "the program never mapped {} shared, although --file names it",
+            file.path().display()
+        ));
+    }
+    let Some(mut store) = store.take().filter(|_| clean) else { return Ok(()) };
+    store.roll_back();
+    journal::write_back(&mut store)?;
+    store.close_clean()
 }
 
 impl Collector {
@@ -120,11 +134,11 @@ impl Collector {
     fn read(&mut self, entry: &Entry<'_>) -> Result<()> {
         let diffs = entry.payload.as_bytes();
         match entry.kind {
-            Kind::Structure => self.window.add(diffs, 0),
+            Kind::Structure => self.window.add(diffs, 0)?,
             Kind::Discard => self.window.discard(entry.payload[0]..entry.payload[1]),
             Kind::Checkpoint => self.window.commit()?,
             _ if self.dependence.passes(entry) => {
-                self.window.add(diffs, u64::from(!diffs.is_empty()))
+                self.window.add(diffs, u64::from(!diffs.is_empty()))?
             }
             Kind::Part | Kind::Last => {
                 let part = (!diffs.is_empty()).then(|| self.held.put(diffs)).transpose()?;
@@ -137,10 +151,9 @@ impl Collector {
 
     fn keep(&mut self, kept: Kept<Part>) -> Result<()> {
         for (_, part) in kept.parts {
-            self.window.add(&self.held.take(part)?, 0);
+            self.window.add(&self.held.take(part)?, 0)?;
         }
-        self.window.add(&[], kept.regions);
-        Ok(())
+        self.window.add(&[], kept.regions)
     }
 
     fn close_window(&mut self) {

@@ -9,6 +9,7 @@
 //! They have a descriptor table of their own, so nothing that the program does can reach the store.
 
 mod collector;
+mod files;
 mod filler;
 mod held;
 mod opening;
@@ -48,7 +49,8 @@ impl Keeper {
         OUTCOME.get_or_init(|| sender);
         spawn("collector", move || {
             opening::take_own_descriptors()?;
-            collector::run(opening::open(&options)?, &options)?;
+            let (store, files) = opening::open(&options)?;
+            collector::run(store, files, &options)?;
             report(true)
         });
         Self(receiver)

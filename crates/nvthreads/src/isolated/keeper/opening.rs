@@ -16,6 +16,10 @@ use pmo::store::{Progress, Store};
 use pmo::{Error, PAGE, Result, diff};
 
 use super::filler;
+use crate::isolated::files::{
+    self,
+    journal::{self, Original},
+};
 use crate::isolated::layout::{ARENA, CHUNK_PAGES, TOP, control};
 use crate::isolated::{settings, sys};
 use crate::options::Options;
@@ -36,7 +40,7 @@ pub fn take_own_descriptors() -> Result<()> {
     closed.map_err(Into::into).and_then(|_| fill()).map_err(failed)
 }
 
-pub fn open(options: &Options) -> Result<Store> {
+pub fn open(options: &Options) -> Result<(Store, Vec<Original>)> {
     let path = options.store.as_deref().expect("the store was chosen at the start");
     let kind = if settings().heap { Kind::Heap } else { Kind::Named };
     let store_options = pmo::store::Options {
@@ -49,21 +53,32 @@ pub fn open(options: &Options) -> Result<Store> {
         Failure::Store(error) => error,
         Failure::Heap(fault) => Error::damaged(path, fault.to_string()),
     };
+    journal::write_back(&mut store)?;
     if store.extent() > 0 {
         tidy(&mut store).map_err(damaged)?;
     }
     let (notes, ()) =
         edit(&store, |heap| heap::record_volatile(heap, &volatile_ranges())).map_err(damaged)?;
     store.append(&notes)?;
+    if store.extent() * PAGE as u64 > files::heap_limit() {
+        return Err(Error::refused(
+            libc::ENOMEM,
+            "with --file, the heap cannot reach beyond 1 TiB",
+        ));
+    }
+    let originals =
+        files::all().map(|file| journal::begin(&mut store, file)).collect::<Result<Vec<_>>>()?;
 
     let control = control();
     control.crashed.store(store.crashed(), Relaxed);
-    control.stored_chunks.store((store.extent() as usize).div_ceil(CHUNK_PAGES), Relaxed);
-    control.unfilled_chunks.store(control.stored_chunks.load(Relaxed), Relaxed);
-    filler::fill_if_small(&store)?;
+    control.heap_chunks.store((store.extent() as usize).div_ceil(CHUNK_PAGES), Relaxed);
+    control
+        .unfilled_chunks
+        .store(control.stored_chunks().map(|chunks| chunks.len()).sum(), Relaxed);
+    filler::fill_if_small(&store, &originals)?;
     control.ready.store(true, Release);
     control.opened.ring();
-    Ok(store)
+    Ok((store, originals))
 }
 
 /// Shows a recovery that takes more than a second, on a terminal.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use pmo::Result;
 use pmo::diff::{self, Changes};
 
+use super::files::Files;
 use super::writer::{Job, Writer};
 
 /// How many pages can be merged at a time, each in the place given by its number. Diffs of a page
@@ -16,6 +17,7 @@ const PIECE: usize = 1 << 20;
 
 pub struct Window {
     writer: Writer,
+    files: Files,
     pages: Vec<Option<u64>>,
     changes: Vec<Option<Box<Changes>>>,
     taken: Vec<usize>,
@@ -25,31 +27,33 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn new(writer: Writer) -> Self {
+    pub fn new(writer: Writer, files: Files) -> Self {
         let (pages, changes) = (vec![None; PLACES], vec![None; PLACES]);
-        Self { writer, pages, changes, taken: Vec::new(), diffs: Vec::new(), regions: None }
+        Self { writer, files, pages, changes, taken: Vec::new(), diffs: Vec::new(), regions: None }
     }
 
     /// Adds diffs, and counts `regions` as whole with them.
-    pub fn add(&mut self, diffs: &[u8], regions: u64) {
+    pub fn add(&mut self, diffs: &[u8], regions: u64) -> Result<()> {
         if diffs.is_empty() && regions == 0 {
-            return;
+            return Ok(());
         }
         *self.regions.get_or_insert(0) += regions;
         for record in diff::records(diffs) {
             let record = record.expect("threads encode whole diffs");
-            let place = record.page() as usize % PLACES;
+            let page = self.files.in_store(record.page(), &mut self.diffs)?;
+            let place = (page ^ page >> 17) as usize % PLACES;
             if self.pages[place].is_none() {
-                self.pages[place] = Some(record.page());
+                self.pages[place] = Some(page);
                 self.taken.push(place);
             }
-            if self.pages[place] == Some(record.page()) {
+            if self.pages[place] == Some(page) {
                 self.changes[place].get_or_insert_default().add(&record);
             } else {
-                self.diffs.extend_from_slice(record.bytes());
+                record.append_as(page, &mut self.diffs);
             }
         }
         self.send_if_long();
+        Ok(())
     }
 
     pub fn discard(&mut self, pages: Range<u64>) {

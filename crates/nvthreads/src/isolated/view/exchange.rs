@@ -4,54 +4,116 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Acquire;
 
 use pmo::PAGE;
-use pmo::diff::{Conflict, Path};
+use pmo::diff::{Conflict, MAX_RECORD, Path};
 
 use super::own::state;
 use super::page::{self, SharedPage};
-use super::{Tracker, UNOWNED};
+use super::{Hot, Tracker, UNOWNED};
 use crate::isolated::layout::{VIEW, hot_pages, twin_versions, versions};
 use crate::isolated::report::stop;
 
 /// About as many comparisons of a page as cost the same as faulting it in again.
-const IDLE_RELEASES: u32 = 48;
+const IDLE_RELEASES: u16 = 48;
+
+/// How many contested pages are merged as one.
+const TOGETHER: usize = 256;
+
+/// Diffs on their way to `send`.
+struct Outbox<'a, F> {
+    staging: &'a mut [u8],
+    used: usize,
+    send: F,
+}
+
+impl<R, F: FnMut(&[u8], bool) -> R> Outbox<'_, F> {
+    /// Merges a page's changes, if it has any. `locked` is its shared page, if that is held already.
+    #[inline(always)]
+    fn merge(&mut self, hot: &mut Hot, locked: Option<&mut SharedPage>) -> bool {
+        if self.staging.len() - self.used < MAX_RECORD {
+            (self.send)(&self.staging[..std::mem::take(&mut self.used)], false);
+        }
+        let (path, page) = (Path::best(), hot.page as usize);
+        let room = self.staging[self.used..].first_chunk_mut().expect("room was made");
+        let length = page::with_copies(page, |mine, twin| {
+            let Some(record) = path.encode(page as u64, twin, mine, room) else { return 0 };
+            let mut own_lock = None;
+            let shared = locked.unwrap_or_else(|| own_lock.insert(SharedPage::lock(page)));
+            let was_current = shared.version == twin_versions()[page].get();
+            path.merge(&record, twin, shared.change()).unwrap_or_else(|at| race(page, at));
+            match was_current {
+                true => twin_versions()[page].set(shared.version),
+                false => hot.contested = true,
+            }
+            record.bytes().len()
+        });
+        self.used += length;
+        length > 0
+    }
+
+    #[inline(never)]
+    fn merge_together(&mut self, pages: &mut [u32]) {
+        pages.sort_unstable();
+        let mut locks = [const { None }; TOGETHER];
+        for (lock, &page) in locks.iter_mut().zip(&*pages) {
+            *lock = Some(SharedPage::lock(page as usize));
+        }
+        for (lock, &page) in locks.iter_mut().zip(&*pages) {
+            self.merge(&mut Hot::new(page as usize), lock.as_mut());
+        }
+    }
+}
 
 impl Tracker {
     /// Merges this thread's changes into the shared view. Their diffs go to `send(diffs, last)` in
     /// pieces, and the result of the last call, which may have no diffs, is returned.
+    ///
+    /// Pages that other threads write too go last, and as one. Some programs, GNU sort among them,
+    /// advance a pointer there that another thread reads under a different lock, and count on the
+    /// processor to show it no sooner than the data behind it.
     #[inline]
-    pub fn publish<R>(&self, mut send: impl FnMut(&[u8], bool) -> R) -> R {
-        let path = Path::best();
+    pub fn publish<R>(&self, send: impl FnMut(&[u8], bool) -> R) -> R {
         page::with_staging(|staging| {
-            let mut used = 0;
+            let (mut outbox, alone) = (Outbox { staging, used: 0, send }, self.owned.get() == 1);
+            let (mut last, mut count) = (None, 0);
             self.retain(|hot| {
-                if staging.len() - used < pmo::diff::MAX_RECORD {
-                    send(&staging[..std::mem::take(&mut used)], false);
-                }
-                let page = hot.page as usize;
-                let room = staging[used..].first_chunk_mut().expect("room was made");
-                let length = page::with_copies(page, |mine, twin| {
-                    let Some(record) = path.encode(page as u64, twin, mine, room) else { return 0 };
-                    let mut shared = SharedPage::lock(page);
-                    let was_current = shared.version == twin_versions()[page].get();
-                    path.merge(&record, twin, shared.change()).unwrap_or_else(|at| race(page, at));
-                    if was_current {
-                        twin_versions()[page].set(shared.version);
-                    }
-                    record.bytes().len()
-                });
-                used += length;
-                hot.idle = if length == 0 { hot.idle + 1 } else { 0 };
+                let changed = if alone || !hot.contested || count == TOGETHER {
+                    outbox.merge(hot, None)
+                } else {
+                    let changed = hot.has_changes();
+                    last.get_or_insert([0; TOGETHER])[count] = hot.page;
+                    count += usize::from(changed);
+                    changed
+                };
+                hot.idle = if changed { 0 } else { hot.idle + 1 };
                 hot.idle < IDLE_RELEASES
             });
-            send(&staging[..used], true)
+            match last.as_mut().map_or(&mut [][..], |pages| &mut pages[..count]) {
+                [] => {}
+                [page] => _ = outbox.merge(&mut Hot::new(*page as usize), None),
+                pages => outbox.merge_together(pages),
+            }
+            (outbox.send)(&outbox.staging[..outbox.used], true)
         })
     }
 
     /// Brings what others have published into all owned pages.
+    ///
+    /// A page late in the list may be found newer than those before it, so a pass that found any
+    /// change is repeated, for the same programs' sake.
     #[inline]
     pub fn refresh(&self) {
-        for hot in &hot_pages()[..self.owned.get()] {
-            refresh_if_stale(hot.get().page as usize);
+        const MOST_PASSES: usize = 8;
+        let pages = &hot_pages()[..self.owned.get()];
+        for _ in 0..pages.len().min(MOST_PASSES) {
+            let mut any = false;
+            for hot in pages.iter().filter(|hot| is_stale(hot.get().page as usize)) {
+                refresh(hot.get().page as usize);
+                hot.set(Hot { contested: true, ..hot.get() });
+                any = true;
+            }
+            if !any {
+                break;
+            }
         }
     }
 
@@ -60,20 +122,13 @@ impl Tracker {
         if pages.len() > self.owned.get() {
             return self.refresh();
         }
-        pages.filter(|&page| state(page) != UNOWNED).for_each(refresh_if_stale);
+        pages.filter(|&page| state(page) != UNOWNED && is_stale(page)).for_each(refresh);
     }
 }
 
 #[inline(always)]
 pub(super) fn is_stale(page: usize) -> bool {
     versions()[page].load(Acquire) != twin_versions()[page].get()
-}
-
-#[inline(always)]
-fn refresh_if_stale(page: usize) {
-    if is_stale(page) {
-        refresh(page);
-    }
 }
 
 fn refresh(page: usize) {

@@ -36,7 +36,19 @@ const PARKED: u8 = 2;
 pub struct Hot {
     page: u32,
     /// Releases since it last had a change.
-    idle: u32,
+    idle: u16,
+    /// Whether another thread has changed it while this one owned it.
+    contested: bool,
+}
+
+impl Hot {
+    fn new(page: usize) -> Self {
+        Self { page: page as u32, idle: 0, contested: false }
+    }
+
+    fn has_changes(self) -> bool {
+        page::with_copies(self.page as usize, |mine, twin| mine != twin)
+    }
 }
 
 /// Pages that were last owned together, which the next fault may continue.
@@ -54,8 +66,8 @@ pub struct Tracker {
     islands: AtomicU32,
     streams: [Cell<Stream>; 8],
     next_stream: Cell<usize>,
-    /// Chunks below this one are unreadable in this process until they are opened.
-    closed_chunks: Cell<usize>,
+    /// Whether stored chunks are unreadable in this process until they are opened.
+    has_closed_chunks: Cell<bool>,
 }
 
 impl Tracker {

@@ -44,12 +44,6 @@ fn parked_around(page: usize) -> Range<usize> {
         .unwrap_or(page..page + 1)
 }
 
-impl Hot {
-    fn has_changes(self) -> bool {
-        page::with_copies(self.page as usize, |mine, twin| mine != twin)
-    }
-}
-
 impl Tracker {
     /// The pages to take for a write to `page`: twice as many as last time if it continues a run.
     fn window(&self, page: usize) -> Range<usize> {
@@ -79,8 +73,7 @@ impl Tracker {
                 for page in new.clone() {
                     // Read before the copy, so a change that overlaps the copy shows as a later one.
                     twin_versions()[page].set(versions()[page].load(Acquire) & !1);
-                    hot_pages()[self.owned.replace(self.owned.get() + 1)]
-                        .set(Hot { page: page as u32, idle: 0 });
+                    hot_pages()[self.owned.replace(self.owned.get() + 1)].set(Hot::new(page));
                 }
                 page::copy(&new);
             }

@@ -6,10 +6,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::{Tracker, page, runs};
 use crate::isolated::control::Fill;
-use crate::isolated::layout::{CHUNK_PAGES, control, filled, opened};
+use crate::isolated::layout::{CHUNK_PAGES, PAGES, control, filled, opened};
 
-fn chunks_of(pages: &Range<usize>, below: usize) -> Range<usize> {
-    pages.start / CHUNK_PAGES..pages.end.div_ceil(CHUNK_PAGES).min(below)
+/// The chunks that were in the store or in a `--file` at the start, among those that hold `pages`.
+fn stored_chunks(pages: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let (first, end) = (pages.start / CHUNK_PAGES, pages.end.div_ceil(CHUNK_PAGES));
+    control().stored_chunks().map(move |stored| stored.start.max(first)..stored.end.min(end))
 }
 
 fn ask(chunks: Range<usize>, skip: bool) {
@@ -20,32 +22,36 @@ fn ask(chunks: Range<usize>, skip: bool) {
 
 /// Makes the shared view true for `pages`.
 pub(super) fn fill(pages: &Range<usize>) {
-    ask(chunks_of(pages, control().stored_chunks.load(Relaxed)), false);
+    stored_chunks(pages).for_each(|chunks| ask(chunks, false));
 }
 
 /// Like [`fill`], but only for what shares a chunk with `pages`, which are about to be zeroed.
 pub(super) fn fill_around(pages: &Range<usize>) {
-    let whole = pages.start.div_ceil(CHUNK_PAGES)..pages.end / CHUNK_PAGES;
-    ask(whole.start..whole.end.min(control().stored_chunks.load(Relaxed)), true);
+    let whole = pages.start.next_multiple_of(CHUNK_PAGES)..pages.end / CHUNK_PAGES * CHUNK_PAGES;
+    stored_chunks(&whole).for_each(|chunks| ask(chunks, true));
     fill(pages);
 }
 
 /// Makes all of the shared view true.
 pub fn fill_all() {
-    ask(0..control().stored_chunks.load(Relaxed), false);
+    fill(&(0..PAGES));
+}
+
+fn protect(chunks: &Range<usize>, prot: i32) {
+    page::check(page::protect(&(chunks.start * CHUNK_PAGES..chunks.end * CHUNK_PAGES), prot));
 }
 
 impl Tracker {
     /// Makes `pages` readable. A chunk is opened before a page of it becomes writable.
     pub fn open(&self, pages: &Range<usize>) {
+        if !self.has_closed_chunks.get() {
+            return;
+        }
         let is_open =
             |chunk| opened().get(chunk).is_some_and(|open: &AtomicU8| open.load(Relaxed) != 0);
-        for run in runs(chunks_of(pages, self.closed_chunks.get()), |chunk| !is_open(chunk)) {
+        for run in stored_chunks(pages).flat_map(|chunks| runs(chunks, |chunk| !is_open(chunk))) {
             ask(run.clone(), false);
-            page::check(page::protect(
-                &(run.start * CHUNK_PAGES..run.end * CHUNK_PAGES),
-                libc::PROT_READ,
-            ));
+            protect(&run, libc::PROT_READ);
             self.count_island(is_open, &run, true);
             run.for_each(|chunk| opened()[chunk].store(1, Relaxed));
         }
@@ -53,11 +59,11 @@ impl Tracker {
 
     /// Makes what may be unfilled unreadable again.
     pub(super) fn close_all(&self) {
-        let unfilled = control().unfilled_chunks.load(Acquire) > 0;
-        let closed = if unfilled { control().stored_chunks.load(Relaxed) } else { 0 };
-        if self.closed_chunks.replace(closed) > 0 {
+        if self.has_closed_chunks.replace(control().unfilled_chunks.load(Acquire) > 0) {
             page::clear(opened());
         }
-        page::check(page::protect(&(0..closed * CHUNK_PAGES), libc::PROT_NONE));
+        if self.has_closed_chunks.get() {
+            control().stored_chunks().for_each(|chunks| protect(&chunks, libc::PROT_NONE));
+        }
     }
 }

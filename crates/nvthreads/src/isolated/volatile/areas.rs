@@ -53,6 +53,8 @@ struct Area {
 pub struct Areas {
     areas: [Area; MOST_AREAS],
     count: usize,
+    /// The program's break, and the end of what is mapped for it; 0 until it first moves.
+    pub(super) heap_end: (usize, usize),
 }
 
 impl Areas {

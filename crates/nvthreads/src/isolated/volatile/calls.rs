@@ -179,6 +179,39 @@ impl Space<'_> {
         Ok(0)
     }
 
+    /// The kernel's break stays where it is, and memory is mapped beyond it in large steps.
+    pub fn brk(&mut self, wanted: usize) -> Outcome {
+        // SAFETY: this only asks.
+        let kernels = unsafe { sys::call(libc::SYS_brk, [0]) }?;
+        let (now, mut mapped) = match self.areas.heap_end {
+            (0, _) => (kernels, kernels.next_multiple_of(PAGE)),
+            known => known,
+        };
+        if wanted == 0 || wanted.abs_diff(now) > ARENA.len() {
+            return Ok(now);
+        } else if wanted > mapped {
+            let more = (wanted - mapped).next_multiple_of(MALLOC_HEAP);
+            let flags = PRIVATE | MAP_FIXED_NOREPLACE;
+            if self
+                .mmap(mapping::arguments(&(mapped..mapped + more), READ_WRITE, flags, -1, 0))
+                .is_err()
+            {
+                return Ok(now);
+            }
+            mapped += more;
+        } else if wanted < now {
+            let freed = wanted.next_multiple_of(PAGE)..now.next_multiple_of(PAGE);
+            if !self.areas.within(&freed).all(|(_, usage)| usage == Use::PLAIN)
+                || !self.areas.is_mapped(&freed)
+            {
+                return Ok(now);
+            }
+            Self::wipe(&freed);
+        }
+        self.areas.heap_end = (wanted, mapped);
+        Ok(wanted)
+    }
+
     pub fn mprotect(&mut self, address: usize, length: usize, prot: i32) -> Outcome {
         let (Range { mut start, end }, prot) =
             (pages(address, length)?, prot & !libc::PROT_GROWSDOWN);
