@@ -180,7 +180,8 @@ impl Journal {
         self.touch_directory(path);
         self.epoch.changes.push(Change::Gone(path.clone()));
         let (kind, mode) = (metadata.file_type(), metadata.mode());
-        if self.epoch.born.contains(path) || kind.is_socket() {
+        // Undoing a rename may need a directory, however new.
+        if self.epoch.born.contains(path) && !kind.is_dir() || kind.is_socket() {
             return Ok(());
         }
         let remains = if kind.is_dir() {

@@ -71,6 +71,11 @@ impl Process {
             stat.env_end,
         ];
         let own = Credentials::from(&proc::status(proc::own())?);
+        // The limits of another user's process can be out of reach even for root.
+        let ask = |_| {
+            let one = |resource| remote.fetch(SYS_getrlimit, &[u64::from(resource)]);
+            (0..settings::RESOURCES).map(one).collect::<io::Result<Limits>>()
+        };
         let changed = |(resource, now): &(u32, _)| first_limits[*resource as usize] != *now;
         Ok(Self {
             id: ids.known(remote.call(SYS_getpid, &[])? as i32),
@@ -78,11 +83,11 @@ impl Process {
             directory: directory.name,
             umask: status.umask.unwrap_or(0o022),
             credentials: Some(Credentials::from(&status)).filter(|now| *now != own),
-            limits: (0..).zip(limits(task)?).filter(changed).collect(),
+            limits: (0..).zip(limits(task).or_else(ask)?).filter(changed).collect(),
             layout: layout.map(Option::unwrap_or_default),
             auxiliary_vector: std::fs::read(proc::path(task, "auxv"))?,
             actions,
-            pending: thread::pending(task, true)?,
+            pending: thread::pending(task, true, ids)?,
         })
     }
 

@@ -53,7 +53,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn save(task: Task, facts: Facts, wait: Option<&Wait>) -> io::Result<Self> {
+    pub fn save(task: Task, facts: Facts, wait: Option<&Wait>, ids: &Ids) -> io::Result<Self> {
         let mut regs = task.regs()?;
         let mut name = std::fs::read(proc::path(task, "comm"))?;
         name.pop();
@@ -63,7 +63,7 @@ impl Thread {
             regs,
             extended: Extended::from_xsave(&task.xsave()?),
             blocked: task.blocked()?,
-            pending: pending(task, false)?,
+            pending: pending(task, false, ids)?,
             robust_list: settings::robust_list(task)?,
             rseq: task.rseq()?,
             name,
@@ -103,11 +103,14 @@ impl Thread {
 }
 
 /// The queued signals that a resumed program should get.
-pub fn pending(task: Task, whole_process: bool) -> io::Result<Vec<SignalInfo>> {
+pub fn pending(task: Task, whole_process: bool, ids: &Ids) -> io::Result<Vec<SignalInfo>> {
     let mut queue = task.pending(whole_process)?;
     queue.retain(|info| {
         !TERMINATIONS.contains(&info.number) && ![SIGKILL, SIGSTOP].contains(&info.number)
     });
+    for info in queue.iter_mut().filter(|info| info.has_sender()) {
+        info.sender = ids.known(info.sender);
+    }
     Ok(queue)
 }
 

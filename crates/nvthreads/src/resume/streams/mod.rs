@@ -74,6 +74,8 @@ struct Stream {
     /// Shares its position with the program's descriptor.
     file: File,
     flags: i32,
+    /// Of what was inherited.
+    source: Inode,
     /// What the program has, which for piped input is the relay.
     found: Found,
     role: Role,
@@ -95,23 +97,30 @@ impl Streams {
             let flags = Fields::of_descriptor(proc::own(), fd).and_then(|fields| fields.flags());
             if let Some(flags) = flags.ok().filter(|flags| flags & O_CLOEXEC == 0) {
                 let (file, found) = (settings::duplicate(fd)?, Found::descriptor(proc::own(), fd)?);
-                streams.push(Stream { fd, file, flags, found, role: Role::Plain });
+                streams.push(Stream {
+                    fd,
+                    file,
+                    flags,
+                    source: found.inode(),
+                    found,
+                    role: Role::Plain,
+                });
             }
         }
         for index in 0..streams.len() {
             let role = streams[index].choose_role(&streams);
             let role = role.to(&format!("use {}", describe(streams[index].fd)))?;
             streams[index].take_role(role)?;
+            if let Some(relay) = relay_of(&streams, streams[index].source) {
+                streams[index].found = Found::descriptor(proc::own(), relay)?;
+            }
         }
         Ok(Self(streams))
     }
 
     /// The relays that the program must get in place of the pipes.
     pub fn replacements(&self) -> Vec<(RawFd, RawFd)> {
-        let replace = |stream: &Stream| match &stream.role {
-            Role::Piped(relay) => Some((relay.reader().as_raw_fd(), stream.fd)),
-            _ => None,
-        };
+        let replace = |stream: &Stream| Some((relay_of(&self.0, stream.source)?, stream.fd));
         self.0.iter().filter_map(replace).collect()
     }
 
@@ -122,9 +131,7 @@ impl Streams {
                 Role::Piped(relay) => relay.start(),
                 Role::Input(_) => journal.reads(&stream.found),
                 Role::Ordinary => {}
-                Role::Plain | Role::Output { .. } => {
-                    drop(journal.exempt.insert(stream.found.inode()))
-                }
+                Role::Plain | Role::Output { .. } => journal.exempt.extend([stream.found.inode()]),
             }
         }
     }
@@ -187,10 +194,12 @@ impl Streams {
 impl Stream {
     fn choose_role(&self, all: &[Self]) -> io::Result<Role> {
         let (kind, access) = (self.found.metadata.file_type(), self.flags & O_ACCMODE);
-        let mut twins =
-            all.iter().filter(|s| s.fd != self.fd && s.found.inode() == self.found.inode());
+        let mut twins = all.iter().filter(|s| s.fd != self.fd && s.source == self.source);
         if kind.is_fifo() && access == O_RDONLY || kind.is_socket() && self.fd == 0 {
-            let is_input = twins.next().is_none() && !self.is_listening();
+            // With its other end at hand, it is for talking, as the jobserver of `make` is.
+            let is_input = twins
+                .all(|twin| twin.fd > self.fd && twin.flags & O_ACCMODE == O_RDONLY)
+                && !self.is_listening();
             return Ok(if is_input {
                 Role::Piped(Relay::new(self.file.try_clone()?)?)
             } else {
@@ -237,6 +246,14 @@ impl Stream {
         let read = self.found.reader().and_then(fingerprint::whole);
         Ok(read.map_or_else(|_| Identity::Name(self.found.name.clone()), Identity::Checksum))
     }
+}
+
+/// The relay for a pipe, which several descriptors may lead to.
+fn relay_of(streams: &[Stream], source: Inode) -> Option<RawFd> {
+    streams.iter().find_map(|stream| match &stream.role {
+        Role::Piped(relay) if stream.source == source => Some(relay.reader().as_raw_fd()),
+        _ => None,
+    })
 }
 
 fn describe(fd: i32) -> String {

@@ -28,7 +28,12 @@ impl Supervisor {
         let (process, timers, descriptors) = self.question(task, &mut holdings)?;
         let save_thread = |task: Task| {
             let tracee = &self.tracees[&task];
-            Thread::save(task, tracee.facts.expect("just asked for"), tracee.wait.as_ref())
+            Thread::save(
+                task,
+                tracee.facts.expect("just asked for"),
+                tracee.wait.as_ref(),
+                &self.ids,
+            )
         };
         let threads = self.threads().into_iter().map(save_thread).collect::<Result<_, _>>()?;
         let vdso = self.vdso(task)?.clone();

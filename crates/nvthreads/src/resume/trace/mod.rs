@@ -6,4 +6,5 @@ pub mod ids;
 pub mod launch;
 pub mod owners;
 pub mod remote;
+mod transfers;
 pub mod waits;

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | restarts as `restart_syscall`, which a new process cannot | remembering the real call |
 //! | fails with `EINTR`, though no handler ran | restarting it with the time that is left |
-//! | wrote only part of its bytes to a pipe, socket or terminal | writing the rest |
+//! | moved only part of its bytes | moving the rest |
 //!
 //! Such a thread is followed until its call really ends.
 
@@ -15,8 +15,9 @@ use libc::*;
 use serde::{Deserialize, Serialize};
 
 use super::remote::Remote;
+use super::transfers;
 use crate::resume::sys::memory::Memory;
-use crate::resume::sys::proc::{self, Fields};
+use crate::resume::sys::proc;
 use crate::resume::sys::signals;
 use crate::resume::sys::task::{Regs, Task};
 
@@ -33,8 +34,8 @@ pub struct Wait {
     call: i64,
     rip: u64,
     rsp: u64,
-    /// The bytes written so far.
-    written: u64,
+    /// The bytes moved so far.
+    moved: u64,
     /// How long it had waited at `seen`. Time before the first interruption is unknown.
     waited: Duration,
     #[serde(skip, default = "Instant::now")]
@@ -53,19 +54,19 @@ pub fn interrupted(wait: &mut Option<Wait>, task: Task, signal: Option<i32>) -> 
     if wait.is_none() && regs.call >= 0 && regs.call != SYS_restart_syscall {
         let (call, rip, rsp) = (regs.call, regs.rip, regs.rsp);
         let mut new =
-            Wait { call, rip, rsp, written: 0, waited: Duration::ZERO, seen: Instant::now() };
+            Wait { call, rip, rsp, moved: 0, waited: Duration::ZERO, seen: Instant::now() };
         if regs.rax == RESTART_BY_BLOCK {
             *wait = Some(new);
-        } else if fails_needlessly(&regs) || is_short_write(task, &regs) {
-            new.written = regs.rax.max(0) as u64;
+        } else if fails_needlessly(&regs) || transfers::was_cut_short(task, &regs) {
+            new.moved = regs.rax.max(0) as u64;
             regs.rax = new.restart();
             *wait = Some(new);
         }
     }
-    if let (Some(signal), Some(written @ 1..)) = (signal, wait.as_ref().map(|wait| wait.written))
+    if let (Some(signal), Some(moved @ 1..)) = (signal, wait.as_ref().map(|wait| wait.moved))
         && proc::status(task)?.sigcgt & signals::bit(signal) != 0
     {
-        (regs.rax, *wait) = (written as i64, None);
+        (regs.rax, *wait) = (moved as i64, None);
     }
     if (regs.rax, regs.rip) == before { Ok(()) } else { task.set_regs(&regs) }
 }
@@ -81,10 +82,8 @@ pub fn entered(wait: &mut Option<Wait>, task: Task, regs: &mut Regs) -> io::Resu
         regs.set_arg(index, regs.spare_stack(16));
         memory.write(regs.spare_stack(16), &[left.as_secs(), left.subsec_nanos().into()])
     };
-    if wait.written > 0 {
-        let (start, len) = unwritten(task, regs, wait.written).unwrap_or_default();
-        regs.set_args([args[0], start, len, args[3], args[4], args[5]]);
-        regs.call = if regs.call == SYS_writev { SYS_write } else { regs.call };
+    if wait.moved > 0 {
+        *regs = transfers::rest(task, regs, wait.moved).unwrap_or(*regs);
     } else if let Some(index) = milliseconds(regs.call).filter(|&index| args[index] as i32 > 0) {
         let left = (args[index] as u32).saturating_sub(wait.waited().as_millis() as u32);
         regs.set_arg(index, left.into());
@@ -105,10 +104,10 @@ pub fn entered(wait: &mut Option<Wait>, task: Task, regs: &mut Regs) -> io::Resu
 pub fn left(wait: &mut Option<Wait>, task: Task, regs: &mut Regs) -> io::Result<()> {
     let Some(mut current) = wait.take() else { return Ok(()) };
     let mut goes_on = RESTARTS.contains(&regs.rax) || fails_needlessly(regs);
-    if current.written > 0 {
-        current.written += regs.rax.max(0) as u64;
-        goes_on |= regs.rax > 0 && unwritten(task, regs, current.written).is_some();
-        regs.rax = current.written as i64;
+    if current.moved > 0 {
+        current.moved += regs.rax.max(0) as u64;
+        goes_on |= regs.rax > 0 && transfers::rest(task, regs, current.moved).is_some();
+        regs.rax = current.moved as i64;
     }
     if goes_on {
         if regs.rax != RESTART_BY_BLOCK {
@@ -131,7 +130,7 @@ pub fn expire(wait: &mut Option<Wait>, remote: &Remote, regs: &mut Regs) -> io::
     if remote.call(SYS_getsockopt, &args).is_ok() {
         let [seconds, micros]: [u64; 2] = remote.memory().read(value)?;
         let timeout = Duration::from_secs(seconds) + Duration::from_micros(micros);
-        if current.written == 0 && !timeout.is_zero() && current.waited() >= timeout {
+        if current.moved == 0 && !timeout.is_zero() && current.waited() >= timeout {
             regs.rax = -i64::from(if current.call == SYS_connect { EINPROGRESS } else { EAGAIN });
             *wait = None;
         }
@@ -159,7 +158,7 @@ impl Wait {
     }
 
     fn restart(&self) -> i64 {
-        if self.written > 0 { RESTART } else { RESTART_UNLESS_HANDLED }
+        if self.moved > 0 { RESTART } else { RESTART_UNLESS_HANDLED }
     }
 }
 
@@ -198,31 +197,4 @@ fn timespec(regs: &Regs) -> Option<usize> {
         SYS_io_getevents => Some(4),
         _ => None,
     }
-}
-
-fn is_short_write(task: Task, regs: &Regs) -> bool {
-    let fd = regs.args()[0] as i32;
-    let blocks = || {
-        let flags = Fields::of_descriptor(task, fd)?.flags()?;
-        let waits = regs.call != SYS_sendto || regs.args()[3] as i32 & MSG_DONTWAIT == 0;
-        io::Result::Ok(waits && flags & O_NONBLOCK == 0 && !proc::fd_path(task, fd).is_file())
-    };
-    regs.rax > 0 && unwritten(task, regs, regs.rax as u64).is_some() && blocks().unwrap_or(false)
-}
-
-/// The address and length of the next piece of a write, after `written` bytes.
-fn unwritten(task: Task, regs: &Regs, mut written: u64) -> Option<(u64, u64)> {
-    let [_, start, len, ..] = regs.args();
-    let piece = |index| match regs.call {
-        SYS_write | SYS_sendto if index == 0 => Some([start, len]),
-        SYS_writev if index < len => Memory(task).read(start + 16 * index).ok(),
-        _ => None,
-    };
-    for [start, len] in (0..).map_while(piece) {
-        if written < len {
-            return Some((start + written, len - written));
-        }
-        written -= len;
-    }
-    None
 }

@@ -1,0 +1,168 @@
+//! What `process` costs at default settings. `cargo bench --bench resume -- WORD` runs the group
+//! or the program named so.
+
+#[path = "../../tests/harness/mod.rs"]
+mod harness;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use harness::{Running, Scratch, Watched, compile, corpus, wait_until};
+use nvthreads::resume::{Report, inspect};
+use pmo::storage::{Disk, Storage};
+use rustix::fs::{Advice, fadvise};
+use rustix::process::Signal;
+
+const ROUNDS: usize = 3;
+const GIB: usize = 1 << 30;
+
+fn main() {
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    run_times(&is_wanted);
+    if is_wanted("gibibyte") {
+        gibibyte();
+    }
+}
+
+/// Each row alternates plain and protected runs.
+fn run_times(is_wanted: &dyn Fn(&str) -> bool) {
+    let scratch = Scratch::new();
+    scratch.adopt(&compile("tests/resume/programs/grid.c", &["-fopenmp"]));
+    scratch.write("digests.py", include_str!("../../tests/resume/programs/digests.py"));
+    let programs = [
+        (24, "xz -T2 --block-size=12MiB -kf in"),
+        (200, "pigz -p2 -9 -kf in"),
+        (200, "zstd -T2 -12 -qkf in"),
+        (120, "pbzip2 -p2 -kf in"),
+        (200, "sort --parallel=2 -S 64M -T . -o out in"),
+        (1, "python3 digests.py 6000"),
+        (1, "./grid 40000"),
+    ];
+    let mut ratios = Vec::new();
+    for (megabytes, line) in
+        programs.into_iter().filter(|row| is_wanted(&format!("programs {}", row.1)))
+    {
+        scratch.write("in", fs::read(corpus::text(megabytes)).unwrap());
+        let words: Vec<_> = line.split(' ').collect();
+        let (mut plain, mut each) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            plain.push(seconds(scratch.command(words[0]).args(&words[1..])));
+            let mut run = scratch.nvthreads(["run", "--store", "store", "--fresh", "--"]);
+            each.push(seconds(run.args(&words)) / plain[plain.len() - 1]);
+        }
+        let (ratio, commits) = (median(&mut each), report(&scratch).commits);
+        let (plain, least, most) = (median(&mut plain), each[0], each[ROUNDS - 1]);
+        println!(
+            "{line:40} {plain:5.1} s plain, {ratio:.3} times ({least:.3} to {most:.3}), {commits} commits"
+        );
+        ratios.push(ratio);
+    }
+    if !ratios.is_empty() {
+        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+        let worst = ratios.iter().copied().fold(0.0, f64::max);
+        println!("geometric mean {mean:.3} (target 1.05), worst {worst:.3} (target 1.10)");
+    }
+}
+
+fn gibibyte() {
+    let (scratch, program) = (Scratch::new(), compile("benches/resume/gibibyte.c", &[]));
+    let start = || scratch.nvthreads(["run", "--store", "store", "--"]).arg(&program).start();
+    let await_commits = |count| {
+        let wanted = inspect(&scratch.path("store")).map_or(0, |report| report.commits) + count;
+        wait_until("it commits", || {
+            inspect(&scratch.path("store")).is_ok_and(|now| now.commits >= wanted)
+        });
+    };
+    let running = start();
+    running.wait_for("round 0\n");
+    await_commits(3);
+    let (mut pauses, mut bytes, mut writes) = (Vec::new(), Vec::new(), Vec::new());
+    for round in 1..=2 * ROUNDS + 1 {
+        let before = written(&running);
+        running.signal(Signal::USR1);
+        running.wait_for(&format!("round {round}\n"));
+        await_commits(1);
+        pauses.push(report(&scratch).last_pause.as_secs_f64() * 1e3);
+        bytes.push((written(&running) - before) as f64 / (GIB / 100) as f64);
+    }
+    running.kill();
+    let size =
+        |entry: std::io::Result<fs::DirEntry>| entry.unwrap().metadata().unwrap().blocks() * 512;
+    let store = fs::read_dir(scratch.path("store")).unwrap().map(size).sum::<u64>() as f64;
+    let (pages, mut reads, mut resumes) = (scratch.path("store/pages"), Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        writes.push(write_image(scratch.dir()));
+        reads.push(read_image(&pages));
+        uncache(&pages);
+        let (began, running) = (Instant::now(), start());
+        wait_until("it resumes", || running.errors().contains("resuming from"));
+        resumes.push(began.elapsed().as_secs_f64() * 1e3);
+        running.kill();
+    }
+    let [pause, write, bytes, read, resume] =
+        [pauses, writes, bytes, reads, resumes].map(|mut all| median(&mut all));
+    println!("\n1 GiB with 1% dirtied");
+    println!(
+        "pause {pause:.1} ms, writing the image {write:.0} ms: 1/{:.0} (target 1/20)",
+        write / pause
+    );
+    println!("bytes written: {bytes:.3} times the dirty ones (target 1.2)");
+    println!(
+        "resume {resume:.0} ms, reading the image {read:.0} ms: {:.2} times (target 2)",
+        resume / read
+    );
+    println!("store: {:.3} times the memory (target 2.2)", store / GIB as f64);
+}
+
+/// The bytes that the kernel has been given to write to the disk, by its own count.
+fn written(running: &Running) -> u64 {
+    procfs::process::Process::new(running.pid().as_raw_pid()).unwrap().io().unwrap().write_bytes
+}
+
+/// By the quickest way: past the page cache, in large pieces. In milliseconds.
+fn write_image(directory: &Path) -> f64 {
+    const PIECE: usize = 4 << 20;
+    let (file, buffer) =
+        (Disk::new(directory).unwrap().create("image").unwrap(), vec![1; 2 * PIECE]);
+    let (piece, began) =
+        (&buffer[buffer.as_ptr().align_offset(pmo::PAGE)..][..PIECE], Instant::now());
+    (0..GIB).step_by(PIECE).for_each(|offset| file.write_bulk(offset as u64, piece).unwrap());
+    file.sync().unwrap();
+    began.elapsed().as_secs_f64() * 1e3
+}
+
+/// From the disk, into one small buffer. In milliseconds.
+fn read_image(path: &Path) -> f64 {
+    uncache(path);
+    let (mut file, mut buffer, began) =
+        (File::open(path).unwrap(), vec![0; 1 << 20], Instant::now());
+    while file.read(&mut buffer).unwrap() > 0 {}
+    began.elapsed().as_secs_f64() * 1e3
+}
+
+fn uncache(path: &Path) {
+    let file = File::open(path).unwrap();
+    file.sync_all().unwrap();
+    fadvise(file, 0, None, Advice::DontNeed).unwrap();
+}
+
+fn report(scratch: &Scratch) -> Report {
+    inspect(&scratch.path("store")).unwrap()
+}
+
+fn seconds(command: &mut Command) -> f64 {
+    let began = Instant::now();
+    let done = command.env("PATH", "/usr/bin:/bin").stdout(Stdio::null()).output().unwrap();
+    assert!(done.status.success() && done.stderr.is_empty(), "{command:?}: {done:?}");
+    began.elapsed().as_secs_f64()
+}
+
+fn median(values: &mut [f64]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

@@ -1,0 +1,81 @@
+//! Real power cuts, other kernels and other processors, in an emulated machine.
+//! They take minutes: `cargo test --test resume -- --ignored`.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::harness::{Finished, Scratch, Watched};
+use crate::job::compile;
+
+const POWER_CUT: i32 = 123;
+
+/// Runs each job with nvthreads, in a directory of its own on the disk. With a first argument, it
+/// has the power cut that long after each has made two further commits. Without, it lets them end,
+/// and compares their files with those of undisturbed runs.
+const SCRIPT: &str = r#"
+    commits() { $NV inspect /disk/$1/store 2>/dev/null | awk '/^commits/ {n = $2} END {print n + 0}'; }
+    shuffle="$SHUFFLE 7 4000" workers="$WORKERS 40"
+    for job in shuffle workers; do
+        mkdir -p /disk/$job; sync; cd /disk/$job; eval "before_$job=$(commits $job) words=\$$job"
+        $NV run --store store --sync 200ms --once -- $words > out & pids="$pids $!"
+    done
+    if [ -n "$1" ]; then
+        until [ $(commits shuffle) -gt $((before_shuffle + 1)) -a $(commits workers) -gt $((before_workers + 1)) ]; do
+            kill -0 $pids || exit 1
+            sleep 0.2
+        done
+        sleep $1; echo cut; sleep 100
+    fi
+    for pid in $pids; do wait $pid || exit; done
+    list() { find . -name store -prune -o -type f -exec md5sum {} + | sort; }
+    for job in shuffle workers; do
+        mkdir /disk/plain-$job; cd /disk/plain-$job; eval "\$$job" > out; expected=$(list)
+        cd /disk/$job; [ "$(list)" = "$expected" ] && echo "$job is right"
+    done"#;
+
+fn boot(scratch: &Scratch, options: &[&str], cut_after: &str) -> Finished {
+    let mut guest = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guest-run"));
+    guest
+        .args(["--user", "--cut-on", "cut", "--timeout", "900", "--disk"])
+        .arg(scratch.path("disk"));
+    let programs = [
+        ("NV", scratch.binary()),
+        ("SHUFFLE", compile("shuffle", &[])),
+        ("WORKERS", compile("workers", &["-lm"])),
+    ];
+    for (name, path) in programs {
+        guest.arg("--file").arg(&path).arg("--env").arg(format!("{name}={}", path.display()));
+    }
+    guest.args(options).args(["--", "busybox", "sh", "-c", SCRIPT, "sh", cut_after]);
+    guest.start().within(Duration::from_secs(1000)).finish()
+}
+
+#[test]
+#[ignore = "boots an emulated machine six times"]
+fn jobs_survive_power_cuts_and_a_change_of_kernel() {
+    let scratch = Scratch::new();
+    let resumes = |ended: Finished| ended.text().matches("resuming from").count();
+    for (turn, kernel) in ["6.1", "6.1", "6.12", "6.12", "6.1"].into_iter().enumerate() {
+        let delay = format!("0.{:02}", fastrand::u8(..100));
+        let ended = boot(&scratch, &["--kernel", kernel], &delay).exits(POWER_CUT);
+        assert_eq!(resumes(ended), if turn == 0 { 0 } else { 2 });
+    }
+    let ended = boot(&scratch, &["--kernel", "6.12"], "").success();
+    assert!(ended.text().ends_with("shuffle is right\nworkers is right\n"), "{ended}");
+    assert_eq!(resumes(ended), 2);
+}
+
+#[test]
+#[ignore = "boots an emulated machine three times"]
+fn a_processor_needs_the_features_and_not_the_model() {
+    let scratch = Scratch::new();
+    boot(&scratch, &["--cpu", "SandyBridge"], "0").exits(POWER_CUT);
+    let refused = boot(&scratch, &["--cpu", "Nehalem"], "").exits(125);
+    assert!(
+        refused.text().contains("this processor lacks") && refused.text().contains("avx"),
+        "{refused}"
+    );
+    let resumed = boot(&scratch, &["--cpu", "EPYC"], "0").exits(POWER_CUT);
+    assert_eq!(resumed.text().matches("resuming from").count(), 2, "{resumed}");
+}

@@ -1,0 +1,160 @@
+//! One command with its directory and store, to be started, killed and started again.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::harness::{self, Finished, Running, Scratch, Watched, wait_until};
+
+/// What the machine allows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Machine {
+    Open,
+    /// No userfaultfd, namespaces, `personality`, `kcmp` or `clone3`.
+    Container,
+}
+
+pub const MACHINES: [Machine; 2] = [Machine::Open, Machine::Container];
+
+pub struct Job {
+    pub scratch: Scratch,
+    /// The program and its arguments.
+    pub words: Vec<String>,
+    /// Options of `run`.
+    pub options: Vec<&'static str>,
+    /// A shell command, in which `"$@"` stands for the job's.
+    pub shell: &'static str,
+}
+
+impl Job {
+    pub fn new(words: &[&str]) -> Self {
+        let words = words.iter().map(|&word| word.into()).collect();
+        Self {
+            scratch: Scratch::unprivileged(),
+            words,
+            options: vec!["--sync", "1h"],
+            shell: r#"exec "$@""#,
+        }
+    }
+
+    /// Of one of the C programs beside the tests.
+    pub fn of_c(name: &str, flags: &[&str], arguments: &[&str]) -> Self {
+        let job = Self::new(&[&[format!("./{name}").as_str()], arguments].concat());
+        job.scratch.adopt(&compile(name, flags));
+        job
+    }
+
+    pub fn every(self, interval: &'static str) -> Self {
+        Self { options: vec!["--sync", interval], ..self }
+    }
+
+    pub fn in_shell(self, shell: &'static str) -> Self {
+        Self { shell, ..self }
+    }
+
+    pub fn on(self, machine: Machine) -> Self {
+        if machine == Machine::Container {
+            self.scratch.adopt(&compile("container", &[]));
+        }
+        self
+    }
+
+    /// The command without nvthreads.
+    pub fn plain(&self) -> Command {
+        let mut command = self.in_scratch();
+        command.args(&self.words);
+        command
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = self.in_scratch();
+        command.args(self.has("container").then_some("./container")).arg(self.scratch.binary());
+        command.args(["run", "--store", "store"]).args(&self.options).arg("--").args(&self.words);
+        command
+    }
+
+    fn in_scratch(&self) -> Command {
+        let mut command = self.scratch.command("bash");
+        command.env("PATH", "/usr/bin:/bin").env("LC_ALL", "C").args(["-c", self.shell, "bash"]);
+        command
+    }
+
+    pub fn has(&self, file: &str) -> bool {
+        self.scratch.path(file).exists()
+    }
+
+    pub fn text(&self, file: &str) -> String {
+        String::from_utf8(self.scratch.read(file)).unwrap()
+    }
+
+    pub fn commits(&self) -> u64 {
+        nvthreads::resume::inspect(&self.scratch.path("store")).map_or(0, |report| report.commits)
+    }
+
+    /// Waits for `count` further commits.
+    pub fn await_commits(&self, running: &Running, count: u64) {
+        let wanted = self.commits() + count;
+        wait_until("it commits", || self.commits() >= wanted || running.has_ended());
+    }
+
+    /// Takes a program that uses `steps.h` past its commit, and kills it at its crash point.
+    pub fn crash(&self) -> Finished {
+        let running = self.command().start();
+        await_line(&running, "at the commit point");
+        running.signal(Signal::HUP);
+        self.await_commits(&running, 1);
+        self.scratch.write("go", "");
+        await_line(&running, "at the crash point");
+        let killed = running.kill();
+        self.scratch.write("again", "");
+        killed
+    }
+
+    /// Runs the command again, to a successful end.
+    #[track_caller]
+    pub fn resume(&self) -> Finished {
+        self.command().finish().says("resuming from the commit of").success()
+    }
+
+    /// The mode and checksum of each file in the directory, but the tools and the store.
+    pub fn files(&self) -> BTreeMap<PathBuf, (u32, u64)> {
+        let (mut files, mut pending) = (BTreeMap::new(), vec![PathBuf::new()]);
+        while let Some(directory) = pending.pop() {
+            for entry in fs::read_dir(self.scratch.path(&directory)).unwrap().map(Result::unwrap) {
+                let (name, metadata) =
+                    (directory.join(entry.file_name()), entry.metadata().unwrap());
+                if ["store", "prefix", "container"].map(Path::new).contains(&&*name) {
+                    continue;
+                }
+                let bytes = match fs::read_link(entry.path()) {
+                    Ok(target) => target.into_os_string().into_encoded_bytes(),
+                    Err(_) if metadata.is_file() => fs::read(entry.path()).unwrap(),
+                    Err(_) => Vec::new(),
+                };
+                pending.extend(metadata.is_dir().then(|| name.clone()));
+                files.insert(name, (metadata.mode(), xxhash_rust::xxh3::xxh3_64(&bytes)));
+            }
+        }
+        files
+    }
+}
+
+pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
+    harness::compile(&format!("tests/resume/programs/{name}.c"), flags)
+}
+
+/// Waits for a line on stderr.
+#[track_caller]
+pub fn await_line(running: &Running, line: &str) {
+    wait_until(line, || running.errors().contains(line) || running.has_ended());
+    assert!(running.errors().contains(line), "no {line:?} in {:?}", running.errors());
+}
+
+/// The numbers from 1 to `count`, one a line.
+pub fn lines(count: u32) -> String {
+    (1..=count).map(|number| format!("{number}\n")).collect()
+}

@@ -1,0 +1,80 @@
+//! Redirections and pipes.
+
+use crate::harness::Watched;
+use crate::job::{Job, lines};
+
+fn copier(shell: &'static str) -> Job {
+    let job = Job::of_c("copier", &[], &[]).in_shell(shell);
+    job.scratch.write("in", lines(3000));
+    job
+}
+
+#[test]
+fn output_that_grew_after_the_commit_has_no_byte_twice() {
+    for (shell, before) in [
+        (r#"exec "$@" < in > out"#, ""),
+        (r#"exec "$@" < in >> out"#, "old\n"),
+        (r#"exec "$@" < <(cat in) > out"#, ""),
+        (r#"exec > out; echo header; exec "$@" < in"#, "header\n"),
+    ] {
+        let job = copier(shell);
+        job.scratch.write("out", "old\n");
+        job.crash();
+        assert!(job.text("out").ends_with("\n2000\n"));
+        job.resume();
+        assert_eq!(job.text("out"), before.to_owned() + &lines(3000), "{shell}");
+    }
+}
+
+#[test]
+fn output_follows_the_new_redirection() {
+    let job = copier(r#"exec "$@" < in > out"#);
+    job.crash();
+    assert_eq!(job.in_shell(r#"exec "$@" < in"#).resume().text(), lines(3000));
+}
+
+#[test]
+fn a_reader_of_piped_output_gets_what_follows_the_commit() {
+    let job = copier(r#"exec "$@" < in"#);
+    assert_eq!(job.crash().text(), lines(2000));
+    assert_eq!(Some(&*job.resume().text()), lines(3000).strip_prefix(&lines(1000)));
+}
+
+#[test]
+fn other_input_is_refused() {
+    for (first, second, cause) in [
+        (r#"exec "$@" < <(cat in)"#, r#"exec "$@" < <(tac in)"#, "stdin does not begin with the"),
+        (
+            r#"exec "$@" < <(cat in)"#,
+            r#"exec "$@" < <(head -5 in)"#,
+            "stdin does not begin with the",
+        ),
+        (r#"exec "$@" < <(cat in)"#, r#"exec "$@""#, "stdin was a pipe"),
+        (r#"exec "$@" < in"#, r#"tac in > other; exec "$@" < other"#, "other, which differs"),
+        (r#"exec "$@" < in >> out"#, r#"exec "$@" < in > out"#, "out has 0 bytes, fewer than"),
+    ] {
+        let job = copier(first);
+        job.crash();
+        job.in_shell(second).command().finish().exits(125).says(cause).says("--fresh");
+    }
+}
+
+#[test]
+fn piped_input_that_is_not_read_stays_for_the_next_command() {
+    let job = Job::new(&["sleep", "0.1"]).in_shell(r#"seq 3 | { "$@"; cat; }"#);
+    assert_eq!(job.command().finish().success().text(), lines(3));
+}
+
+#[test]
+fn once_fills_an_emptied_output_again_or_refuses() {
+    let mut job =
+        Job::new(&["bash", "-c", "echo ran >> runs; seq 5"]).in_shell(r#"exec "$@" > out"#);
+    job.command().finish().success();
+    job.options.push("--once");
+    job.command().finish().exits(125).says("the shell has emptied");
+    job.options.push("--fresh");
+    job.command().finish().success();
+    job.options.pop();
+    job.command().finish().success();
+    assert_eq!((job.text("out"), job.text("runs")), (lines(5), "ran\nran\n".into()));
+}
