@@ -132,3 +132,16 @@ fn a_bare_preload_does_the_same() {
     job.resume();
     assert_eq!(job.text("out"), lines(3000));
 }
+
+#[test]
+fn nvcheckpoint_commits_the_process() {
+    let mut job = Job::new(&["./linked"]);
+    job.scratch.adopt(&crate::harness::compile_linked("tests/resume/programs/linked.c", &[]));
+    job.options.extend(["--persist", "process"]);
+    let running = job.command().start();
+    await_line(&running, "at the crash point");
+    assert_eq!(job.commits(), 1);
+    running.kill();
+    job.scratch.write("again", "");
+    assert_eq!(job.resume().text(), "42\n");
+}

@@ -108,3 +108,18 @@ fn a_lock_that_another_process_has_taken() {
 fn sync_always() {
     Job::new(&["true"]).every("always").command().finish().exits(125).says("give a duration");
 }
+
+#[test]
+fn but_not_an_input_that_was_closed_and_changed_before_the_commit() {
+    let job =
+        Job::new(&["bash", "-c", "read < input; echo started >&2; until [ -e again ]; do :; done"]);
+    let job = job.every("20ms");
+    job.scratch.write("input", "first\n");
+    let running = job.command().start();
+    await_line(&running, "started");
+    job.scratch.write("input", "second\n");
+    job.await_commits(&running, 2);
+    running.kill();
+    job.scratch.write("again", "");
+    job.resume();
+}

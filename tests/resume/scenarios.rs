@@ -171,3 +171,10 @@ fn commits_do_not_shorten_reads() {
     job.command().finish().success().says("20+0 records in");
     assert!(job.commits() > 0);
 }
+
+#[test]
+fn many_open_files_and_a_repeating_timer() {
+    let job = Job::of_c("many", &[], &[]);
+    job.crash();
+    job.resume();
+}

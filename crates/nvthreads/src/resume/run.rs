@@ -143,7 +143,7 @@ impl Run<'_> {
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<ExitStatus> {
         let (pages, mut kept) = (self.store.pages()?, KeptFiles::default());
-        let (image, manifest): (Image, Manifest) =
+        let (image, mut manifest): (Image, Manifest) =
             (pages.decode(Space::IMAGE)?, pages.decode(Space::MANIFEST)?);
         signals::interruptible(&self.signals, || {
             let rollback = Rollback::plan(&self.store)?;
@@ -156,6 +156,8 @@ impl Run<'_> {
         })?;
         let (started, keeping) = supervisor::launch_for(&image, &streams, &self.signals)?;
         let mut supervisor = Supervisor::new(started, &self.store, streams, kept)?;
+        manifest.verified();
+        supervisor.expect_writes(manifest.in_use());
         let restore =
             || supervisor.restore(image, keeping, &pages, &|done| progress(done, commit.size));
         signals::interruptible(&self.signals, restore)?;

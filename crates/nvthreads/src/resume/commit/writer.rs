@@ -127,12 +127,12 @@ impl Work {
     }
 
     fn close(&mut self, mut closing: Closing, began: Duration) -> Outcome {
-        closing.changes.drain(..).for_each(|change| self.manifest.apply(change));
+        self.manifest.advance(closing.changes);
         self.stashed.append(&mut closing.stashed);
         if let Err(error) = closing.unsynced.sync() {
             return Outcome::Halted(error);
         }
-        self.manifest.forget_missing();
+        self.manifest.forget_changed(closing.time);
         self.manifest.hash_inputs();
         let manifest = encode(&self.manifest);
         let prepared = match self.prepare(closing.image, manifest, closing.live) {

@@ -39,7 +39,7 @@ pub fn whole(mut source: impl Read) -> io::Result<u64> {
     }
 }
 
-/// A file's length, and the checksum of some blocks from its first to its last: cheap enough to
+/// A file's length, and the checksum of it or, if it is large, of some blocks: cheap enough to
 /// take while the program waits.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {
@@ -70,8 +70,9 @@ impl Sample {
 #[allow(clippy::single_range_in_vec_init, reason = "a small file is one block")]
 fn blocks(size: u64) -> Vec<Range<u64>> {
     const BLOCK: u64 = 4096;
-    const COUNT: u64 = 8;
-    if size <= 2 * COUNT * BLOCK {
+    const COUNT: u64 = 32;
+    const WHOLE: u64 = 1 << 20;
+    if size <= WHOLE {
         return vec![0..size];
     }
     let starts = (0..COUNT - 1).map(|index| size / COUNT * index).chain([size - BLOCK]);

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::fingerprint::{Sample, Stamp};
+use super::fingerprint::{Sample, Stamp, Time};
 use super::found::{Found, Inode, inode};
 use super::manifest::Change;
 use super::record::{Record, Remains};
@@ -29,6 +29,7 @@ pub struct Epoch {
     /// Files that did not exist then. Undoing their creation undoes everything else.
     born: HashSet<Name>,
     saved: HashMap<Inode, Saved>,
+    read: HashSet<(Inode, Time)>,
     /// Files that may have been written, by their present names.
     pub written: BTreeSet<Name>,
     /// Directories whose entries changed.
@@ -94,8 +95,10 @@ impl Journal {
 
     pub fn reads(&mut self, file: &Found) {
         let is_own = file.name.starts_with(&self.store) || self.exempt.contains(&file.inode());
-        if file.holds_data() && !file.is_unlinked && !is_own {
-            self.epoch.changes.push(Change::Read(file.name.clone(), (&file.metadata).into()));
+        let (stamp, is_input) =
+            (Stamp::from(&file.metadata), file.holds_data() && !file.is_unlinked && !is_own);
+        if is_input && self.epoch.read.insert((file.inode(), stamp.changed)) {
+            self.epoch.changes.push(Change::Read(file.name.clone(), stamp));
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::ops::Bound;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -57,10 +58,22 @@ pub struct Manifest {
     pub entries: BTreeMap<Name, Entry>,
     #[serde(skip)]
     revisited: Name,
+    #[serde(skip)]
+    since: Time,
 }
 
 impl Manifest {
-    pub fn apply(&mut self, change: Change) {
+    /// Brings it to the next commit, whose changes name again each file that is still in use.
+    pub fn advance(&mut self, changes: Vec<Change>) {
+        for entry in self.entries.values_mut() {
+            if let Entry::Output(output) = entry {
+                output.usage = Usage::Closed;
+            }
+        }
+        changes.into_iter().for_each(|change| self.apply(change));
+    }
+
+    fn apply(&mut self, change: Change) {
         match change {
             Change::Read(name, _) if SYSTEM.iter().any(|system| name.starts_with(system)) => {}
             Change::Read(name, new) | Change::Mapped(name, new) => match self.entries.get(&name) {
@@ -94,18 +107,53 @@ impl Manifest {
         }
     }
 
-    /// Forgets some of the closed files that others have taken away while the program ran. It has
-    /// gone on without them, and so can a resumed one.
-    pub fn forget_missing(&mut self) {
+    /// Forgets some of the closed files that others have changed or taken away before the commit
+    /// at `time`. The program has gone on without them, and so can a resumed one.
+    pub fn forget_changed(&mut self, time: SystemTime) {
+        let time = file_time(time);
         let rest = (Bound::Excluded(std::mem::take(&mut self.revisited)), Bound::Unbounded);
-        let names =
-            self.entries.range(rest).take(REVISITED_PER_COMMIT).map(|entry| entry.0.clone());
-        let names: Vec<_> = names.collect();
-        if names.len() == REVISITED_PER_COMMIT {
-            self.revisited = names[names.len() - 1].clone();
+        let mut changed = Vec::new();
+        for (index, (name, entry)) in self.entries.range(rest).enumerate() {
+            let now = fs::metadata(name).ok().map(|now| Stamp::from(&now));
+            let is_other = |now: Stamp| match entry {
+                Entry::Input { stamp, .. } => now != *stamp,
+                Entry::Output(output) => now.modified != output.modified,
+            };
+            if !entry.is_in_use()
+                && now.is_none_or(|now| {
+                    is_other(now) && now.changed < time && now.changed > self.since
+                })
+            {
+                changed.push(name.clone());
+            }
+            if index == REVISITED_PER_COMMIT {
+                self.revisited = name.clone();
+                break;
+            }
         }
-        for name in names.iter().filter(|name| !name.exists()) {
-            self.entries.remove(name);
+        for name in changed {
+            self.entries.remove(&name);
         }
     }
+
+    /// Takes note that the files have been found right now, though they may be copies.
+    pub fn verified(&mut self) {
+        self.since = file_time(SystemTime::now());
+    }
+
+    /// The files that the program can write to.
+    pub fn in_use(&self) -> impl Iterator<Item = &Name> {
+        self.entries.iter().filter(|entry| entry.1.is_in_use()).map(|entry| entry.0)
+    }
+}
+
+impl Entry {
+    fn is_in_use(&self) -> bool {
+        matches!(self, Self::Output(output) if output.usage != Usage::Closed)
+    }
+}
+
+fn file_time(time: SystemTime) -> Time {
+    let time = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    (time.as_secs() as i64, time.subsec_nanos().into())
 }

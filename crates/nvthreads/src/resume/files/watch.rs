@@ -34,16 +34,20 @@ pub enum Watch {
 pub struct Watches(HashSet<Watch>);
 
 impl Watches {
+    fn has(&self, watch: Watch) -> bool {
+        self.0.contains(&watch.grouped())
+    }
+
     /// Drops from `wanted` what is in place.
     pub fn missing(&self, mut wanted: Vec<Watch>) -> Vec<Watch> {
-        wanted.retain(|watch| !self.0.contains(watch));
+        wanted.retain(|&watch| !self.has(watch));
         wanted
     }
 
     /// The watches that `task` lacks for its descriptors that could overwrite `file`.
     pub fn overwriters(&self, task: Task, file: &Found) -> Vec<Watch> {
         let is_of_file = |fd: &i32| {
-            !self.0.contains(&Watch::Writes(*fd))
+            !self.has(Watch::Writes(*fd))
                 && proc::fd_path(task, *fd)
                     .metadata()
                     .is_ok_and(|other| inode(&other) == file.inode())
@@ -55,9 +59,9 @@ impl Watches {
 
     pub fn add(&mut self, remote: &Remote, wanted: Vec<Watch>) -> io::Result<()> {
         for watch in wanted {
-            if !self.0.contains(&watch) {
+            if !self.has(watch) {
                 remote.add_filter(watch.filter())?;
-                self.0.insert(watch);
+                self.0.insert(watch.grouped());
             }
         }
         Ok(())
@@ -65,29 +69,53 @@ impl Watches {
 }
 
 impl Watch {
+    /// The one that stands for all in its group.
+    fn grouped(self) -> Self {
+        match self {
+            Self::Seeks(fd) => Self::Seeks(fd & group_mask(fd)),
+            Self::Writes(fd) => Self::Writes(fd & group_mask(fd)),
+            Self::Reads(fd) => Self::Reads(fd & group_mask(fd)),
+            Self::Mappings => self,
+        }
+    }
+
     fn filter(self) -> Filter {
         let mut filter = Filter::new();
+        let mut select = |calls: &[i64], argument, fd, further: &[Test]| {
+            let group = match group_mask(fd) {
+                -1 => vec![Test::Is(argument, fd)],
+                mask => vec![Test::Has(argument, fd & mask), Test::Lacks(argument, !fd & mask)],
+            };
+            filter.select(calls, &[&group[..], further].concat());
+        };
         match self {
             Self::Seeks(fd) => {
-                let it = Test::Is(0, fd);
                 for backwards in [Test::Is(2, SEEK_SET), Test::IsLarge(1), Test::Is(2, SEEK_DATA)] {
-                    filter.select(&[SYS_lseek], &[it, backwards]);
+                    select(&[SYS_lseek], 0, fd, &[backwards]);
                 }
                 for command in [F_DUPFD, F_DUPFD_CLOEXEC, F_SETFL] {
-                    filter.select(&[SYS_fcntl], &[it, Test::Is(1, command)]);
+                    select(&[SYS_fcntl], 0, fd, &[Test::Is(1, command)]);
                 }
-                filter.select(&[SYS_dup, SYS_dup2, SYS_dup3], &[it])
+                select(&[SYS_dup, SYS_dup2, SYS_dup3], 0, fd, &[]);
             }
-            Self::Writes(fd) => filter
-                .select(&[SYS_write, SYS_writev, SYS_sendfile], &[Test::Is(0, fd)])
-                .select(&[SYS_copy_file_range, SYS_splice], &[Test::Is(2, fd)]),
-            Self::Reads(fd) => filter.select(&[SYS_read], &[Test::Is(0, fd)]),
-            Self::Mappings => filter
-                .select(&[SYS_mprotect, SYS_pkey_mprotect], &[Test::Has(2, PROT_WRITE)])
-                .select(&[SYS_mremap], &[]),
-        };
+            Self::Writes(fd) => {
+                select(&[SYS_write, SYS_writev, SYS_sendfile], 0, fd, &[]);
+                select(&[SYS_copy_file_range, SYS_splice], 2, fd, &[]);
+            }
+            Self::Reads(fd) => select(&[SYS_read], 0, fd, &[]),
+            Self::Mappings => {
+                filter.select(&[SYS_mprotect, SYS_pkey_mprotect], &[Test::Has(2, PROT_WRITE)]);
+                filter.select(&[SYS_mremap], &[]);
+            }
+        }
         filter
     }
+}
+
+/// The bits that `fd` shares with its group. The kernel runs each filter at each call that any of
+/// them names, and has room for few, so high descriptors are watched up to the next power of two.
+fn group_mask(fd: i32) -> i32 {
+    if fd < 16 { !0 } else { !0 << fd.ilog2() }
 }
 
 /// Notes a descriptor that is new or has moved, and returns the watches that it needs.

@@ -28,6 +28,8 @@ pub struct Image {
     pub timers: timers::Timers,
     pub mappings: Vec<mappings::Mapping>,
     pub vdso: vdso::Vdso,
+    /// The highest that the program has allocated.
+    pub protection_keys: i64,
     pub descriptors: descriptors::Table,
     pub streams: Vec<(i32, streams::Saved)>,
 }

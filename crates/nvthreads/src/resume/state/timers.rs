@@ -60,8 +60,12 @@ impl Timers {
 
     /// Once all threads exist.
     pub fn restore(&self, remote: &Remote, ids: &Ids) -> io::Result<()> {
-        for (which, setting) in (0..).zip(&self.intervals) {
-            remote.call(SYS_setitimer, &[which, remote.put(setting)?])?;
+        for (which, mut setting) in (0..).zip(self.intervals.iter().copied()) {
+            if setting[2..] == [0, 0] {
+                // One that repeats stands still while its signal is pending.
+                setting.copy_within(..2, 2);
+            }
+            remote.call(SYS_setitimer, &[which, remote.put(&setting)?])?;
         }
         for timer in &self.posix {
             let (notify, thread) = match ids.real(timer.thread) {

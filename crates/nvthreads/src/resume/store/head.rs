@@ -112,6 +112,10 @@ impl HeadFile {
         }
         let newest = heads.into_iter().max_by_key(|head| head.sequence);
         let head = newest.ok_or_else(|| Error::damaged(file.path(), "it fails its checksum"))?;
+        if access == Access::Write {
+            // The older copy must not come back, from the file or from a write that is not synced.
+            if copies[..PAGE] == copies[PAGE..] { file.sync()? } else { write(&*file, &head)? }
+        }
         Ok(Self { file, head: Mutex::new(head) })
     }
 

@@ -43,8 +43,6 @@ impl Store {
             directory.publish()?;
         }
         let head = Arc::new(HeadFile::open(&*storage, Access::Write)?);
-        // The two copies may differ, and the older one must not come back.
-        head.update(|_| ())?;
         Ok(Self { head, storage, _directory: Some(directory) })
     }
 

@@ -5,6 +5,7 @@ use std::io;
 use libc::*;
 
 use super::Supervisor;
+use crate::options::COMMIT_REQUEST;
 use crate::resume::error::{Error, Result};
 use crate::resume::files::calls::{self as file_calls, Afterwards as FileWork};
 use crate::resume::files::found::Found;
@@ -33,9 +34,12 @@ pub fn filter() -> Filter {
     let mut filter = Filter::new();
     file_calls::select(&mut filter);
     let signals = [SYS_rt_sigtimedwait, SYS_signalfd, SYS_signalfd4, SYS_sigaltstack];
-    let others = [SYS_set_tid_address, SYS_socketpair, SYS_io_uring_setup, SYS_io_setup];
+    let others =
+        [SYS_set_tid_address, SYS_socketpair, SYS_pkey_alloc, SYS_io_uring_setup, SYS_io_setup];
     filter.select(&[&SPAWNS[..], &CONFINES, &signals, &others].concat(), &[]);
-    filter.select(&[SYS_prctl], &[Test::Is(0, PR_SET_SECCOMP)]);
+    for option in [PR_SET_SECCOMP, COMMIT_REQUEST] {
+        filter.select(&[SYS_prctl], &[Test::Is(0, option)]);
+    }
     for (_, advice) in ADVICE {
         filter.select(&[SYS_madvise], &[Test::Is(2, advice)]);
     }
@@ -83,7 +87,7 @@ impl Supervisor {
             SYS_io_uring_setup | SYS_io_setup => return true,
             call if ids::RETURNING.contains(&call) || owners::CALLS.contains(&call) => return true,
             SYS_rt_sigtimedwait | SYS_signalfd | SYS_signalfd4 | SYS_read => return is_own,
-            SYS_socketpair | SYS_prctl => return is_own,
+            SYS_socketpair | SYS_pkey_alloc | SYS_prctl => return is_own,
             call => return is_own && CONFINES.contains(&call),
         }
         false
@@ -104,6 +108,13 @@ impl Supervisor {
         match afterwards {
             Some(Afterwards::Look) if owners::CALLS.contains(&regs.call) => {
                 drop(owners::correct(task, &mut regs))
+            }
+            Some(Afterwards::Look)
+                if regs.call == SYS_prctl && regs.args()[0] as i32 == COMMIT_REQUEST =>
+            {
+                regs.rax = 0;
+                self.commits.askers.push(task);
+                self.commits.is_freezing = true;
             }
             Some(_) if (-4095..0).contains(&regs.rax) => {}
             Some(Afterwards::Look) => wanted = self.succeeded(task, &mut regs),
@@ -130,6 +141,7 @@ impl Supervisor {
                 regs.rax = self.ids.known(regs.rax as i32).into()
             }
             SYS_socketpair => drop(self.sockets.add_pair(task, Memory(task).read(fourth)?)),
+            SYS_pkey_alloc => self.space.protection_keys = self.space.protection_keys.max(regs.rax),
             SYS_signalfd | SYS_signalfd4 => return Ok(vec![Watch::Reads(regs.rax as i32)]),
             SYS_rt_sigtimedwait => self.taken_by_call(regs.rax as i32, regs),
             SYS_read => {

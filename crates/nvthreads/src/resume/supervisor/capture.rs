@@ -71,6 +71,7 @@ impl Supervisor {
             timers,
             mappings,
             vdso,
+            protection_keys: self.space.protection_keys,
             descriptors,
             streams,
         });
@@ -114,10 +115,17 @@ impl Supervisor {
                 if task == first { remote.regs = regs } else { task.set_regs(&regs)? }
             }
         }
-        let process = Process::save(&remote, &self.ids, &self.first_limits)?;
         let known_id =
             |task| self.tracees.get(&task).and_then(|t| t.facts).map_or(0, |facts| facts.id);
-        let timers = Timers::save(&remote, known_id)?;
+        // A timer that fires in between would be saved both as running and as its signal.
+        let (process, timers) = loop {
+            let pending = first.pending(true)?.len();
+            let timers = Timers::save(&remote, known_id)?;
+            let process = Process::save(&remote, &self.ids, &self.first_limits)?;
+            if first.pending(true)?.len() == pending || pending > 100 {
+                break (process, timers);
+            }
+        };
         let Self { streams, journal, kept, sockets, .. } = self;
         let table = Saver { remote: &remote, streams, journal, kept, sockets, holdings }.save()?;
         self.member(first).watches.add(&remote, std::mem::take(&mut holdings.watches))?;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{State, Supervisor};
+use super::{State, Supervisor, Tracee};
 use crate::resume::commit::writer::{Message, Writer};
 use crate::resume::error::{Error, Result};
 use crate::resume::sys::proc;
@@ -33,27 +33,55 @@ impl Supervisor {
     pub(super) fn commit(&mut self, writer: &mut Writer) -> Result<()> {
         let began = Instant::now();
         writer.feed.count = 0;
-        if !self.signals.is_shutting_down() && self.can_commit() && self.freeze()? {
-            if self.commits.is_writing {
-                self.take_outcome(
-                    writer.outcomes.recv().expect("the writer reports on each commit"),
-                );
-            }
-            writer.feed.everything |= self.commits.have_failed;
-            if !self.commits.have_halted
-                && let Err(error) = self.capture(&mut writer.feed, began)
-            {
-                writer.feed.finish(|_| Message::Abort);
-                // A killed program makes any step fail.
-                if self.any_thread().regs().is_ok() {
-                    self.postpone(&error);
-                }
-            }
-        }
+        // A program that asks for a commit knows best, even while it is shutting down.
+        let is_wanted = !self.signals.is_shutting_down() || !self.commits.askers.is_empty();
+        let is_made =
+            is_wanted && self.can_commit() && self.freeze()? && self.attempt(writer, began);
+        self.answer_askers(writer, is_made)?;
         let is_tracked = self.space.tracker.as_ref().is_some_and(Option::is_some);
         self.pace.attempted(began, if is_tracked { writer.feed.count } else { 0 });
         self.deliver_requests();
         self.thaw();
+        Ok(())
+    }
+
+    /// Returns whether the writer has got a commit.
+    fn attempt(&mut self, writer: &mut Writer, began: Instant) -> bool {
+        self.await_writer(writer);
+        writer.feed.everything |= self.commits.have_failed;
+        if self.commits.have_halted {
+            return false;
+        }
+        let Err(error) = self.capture(&mut writer.feed, began) else { return true };
+        writer.feed.finish(|_| Message::Abort);
+        // A killed program makes any step fail.
+        if self.any_thread().regs().is_ok() {
+            self.postpone(&error);
+        }
+        false
+    }
+
+    fn await_writer(&mut self, writer: &Writer) {
+        if self.commits.is_writing {
+            self.take_outcome(writer.outcomes.recv().expect("the writer reports on each commit"));
+        }
+    }
+
+    /// In the commit their calls have succeeded. Here they fail unless it becomes durable.
+    fn answer_askers(&mut self, writer: &Writer, is_made: bool) -> Result<()> {
+        let is_running = |tracee: &Tracee| tracee.state == State::Running;
+        while self.commits.askers.iter().filter_map(|task| self.tracees.get(task)).any(is_running) {
+            self.await_signal(Duration::from_millis(1))?;
+            self.handle_reports()?;
+        }
+        for task in std::mem::take(&mut self.commits.askers) {
+            self.await_writer(writer);
+            let has_failed = self.commits.have_failed || self.commits.have_halted;
+            if let (true, Ok(mut regs)) = (has_failed || !is_made, task.regs()) {
+                regs.rax = -i64::from(if is_made { libc::EIO } else { libc::EBUSY });
+                let _ = task.set_regs(&regs);
+            }
+        }
         Ok(())
     }
 

@@ -79,6 +79,7 @@ struct AddressSpace {
     /// `None` until one has been tried for.
     tracker: Option<Option<Tracker>>,
     has_advice: bool,
+    protection_keys: i64,
 }
 
 pub struct Supervisor {
@@ -113,6 +114,8 @@ struct Commits {
     /// Those that this run has handed to the writer.
     count: u64,
     is_freezing: bool,
+    /// Threads that have asked for a commit, and are held until it is durable.
+    askers: Vec<Task>,
     is_writing: bool,
     have_halted: bool,
     have_failed: bool,

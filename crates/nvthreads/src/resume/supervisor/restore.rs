@@ -9,6 +9,7 @@ use pmo::PAGE;
 use super::{Supervisor, Tracee, filter};
 use crate::resume::error::{Context, Error, Result};
 use crate::resume::files::watch::Watch;
+use crate::resume::name::Name;
 use crate::resume::state::credentials::set_capabilities;
 use crate::resume::state::mappings::Mapping;
 use crate::resume::state::vdso::{self, Vdso};
@@ -114,6 +115,10 @@ impl Supervisor {
             image.threads.iter().any(|thread| image.vdso.span().contains(&thread.regs.rip));
         vdso.replace(&image.vdso, &mut remote, self.member(task).shift, is_inside)?;
         self.space.vdso = Some(vdso);
+        self.space.protection_keys = image.protection_keys;
+        for _ in 0..image.protection_keys {
+            remote.call(SYS_pkey_alloc, &[]).to("give the program its protection keys")?;
+        }
         self.space.has_advice = image.mappings.iter().any(Mapping::has_advice);
         if image.mappings.iter().any(Mapping::could_write_through) {
             self.member(task).watches.add(&remote, vec![Watch::Mappings])?;
@@ -145,6 +150,11 @@ impl Supervisor {
             task.run(0)?;
         }
         Ok(())
+    }
+
+    /// Has the next commit sync these files, which the restored program can write to.
+    pub fn expect_writes<'a>(&mut self, files: impl Iterator<Item = &'a Name>) {
+        self.journal.epoch.written.extend(files.cloned());
     }
 
     /// Returns a thread for each of `image`.
