@@ -99,7 +99,7 @@ programs! {
         signal_thread signal_process signal_wait signal_all_handled signal_all_blocked
         signal_interrupts segv_handler
         getpid fork spawn wait_for_child exec
-        dlopen locale mmap_file mmap_anonymous
+        dlopen locale mmap_file mmap_anonymous many_mappings
         fcntl_locks timers timer_thread process_state cpu_time
         system_calls close_descriptors sparse_gigabyte stdio
         malloc_family malloc_across_threads

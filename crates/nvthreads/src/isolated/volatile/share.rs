@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
@@ -23,23 +23,26 @@ const LARGEST_STACK: usize = 4 << 30;
 
 /// Fills `areas` with this process's mappings. Nothing may be allocated or freed until they are shared.
 pub fn survey(areas: &mut Areas) -> io::Result<()> {
-    // Parsing allocates, which may itself map or unmap. The second round finds `malloc` warm, and
-    // nothing of it is freed.
-    let read = || -> io::Result<_> {
-        let text = String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).into_owned();
-        MemoryMaps::from_buf_read(text.as_bytes()).map_err(io::Error::other)
+    // Parsing allocates, which may itself map or unmap. A line at a time needs so little that, after
+    // a rehearsal which changed nothing, `malloc` has it all at hand.
+    let read = |text: &mut Vec<u8>| {
+        text.clear();
+        File::open("/proc/self/maps")?.read_to_end(text)
     };
-    let mut maps = read()?;
-    loop {
-        let again = read()?;
-        let same = again.iter().map(|map| map.address).eq(maps.iter().map(|map| map.address));
-        std::mem::forget(std::mem::replace(&mut maps, again));
-        if same {
-            break;
-        }
+    let parse = |line: &[u8]| {
+        let maps = MemoryMaps::from_buf_read(String::from_utf8_lossy(line).as_bytes());
+        maps.map_err(io::Error::other)?.0.pop().ok_or(io::Error::from(io::ErrorKind::InvalidData))
+    };
+    let is_end = |byte: &u8| *byte == b'\n';
+    let (mut text, mut again) = (Vec::new(), Vec::new());
+    while text.is_empty() || text != again {
+        read(&mut text)?;
+        text.split_inclusive(is_end).try_for_each(|line| parse(line).map(drop))?;
+        read(&mut again)?;
     }
     let mut below = 0;
-    for map in &maps {
+    for line in text.split_inclusive(is_end) {
+        let map = parse(line)?;
         let mut range = map.address.0 as usize..map.address.1 as usize;
         if map.pathname == MMapPath::Stack {
             let limit = rustix::process::getrlimit(rustix::process::Resource::Stack).current;
@@ -52,7 +55,7 @@ pub fn survey(areas: &mut Areas) -> io::Result<()> {
             areas.set(&range, usage(map.perms, &map.pathname));
         }
     }
-    std::mem::forget(maps);
+    std::mem::forget((text, again));
     Ok(())
 }
 
