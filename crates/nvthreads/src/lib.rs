@@ -1,4 +1,42 @@
 //! Lets threaded programs survive crashes.
+//!
+//! Within [`Builder::run`], data in a [root](Runtime::root) is persistent, and each outermost
+//! critical section reaches the store whole or not at all.
+//!
+//! ```
+//! use nvthreads::{Mutex, Runtime, Stored, thread};
+//!
+//! #[derive(Stored)]
+//! #[repr(C)]
+//! struct Bank { accounts: [Mutex<i64>; 2] }
+//!
+//! # let store = tempfile::tempdir()?;
+//! let saved = Runtime::builder().store(store.path()).run(|runtime| {
+//!     let [spending, savings] = &runtime.root::<Bank>("bank")?.accounts;
+//!     thread::scope(|scope| {
+//!         for _ in 0..2 {
+//!             // No crash can leave one side of a transfer without the other.
+//!             scope.spawn(|| {
+//!                 let (mut from, mut to) = (spending.lock(), savings.lock());
+//!                 (*from, *to) = (*from - 10, *to + 10);
+//!             });
+//!         }
+//!     });
+//!     Ok(*savings.lock())
+//! })?;
+//! assert_eq!(saved, 20);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! For data that grows or holds references, see the pools of the `pmo` crate.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `wait`, `token`, `commit` | the protocols between threads and the keeper, which loom checks |
+//! | `isolated` | the engine of the `named` and `heap` modes: threads as processes |
+//! | `runtime`, `posix` | its Rust interface, and what `libnvthreads.so` does for C |
+//! | `resume` | the engine of the `process` mode |
+//! | [`options`] | the options of a run |
 
 mod commit;
 #[cfg(not(loom))]
@@ -11,8 +49,20 @@ pub mod posix;
 pub mod program;
 #[cfg(feature = "resume")]
 pub mod resume;
+#[cfg(all(feature = "runtime", not(loom)))]
+mod runtime;
 mod token;
 mod wait;
 
 #[cfg(not(loom))]
 pub use isolated::files::journal::recover;
+#[cfg(feature = "runtime")]
+#[doc(hidden)]
+pub use pmo::derive::layout as fingerprint;
+#[cfg(feature = "runtime")]
+pub use pmo_derive::Stored;
+#[cfg(all(feature = "runtime", not(loom)))]
+pub use runtime::{
+    Barrier, Builder, Condvar, Error, Mutex, MutexGuard, Runtime, RwLock, RwLockReadGuard,
+    RwLockWriteGuard, Stored, StoredSlice, thread,
+};

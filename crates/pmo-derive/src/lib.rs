@@ -3,6 +3,8 @@
 //! A struct is stored as its fields in order. An enum is stored as a 16-bit variant number and
 //! that variant's fields, padded to the longest variant.
 
+mod stored;
+
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
@@ -13,6 +15,12 @@ use syn::{Data, DeriveInput, Fields, parse_macro_input, parse_quote};
 #[proc_macro_derive(Persistent)]
 pub fn derive(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Makes a `#[repr(C)]` struct of `Stored` fields `Stored`.
+#[proc_macro_derive(Stored)]
+pub fn derive_stored(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    stored::expand(parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// The code for one struct or variant.

@@ -4,7 +4,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `sys`, `futex`, `mapping`, `report` | system calls that bypass the gate |
+//! | `sys`, `futex`, `mapping`, `native`, `report`, `last_words` | system calls that bypass the gate, and messages |
 //! | `layout`, `control`, `local`, `locked`, `threads` | the state of a run, and where it lies |
 //! | `volatile` | sharing all other memory among the threads |
 //! | `view` | tracking, publishing and refreshing persistent pages |
@@ -21,10 +21,12 @@ pub mod futex;
 mod gate;
 pub mod heap;
 mod keeper;
+pub mod last_words;
 pub mod layout;
 pub mod local;
 mod locked;
 mod mapping;
+pub mod native;
 pub mod report;
 mod signal;
 mod start;
@@ -38,6 +40,8 @@ mod volatile;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
+#[cfg(feature = "runtime")]
+pub use start::note_exit;
 pub use start::{is_only_thread, start};
 
 /// What is fixed for a run.

@@ -47,6 +47,14 @@ pub fn say(message: Arguments<'_>) {
 /// Stops the program as a crash would: what was finished is kept, and the rest is not.
 #[cold]
 pub fn stop(message: Arguments<'_>) -> ! {
-    say(message);
+    explain_end(message);
     sys::exit(FAILURE)
+}
+
+/// Says why the run is about to end.
+#[cold]
+pub fn explain_end(message: Arguments<'_>) {
+    if !super::last_words::keep(message) {
+        say(message);
+    }
 }

@@ -137,7 +137,8 @@ fn reserve(file_size: Rlimit) -> io::Result<()> {
     Ok(())
 }
 
-extern "C" fn note_exit() {
+/// Marks the coming exit as one that the program meant.
+pub extern "C" fn note_exit() {
     control().exiting.store(true, Relaxed);
 }
 

@@ -49,7 +49,7 @@ pub fn run(store: Store, originals: Vec<Original>, options: &Options) -> Result<
     let store = SharedStore::new(store);
     if control().unfilled_chunks.load(Relaxed) > 0 {
         let (store, originals) = (store.clone(), originals.clone());
-        super::spawn("filler", move || filler::serve(&store, &originals));
+        super::spawn(move || filler::serve(&store, &originals));
     }
     let window = Window::new(Writer::start(store.clone()), Files::new(originals));
     let mut collector =

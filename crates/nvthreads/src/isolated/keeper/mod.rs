@@ -22,7 +22,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{OnceLock, mpsc};
 
 use super::layout::{control, ring};
-use super::report::{say, stop};
+use super::native::Thread;
+use super::report::{explain_end, stop};
 use super::{signal, sys};
 use crate::options::Options;
 
@@ -47,7 +48,7 @@ impl Keeper {
     pub fn start(options: Options) -> Self {
         let (sender, receiver) = mpsc::channel();
         OUTCOME.get_or_init(|| sender);
-        spawn("collector", move || {
+        spawn(move || {
             opening::take_own_descriptors()?;
             let (store, files) = opening::open(&options)?;
             collector::run(store, files, &options)?;
@@ -64,7 +65,7 @@ impl Keeper {
     }
 }
 
-fn spawn(name: &str, work: impl FnOnce() -> pmo::Result<Infallible> + Send + 'static) {
+fn spawn(work: impl FnOnce() -> pmo::Result<Infallible> + Send + 'static) {
     let run = move || {
         signal::set_mask(u64::MAX);
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
@@ -72,7 +73,7 @@ fn spawn(name: &str, work: impl FnOnce() -> pmo::Result<Infallible> + Send + 'st
             Err(_) => fail(&"the keeper has a bug"),
         }
     };
-    if let Err(cause) = std::thread::Builder::new().name(format!("nv-{name}")).spawn(run) {
+    if let Err(cause) = Thread::spawn(Box::new(run)) {
         stop(format_args!("cannot start the keeper: {cause}"));
     }
     // glibc unblocks its own signals when it starts its first thread.
@@ -84,7 +85,7 @@ fn fail(cause: &dyn std::fmt::Display) -> ! {
     static FAILED: AtomicBool = AtomicBool::new(false);
     if !FAILED.swap(true, SeqCst) {
         let running = control().ready.load(SeqCst);
-        say(format_args!(
+        explain_end(format_args!(
             "{cause}{}",
             if running {
                 "; the program is stopped, and the store keeps its last commit"

@@ -59,7 +59,7 @@ impl Writer {
     pub fn start(store: SharedStore) -> Self {
         let ((jobs, queue), (report, done)) = (mpsc::sync_channel::<Job>(QUEUED), mpsc::channel());
         let shared = store.clone();
-        super::spawn("writer", move || -> Result<Infallible> {
+        super::spawn(move || -> Result<Infallible> {
             for job in queue {
                 shared.with(|store| job.run(store))?;
                 let _ = report.send(());

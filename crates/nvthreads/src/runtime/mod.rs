@@ -1,0 +1,140 @@
+//! The Rust interface to the isolated engine.
+
+mod child;
+mod condvar;
+mod lock;
+mod root;
+mod stored;
+pub mod thread;
+
+use std::error::Error as StdError;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+
+pub use condvar::{Barrier, Condvar};
+pub use lock::{Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub use stored::{Stored, StoredSlice};
+
+use crate::isolated::local::{Local, current};
+use crate::options::{BadOption, Commit, Options, Persist, SyncPolicy};
+
+/// Why a run, or a call within it, failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An `NVTHREADS_*` variable makes no sense.
+    #[error(transparent)]
+    Option(#[from] BadOption),
+    /// The store could not be opened or written, or the engine stopped the run. The text says why.
+    #[error("{0}")]
+    Stopped(String),
+    /// The closure returned an error with this text.
+    #[error("{0}")]
+    Failed(String),
+    /// The closure panicked, or a thread did within a section. What was unfinished is not kept.
+    #[error("the run {0}")]
+    Panicked(String),
+    /// The run ended without returning: by a signal, or by a call of `exit`.
+    #[error("the run ended without returning ({0})")]
+    Ended(ExitStatus),
+    /// The root is stored with another type or length.
+    #[error(
+        "the root {0:?} was stored with another type or length; use another name for the new one"
+    )]
+    Changed(String),
+    /// A request that cannot be met, and that changed nothing.
+    #[error("{0}")]
+    Refused(String),
+    /// The operating system could not start the run or a thread.
+    #[error("cannot start a process: {0}")]
+    Io(#[from] std::io::Error),
+}
+
+/// Chooses how to [`run`](Builder::run).
+///
+/// The `NVTHREADS_*` variables take precedence, so that `nvthreads run` and `nvthreads crashtest`
+/// can direct the program.
+#[derive(Debug, Clone, Default)]
+pub struct Builder {
+    options: Options,
+}
+
+impl Builder {
+    /// The store's directory. The default is `.nvthreads/<program name>`.
+    pub fn store(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.options.store = Some(directory.into());
+        self
+    }
+
+    /// How much finished work a crash may lose. The default is 100 ms.
+    pub fn sync(mut self, sync: SyncPolicy) -> Self {
+        self.options.sync = Some(sync);
+        self
+    }
+
+    /// Which events commit. The default is each outermost unlock.
+    pub fn commit(mut self, commit: Commit) -> Self {
+        self.options.commit = commit;
+        self
+    }
+
+    /// Opens the store, runs `work` with it, and closes it.
+    ///
+    /// The closure runs in a child process, so this works beside other threads, as in `cargo test`,
+    /// and as often as needed. It sees a copy of the caller's memory: what it has to say, it
+    /// returns. Threads that it leaves running end with it.
+    pub fn run<T: Serialize + DeserializeOwned>(
+        &self,
+        work: impl Fn(&Runtime) -> Result<T, Box<dyn StdError>>,
+    ) -> Result<T, Error> {
+        let mut options = Options::from_env()?;
+        if let Some(mode) = options.persist.filter(|&mode| mode != Persist::Named) {
+            return Err(Error::Refused(format!(
+                "a program that starts the runtime itself runs in the named mode, not in {mode}"
+            )));
+        }
+        options.persist = Some(Persist::Named);
+        options.store = options.store.or_else(|| self.options.store.clone());
+        options.store =
+            Some(options.store_for(Persist::Named, &Vec::from_iter(std::env::args_os())));
+        options.sync = options.sync.or(self.options.sync);
+        if self.options.commit == Commit::Explicit {
+            options.commit = Commit::Explicit;
+        }
+        child::run(options, || work(&Runtime(())))
+    }
+}
+
+/// A running engine and its store. Any thread of the run may use it.
+#[derive(Debug, Clone, Copy)]
+pub struct Runtime(());
+
+impl Runtime {
+    /// Starts to choose how to run.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Whether the last run on this store ended without returning.
+    pub fn crashed(&self) -> bool {
+        crate::isolated::crashed()
+    }
+
+    /// Commits, and returns once the commit is on stable storage.
+    ///
+    /// Fails while the thread holds a lock, unless the run commits [explicitly](Commit::Explicit).
+    pub fn checkpoint(&self) -> Result<(), Error> {
+        let refusal =
+            "a checkpoint cannot commit while the thread holds a lock; its outermost unlock will";
+        engine().checkpoint().then_some(()).ok_or_else(|| Error::Refused(refusal.into()))
+    }
+}
+
+/// The calling thread.
+#[inline]
+#[track_caller]
+fn engine() -> &'static Local {
+    current().expect("nvthreads' threads, locks and roots work only within Builder::run")
+}
