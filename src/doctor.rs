@@ -18,7 +18,8 @@ pub fn main(_: Args) -> Result<ExitCode> {
         ("nvthreads", env!("CARGO_PKG_VERSION").to_owned()),
         ("kernel", rustix::system::uname().release().to_string_lossy().into_owned()),
         ("library", library.map_or_else(|why| format!("{why:#}"), |at| at.display().to_string())),
-        ("page diff", pmo::diff::Path::best().name().to_owned()),
+        ("stores here", store_back_end().unwrap_or_else(|why| why.to_string())),
+("page diff", pmo::diff::Path::best().name().to_owned()),
         (
             "heap, named modes",
             isolated_engine().unwrap_or_else(|why| format!("not available: {why}")),
@@ -30,6 +31,10 @@ pub fn main(_: Args) -> Result<ExitCode> {
         println!("{subject:width$}  {finding}");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn store_back_end() -> pmo::Result<String> {
+    pmo::storage::Disk::new(".".as_ref())?.back_end().map(str::to_owned)
 }
 
 fn isolated_engine() -> Result<String> {

@@ -40,6 +40,26 @@ cases! {
     scale: growth;
 }
 
+/// There, threads are processes, and the page map does not tell which pages were written.
+#[test]
+fn pools_work_inside_the_isolated_engine() {
+    let calls = ["stores", "bad_input", "keys", "transactions", "threads", "cold_pages"]
+        .map(|case| ("calls", case));
+    for mode in ["named", "heap"] {
+        for (file, case) in
+            calls.into_iter().chain([("sharing", "holds"), ("sharing", "following")])
+        {
+            let scratch = Scratch::new();
+            scratch
+                .nvthreads(["run", "--persist", mode, "--"])
+                .arg(program(file))
+                .arg(case)
+                .finish()
+                .success();
+        }
+    }
+}
+
 #[test]
 fn second_users_get_what_the_mode_allows() {
     if !rustix::process::geteuid().is_root() {

@@ -10,7 +10,8 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use rustix::fs::{FallocateFlags, OFlags, SeekFrom, fallocate, fcntl_setfl, seek};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{Access, File, Storage, cut_short};
+use super::dax::{self, DaxFile};
+use super::{Access, File, SECTOR, Storage, cut_short};
 use crate::{Error, PAGE, Result};
 
 /// A directory on a file system. It holds no descriptor.
@@ -32,10 +33,31 @@ impl Disk {
         Ok((file, directory))
     }
 
+    /// How commits in this directory reach stable storage, found by trying with a nameless file.
+    pub fn back_end(&self) -> Result<&'static str> {
+        let file = fs::File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_TMPFILE)
+            .mode(0o600)
+            .open(&self.path);
+        let file = file.map_err(Error::io(&self.path, "make a file to probe with"))?;
+        Ok(match rustix::fs::fstatfs(&file).map(|system| system.f_type) {
+            _ if dax::can_map(&file) => {
+                "persistent memory (DAX): MAP_SYNC, cache line write-back and a fence"
+            }
+            Ok(libc::TMPFS_MAGIC) => "tmpfs: commits survive a killed program, but not a power cut",
+            _ => "files: write and fdatasync",
+        })
+    }
+
     fn file(&self, name: impl AsRef<Path>, options: &mut fs::OpenOptions) -> Result<Arc<dyn File>> {
         let path = self.path.join(name);
         let file = options.read(true).mode(0o600).open(&path).map_err(Error::io(&path, "open"))?;
-        Ok(Arc::new(DiskFile { path, file: RwLock::new(file) }))
+        let is_dax = dax::is_dax(&file);
+        let mappable = is_dax && dax::can_map(&file);
+        let file = DiskFile { path, file: RwLock::new(file), is_dax };
+        Ok(if mappable { Arc::new(DaxFile::new(file)) } else { Arc::new(file) })
     }
 }
 
@@ -78,14 +100,15 @@ impl Storage for Disk {
     }
 }
 
-struct DiskFile {
+pub(super) struct DiskFile {
     path: PathBuf,
+    is_dax: bool,
     /// Locked for writing while the descriptor is in `O_DIRECT` mode.
     file: RwLock<fs::File>,
 }
 
 impl DiskFile {
-    fn file(&self) -> RwLockReadGuard<'_, fs::File> {
+    pub fn file(&self) -> RwLockReadGuard<'_, fs::File> {
         self.file.read().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -172,6 +195,10 @@ impl File for DiskFile {
 
     fn sync(&self) -> Result<()> {
         self.file().sync_data().map_err(Error::io(&self.path, "sync"))
+    }
+
+    fn atomic_write(&self) -> usize {
+        if self.is_dax { size_of::<u64>() } else { SECTOR }
     }
 
     fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {

@@ -1,13 +1,15 @@
 //! The one way to stable storage.
 //!
-//! [`Storage`] is a directory and [`File`] a file in it. [`Disk`] is the real thing; [`Simulator`]
-//! keeps everything in memory and shows what a power cut could leave.
+//! [`Storage`] is a directory and [`File`] a file in it. [`Disk`] is the real thing, and
+//! finds out by itself whether a file is in persistent memory. [`Simulator`] keeps everything in
+//! memory and shows what a power cut could leave; [`Recorder`] and [`Replay`] do that for a real run.
 //!
 //! Until a file is synced, each of its writes may be lost, or torn at multiples of
 //! [`File::atomic_write`], independently of the others. Until the directory is synced, the same
 //! holds for each creation, rename and removal.
 
 mod content;
+mod dax;
 mod disk;
 mod simulator;
 mod trace;

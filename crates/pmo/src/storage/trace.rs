@@ -192,6 +192,10 @@ impl File for RecordedFile {
         self.record(Operation::Sync, 0..0, &[])?.sync()
     }
 
+    fn atomic_write(&self) -> usize {
+        self.inner.atomic_write()
+    }
+
     fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
         self.inner.next_data(offset)
     }

@@ -204,7 +204,7 @@ impl Locked<'_> {
         Ok(object)
     }
 
-    fn change<T>(
+    pub(super) fn change<T>(
         &mut self,
         tx: Option<TxId>,
         change: impl FnOnce(&mut Heap, &mut Memory<'_>) -> Result<T, Fault>,

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::commit::Log;
 use super::{Locked, undo};
+use crate::heap::BLOCK;
 use crate::pool::memory::{Protector, private_pages};
 use crate::store::Progress;
 use crate::{PAGE, Result, ranges};
@@ -68,7 +69,11 @@ impl Locked<'_> {
             })?;
             writer.cold.all_digested = true;
         }
-        Ok((Vec::from_iter(Some(0..view.size() / BYTES)), false))
+        let blocks = (0..view.size()).step_by(BLOCK as usize);
+        let used = self.change(None, |heap, _| {
+            Ok(blocks.filter(|&block| !heap.allocator.is_free(block)).collect::<Vec<_>>())
+        })?;
+        Ok((used.into_iter().map(|block| block / BYTES..(block + BLOCK) / BYTES).collect(), false))
     }
 
     fn stage_pages(&mut self, candidates: Vec<Range<u64>>) -> Result<Comparison> {
