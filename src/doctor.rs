@@ -19,7 +19,7 @@ pub fn main(_: Args) -> Result<ExitCode> {
         ("kernel", rustix::system::uname().release().to_string_lossy().into_owned()),
         ("library", library.map_or_else(|why| format!("{why:#}"), |at| at.display().to_string())),
         ("stores here", store_back_end().unwrap_or_else(|why| why.to_string())),
-("page diff", pmo::diff::Path::best().name().to_owned()),
+        ("page diff", pmo::diff::Path::best().name().to_owned()),
         (
             "heap, named modes",
             isolated_engine().unwrap_or_else(|why| format!("not available: {why}")),

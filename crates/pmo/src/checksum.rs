@@ -1,13 +1,18 @@
-//! The checksum of every stored format: XXH3.
+//! The checksum of every stored format: XXH3, from a crate that picks AVX2 at run time.
 
-use xxhash_rust::xxh3;
+use twox_hash::{XxHash3_64, XxHash3_128};
 
 /// The 64-bit checksum of `bytes`.
 pub fn of(bytes: &[u8]) -> u64 {
-    xxh3::xxh3_64(bytes)
+    XxHash3_64::oneshot(bytes)
 }
 
 /// A checksum that also depends on `seed`: a page's place, or the checksum before it in a chain.
 pub fn seeded(seed: u64, bytes: &[u8]) -> u64 {
-    xxh3::xxh3_64_with_seed(bytes, seed)
+    XxHash3_64::oneshot_with_seed(seed, bytes)
+}
+
+/// Like `seeded`, with 128 bits.
+pub(crate) fn wide(seed: u64, bytes: &[u8]) -> u128 {
+    XxHash3_128::oneshot_with_seed(seed, bytes)
 }

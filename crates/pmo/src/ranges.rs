@@ -15,7 +15,7 @@ pub(crate) fn joined(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges
 }
 
-/// Adds a number that is greater than all in `ranges`.
+/// Appends a number, extending the last range if it can.
 pub(crate) fn push(ranges: &mut Vec<Range<u64>>, number: u64) {
     match ranges.last_mut() {
         Some(last) if last.end == number => last.end += 1,
@@ -25,7 +25,7 @@ pub(crate) fn push(ranges: &mut Vec<Range<u64>>, number: u64) {
 
 /// Cuts `range` at the multiples of `unit`.
 pub(crate) fn pieces(range: Range<u64>, unit: u64) -> impl Iterator<Item = Range<u64>> {
-    (range.start / unit..range.end.div_ceil(unit))
+    (range.start / unit..if range.is_empty() { 0 } else { range.end.div_ceil(unit) })
         .map(move |index| range.start.max(index * unit)..range.end.min((index + 1) * unit))
 }
 

@@ -23,6 +23,7 @@ pub use path::Path;
 pub use record::{Malformed, Record, records};
 
 use crate::PAGE;
+use crate::ranges::pieces;
 
 /// The bytes of one page.
 pub type Page = [u8; PAGE];
@@ -78,20 +79,24 @@ pub fn encode(page: u64, old: &Page, new: &Page, out: &mut Vec<u8>) -> bool {
 }
 
 /// Appends diffs that store `bytes` at byte `offset` of the memory, whatever is there now.
-pub fn encode_bytes(mut offset: u64, mut bytes: &[u8], out: &mut Vec<u8>) {
-    let mut changes = Changes::default();
-    while !bytes.is_empty() {
-        let start = offset as usize % PAGE;
-        let (piece, rest) = bytes.split_at(bytes.len().min(PAGE - start));
-        let end = start + piece.len();
-        changes.bytes[start..end].copy_from_slice(piece);
-        for line in start / LINE..end.div_ceil(LINE) {
-            let from = start.saturating_sub(line * LINE);
-            let to = (end - line * LINE).min(LINE);
-            changes.masks[line] = (u64::MAX >> (LINE - (to - from))) << from;
+pub fn encode_bytes(offset: u64, bytes: &[u8], out: &mut Vec<u8>) {
+    for piece in pieces(offset..offset + bytes.len() as u64, PAGE as u64) {
+        let line_of = |at: u64| at as usize % PAGE / LINE;
+        let (first, last) = (line_of(piece.start), line_of(piece.end - 1));
+        out.reserve(HEADER + (last + 1 - first) * (WORD + LINE));
+        out.extend((piece.start / PAGE as u64).to_le_bytes());
+        out.extend(ones(first, last + 1 - first).to_le_bytes());
+        for line in pieces(piece, LINE as u64) {
+            let (from, len) = (line.start as usize % LINE, (line.end - line.start) as usize);
+            out.extend(ones(from, len).to_le_bytes());
+            out.extend(&[0; WORD][..from % WORD]);
+            out.extend(&bytes[(line.start - offset) as usize..][..len]);
+            out.extend(&[0; WORD][..(from + len).next_multiple_of(WORD) - from - len]);
         }
-        changes.drain(offset / PAGE as u64, out);
-        offset += piece.len() as u64;
-        bytes = rest;
     }
+}
+
+/// `count` set bits, at least one, from bit `first` on.
+fn ones(first: usize, count: usize) -> u64 {
+    u64::MAX >> (u64::BITS as usize - count) << first
 }

@@ -192,6 +192,10 @@ impl File for DaxFile {
         self.file.next_data(offset)
     }
 
+    fn block_size(&self) -> usize {
+        self.file.block_size()
+    }
+
     fn atomic_write(&self) -> usize {
         self.file.atomic_write()
     }

@@ -42,12 +42,12 @@ impl Disk {
             .mode(0o600)
             .open(&self.path);
         let file = file.map_err(Error::io(&self.path, "make a file to probe with"))?;
-        Ok(match rustix::fs::fstatfs(&file).map(|system| system.f_type) {
-            _ if dax::can_map(&file) => {
-                "persistent memory (DAX): MAP_SYNC, cache line write-back and a fence"
-            }
-            Ok(libc::TMPFS_MAGIC) => "tmpfs: commits survive a killed program, but not a power cut",
-            _ => "files: write and fdatasync",
+        Ok(if dax::can_map(&file) {
+            "persistent memory (DAX): MAP_SYNC, cache line write-back and a fence"
+        } else if is_tmpfs(&file) {
+            "tmpfs: commits survive a killed program, but not a power cut"
+        } else {
+            "files: write and fdatasync"
         })
     }
 
@@ -56,7 +56,8 @@ impl Disk {
         let file = options.read(true).mode(0o600).open(&path).map_err(Error::io(&path, "open"))?;
         let is_dax = dax::is_dax(&file);
         let mappable = is_dax && dax::can_map(&file);
-        let file = DiskFile { path, file: RwLock::new(file), is_dax };
+        let in_memory = is_dax || is_tmpfs(&file);
+        let file = DiskFile { path, file: RwLock::new(file), is_dax, in_memory };
         Ok(if mappable { Arc::new(DaxFile::new(file)) } else { Arc::new(file) })
     }
 }
@@ -100,9 +101,14 @@ impl Storage for Disk {
     }
 }
 
+pub(crate) fn is_tmpfs(file: &fs::File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC)
+}
+
 pub(super) struct DiskFile {
     path: PathBuf,
     is_dax: bool,
+    in_memory: bool,
     /// Locked for writing while the descriptor is in `O_DIRECT` mode.
     file: RwLock<fs::File>,
 }
@@ -154,6 +160,9 @@ impl File for DiskFile {
     }
 
     fn write_bulk(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        if self.in_memory {
+            return self.write_at(offset, bytes);
+        }
         let file = self.file.write().unwrap_or_else(PoisonError::into_inner);
         let direct = || {
             fcntl_setfl(&*file, OFlags::DIRECT)?;
@@ -195,6 +204,10 @@ impl File for DiskFile {
 
     fn sync(&self) -> Result<()> {
         self.file().sync_data().map_err(Error::io(&self.path, "sync"))
+    }
+
+    fn block_size(&self) -> usize {
+        if self.in_memory { SECTOR } else { PAGE }
     }
 
     fn atomic_write(&self) -> usize {

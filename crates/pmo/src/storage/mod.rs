@@ -19,6 +19,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use disk::Disk;
+pub(crate) use disk::is_tmpfs;
 pub use simulator::{Fault, Simulator};
 pub use trace::{Recorder, Replay};
 
@@ -92,6 +93,11 @@ pub trait File: Send + Sync {
     /// The size of the aligned pieces that a power cut leaves either old or new.
     fn atomic_write(&self) -> usize {
         SECTOR
+    }
+
+    /// The size of the aligned pieces that the medium rewrites whole to change any byte of them.
+    fn block_size(&self) -> usize {
+        crate::PAGE
     }
 
     /// The whole of a small file.

@@ -371,6 +371,10 @@ impl File for SimulatedFile {
         Ok(content.data(offset..content.len).next())
     }
 
+    fn block_size(&self) -> usize {
+        if self.atomic_write() < SECTOR { SECTOR } else { PAGE }
+    }
+
     fn atomic_write(&self) -> usize {
         self.simulator.state().atomic_write
     }

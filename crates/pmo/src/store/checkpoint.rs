@@ -14,6 +14,7 @@ use crate::{PAGE, Result};
 
 /// A log shorter than this is not worth a checkpoint's syncs.
 const SHORTEST_LOG: u64 = 4 << 20;
+const SMALL_WINDOW: usize = WINDOW / 8;
 
 impl Store {
     /// The length of log at which a checkpoint is due: long enough to outweigh rewriting its pages.
@@ -38,9 +39,16 @@ impl Store {
         let mut root = self.contents.tree.update(durable, durable, &holes)?;
 
         let (total, mut done, mut next) = (self.contents.index.written.len, 0, 0);
-        let mut pages = vec![[0; PAGE]; WINDOW.min(total as usize)];
+        // Fresh memory is dear, but so is a sync for each window whose pages must be logged whole.
+        let index = &self.contents.index;
+        let window = if index.patched.len <= 16 && index.is_local(SMALL_WINDOW as u64) {
+            SMALL_WINDOW
+        } else {
+            WINDOW
+        };
+        let mut pages = vec![[0; PAGE]; window.min(total as usize)];
         while done < total {
-            let numbers: Vec<u64> = self.contents.index.written.from(next).take(WINDOW).collect();
+            let numbers: Vec<u64> = self.contents.index.written.from(next).take(window).collect();
             let pages = &mut pages[..numbers.len()];
             self.rebuild_and_log(&numbers, pages)?;
             let edits = self.write_image(&numbers, pages)?;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, Tag, UnboundKey};
 use ring::hkdf;
-use xxhash_rust::xxh3::xxh3_128_with_seed;
+
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::{checksum, random};
@@ -56,7 +56,7 @@ impl Seal {
     }
 
     fn checksum(&self, context: &[u8], data: &[u8]) -> [u8; 16] {
-        xxh3_128_with_seed(data, checksum::seeded(checksum::of(&self.salt), context)).to_le_bytes()
+        checksum::wide(checksum::seeded(checksum::of(&self.salt), context), data).to_le_bytes()
     }
 }
 

@@ -105,8 +105,8 @@ fn change(store: &mut Store, model: &mut Model, random: &mut Rng) -> Result<()> 
                 model.retain(|number, _| !pages.contains(number));
                 store.discard(pages)?;
             }
-            1 => {
-                page.fill(random.u8(..2));
+            1..5 => {
+                page.fill(random.u8(..4));
                 store.append_page(number, page)?;
             }
             _ => {

@@ -64,7 +64,8 @@ impl Storage for PoolFiles {
     fn open(&self, name: &str, access: Access) -> Result<Arc<dyn File>> {
         let (path, name) = (self.path().join(name), format!("{}/{name}", self.name));
         let file = self.home.open(&name, access)?;
-        let (inode, atomic_write) = (inode(&path)?, file.atomic_write());
+        let (inode, atomic_write, block_size) =
+            (inode(&path)?, file.atomic_write(), file.block_size());
         let slot = Arc::new(Mutex::new(Some(file)));
         lock(&Process::current().files).admit(&slot);
         Ok(Arc::new(Reopening {
@@ -74,6 +75,7 @@ impl Storage for PoolFiles {
             access,
             inode,
             atomic_write,
+            block_size,
             slot,
         }))
     }
@@ -102,6 +104,7 @@ struct Reopening {
     access: Access,
     inode: (u64, u64),
     atomic_write: usize,
+    block_size: usize,
     slot: Arc<Slot>,
 }
 
@@ -159,6 +162,10 @@ impl File for Reopening {
 
     fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
         self.file()?.next_data(offset)
+    }
+
+    fn block_size(&self) -> usize {
+        self.block_size
     }
 
     fn atomic_write(&self) -> usize {

@@ -14,7 +14,7 @@ use crate::diff::Page;
 use crate::heap::BLOCK;
 use crate::pool::header::Header;
 use crate::pool::heap_error;
-use crate::storage::{Access, Disk, Storage};
+use crate::storage::{Access, Disk, Storage, is_tmpfs};
 use crate::store::{Contents, IMAGE, Progress};
 use crate::{Error, PAGE, Result};
 
@@ -105,12 +105,10 @@ fn copy_image(
 /// The runs of the image to map. On tmpfs, even reading a mapped hole takes space, and is SIGBUS
 /// if there is none, so holes are left out.
 fn mappable(directory: &Path, image: &File, end: u64) -> Result<Vec<Range<u64>>> {
-    let failed = || Error::io(directory, "inspect its image");
-    let system = rustix::fs::fstatfs(image).map_err(|errno| failed()(errno.into()))?;
-    if system.f_type != libc::TMPFS_MAGIC {
+    if !is_tmpfs(image) {
         return Ok(Vec::from_iter(Some(BLOCK..end)));
     }
-    let metadata = image.metadata().map_err(failed())?;
+    let metadata = image.metadata().map_err(Error::io(directory, "inspect its image"))?;
     // Huge pages hide holes from the count of blocks.
     let counted = metadata.blksize() == BYTES;
     let holes = metadata.len().saturating_sub(metadata.blocks() * 512);

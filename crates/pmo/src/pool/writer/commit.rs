@@ -44,7 +44,7 @@ impl Log<'_> {
 
     /// Logs what the view has in `range`, but for its zeros if the log has just `discarded` it.
     fn view(&mut self, view: &View, range: Range<u64>, discarded: bool) -> Result<()> {
-        let mut page = [0; PAGE];
+        let mut page = vec![0; BYTES.min(range.end - range.start) as usize];
         ranges::pieces(range, BYTES).try_for_each(|piece| {
             let bytes = &mut page[..(piece.end - piece.start) as usize];
             view.get(piece.start, bytes);

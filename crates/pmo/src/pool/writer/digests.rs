@@ -3,8 +3,6 @@
 
 use std::ops::Range;
 
-use xxhash_rust::xxh3::xxh3_128_with_seed;
-
 use crate::PAGE;
 use crate::diff::Page;
 
@@ -22,7 +20,7 @@ impl Digests {
     }
 
     pub fn of(&self, page: &Page) -> u128 {
-        xxh3_128_with_seed(page, self.seed).max(UNKNOWN + 1)
+        crate::checksum::wide(self.seed, page).max(UNKNOWN + 1)
     }
 
     pub fn matches(&self, number: u64, digest: u128) -> bool {

@@ -1,4 +1,4 @@
-//! A frame: a header and items, written with one call and starting on a page of its own.
+//! A frame: a header and items, written with one call and starting on a block of its own.
 
 use std::mem::offset_of;
 
@@ -48,7 +48,9 @@ pub(super) struct Frame {
     /// When this frame was written, all before this offset was committed and synced.
     pub committed: u64,
     len: u32,
-    ending: u32,
+    ending: u16,
+    /// The zeros after the items.
+    padding: u16,
     transaction: u64,
     pub counters: Counters,
     chain: [u8; 16],
@@ -57,14 +59,17 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    /// Fills in the header of `bytes`, whose items follow it, and returns the mark after the frame.
+    /// Fills in the header of `bytes`, whose items follow it, and returns the mark after the frame,
+    /// which is padded to a multiple of `block`.
     pub fn seal(
         bytes: &mut [u8],
-        at: Mark,
+        (at, block): (Mark, usize),
         committed: u64,
         (ending, counters): (Ending, Counters),
         sealer: &Sealer,
     ) -> Mark {
+        let end = at.offset + bytes.len() as u64;
+        let padding = (end.next_multiple_of(block as u64) - end) as u16;
         let (header, items) = bytes.split_at_mut(HEADER);
         let (ending, transaction) = match ending {
             Ending::More => (0, 0),
@@ -79,6 +84,7 @@ impl Frame {
             committed,
             len,
             ending,
+            padding,
             transaction,
             counters,
             chain,
@@ -95,25 +101,25 @@ impl Frame {
     pub fn parse(bytes: &[u8], generation: u64, offset: u64) -> Option<Self> {
         let (frame, _) = Self::read_from_prefix(bytes).ok()?;
         let placed = (frame.generation, frame.offset) == (generation, offset);
-        (placed && frame.checksum == frame.expected_checksum() && frame.size() <= MAX_FRAME)
+        (placed && frame.checksum == frame.expected_checksum() && frame.size() <= MAX_FRAME + PAGE)
             .then_some(frame)
     }
 
     /// The header and items of the frame that `bytes` begin with, if it is whole and follows `at`.
     pub fn open<'a>(bytes: &'a mut [u8], at: Mark, sealer: &Sealer) -> Option<(Self, &'a [u8])> {
         let frame = Self::parse(bytes, at.generation, at.offset)?;
-        let items = bytes.get_mut(HEADER..frame.size())?;
+        let items = &mut bytes.get_mut(..frame.size())?[HEADER..][..frame.len as usize];
         (frame.chain == at.chain && sealer.opener().open(frame.sealed_part(), items, &frame.seal))
             .then_some((frame, items))
     }
 
-    /// Its length without padding.
+    /// Its length with padding.
     pub fn size(&self) -> usize {
-        HEADER + self.len as usize
+        HEADER + self.len as usize + usize::from(self.padding)
     }
 
     pub fn end(&self) -> Mark {
-        let offset = self.offset + self.size().next_multiple_of(PAGE) as u64;
+        let offset = self.offset + self.size() as u64;
         Mark { generation: self.generation, offset, chain: self.seal.tag }
     }
 

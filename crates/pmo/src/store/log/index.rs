@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use super::frame::{Frame, damaged, each_item};
 use super::{Item, Mark};
-use crate::Result;
 use crate::storage::File;
 use crate::store::SEGMENT_PAGES;
 use crate::store::seal::Sealer;
+use crate::{Result, ranges};
 
 /// Frames are gathered into spans of at least this many bytes, each read with one call.
-const SPAN: u64 = 256 << 10;
+const SPAN: u64 = if cfg!(test) { 4 << 10 } else { 256 << 10 };
+const MOST_RUNS: usize = 64;
 
 /// A sparse bitmap of pages.
 #[derive(Clone, Default)]
@@ -63,10 +64,20 @@ impl Summary {
     }
 }
 
+/// Consecutive frames.
+struct Span {
+    start: Mark,
+    /// The offset of the last frame with an item.
+    last_frame: u64,
+    summary: Summary,
+    /// If all its items are whole pages, in a few runs, those runs.
+    whole: Option<Vec<Range<u64>>>,
+}
+
 /// The index of a log. Its page sets may also hold pages of abandoned commits.
 #[derive(Default)]
 pub(in crate::store) struct Index {
-    spans: Vec<(Mark, Summary)>,
+    spans: Vec<Span>,
     /// The pages with a diff or a whole copy.
     pub written: PageSet,
     /// The pages with a diff.
@@ -80,11 +91,24 @@ pub(in crate::store) struct Index {
 impl Index {
     /// Notes an item of the frame at `frame`.
     pub fn add(&mut self, frame: Mark, item: &Item<'_>) {
-        if self.spans.last().is_none_or(|(start, _)| frame.offset - start.offset >= SPAN) {
-            self.spans.push((frame, Summary::EMPTY));
+        if self.spans.last().is_none_or(|span| frame.offset - span.start.offset >= SPAN) {
+            self.spans.push(Span {
+                start: frame,
+                last_frame: 0,
+                summary: Summary::EMPTY,
+                whole: Some(Vec::new()),
+            });
         }
         let (pages, last) = (item.pages(), self.spans.len() - 1);
-        self.spans[last].1.add(pages.clone());
+        let span = &mut self.spans[last];
+        span.last_frame = frame.offset;
+        span.summary.add(pages.clone());
+        match (&mut span.whole, item) {
+            (Some(runs), Item::Whole(page, _)) if runs.len() < MOST_RUNS => {
+                ranges::push(runs, *page)
+            }
+            _ => span.whole = None,
+        }
         match item {
             Item::Discard(_) => return self.discards.push((frame.offset, pages)),
             Item::Diff(page, _) => self.patched.insert(*page),
@@ -98,16 +122,56 @@ impl Index {
 
     /// Forgets the frames from `offset` on.
     pub fn truncate(&mut self, offset: u64) {
-        self.spans.truncate(self.spans.partition_point(|(start, _)| start.offset < offset));
+        self.spans.truncate(self.spans.partition_point(|span| span.start.offset < offset));
+        self.spans
+            .last_mut()
+            .filter(|span| span.last_frame >= offset)
+            .into_iter()
+            .for_each(|span| span.whole = None);
         self.discards.truncate(self.discards.partition_point(|(frame, _)| *frame < offset));
     }
 
     /// The discarded pages, as sorted and disjoint ranges.
     pub fn discarded(&self) -> Vec<Range<u64>> {
-        crate::ranges::joined(self.discards.iter().map(|(_, pages)| pages.clone()).collect())
+        ranges::joined(self.discards.iter().map(|(_, pages)| pages.clone()).collect())
     }
 
-    /// Calls `visit`, in order, for the items before `end` that change `pages`, and for some others.
+    /// Whether few spans change pages that lie `distance` apart, so that rebuilding that many
+    /// pages at a time reads most of the log only once.
+    pub fn is_local(&self, distance: u64) -> bool {
+        let wide = self
+            .spans
+            .iter()
+            .filter(|span| span.summary.last - span.summary.first > distance)
+            .count() as u64;
+        wide * (self.written.len / distance) <= self.spans.len() as u64
+    }
+
+    /// The start and end of the spans that matter to the sorted `pages`, the last first. A span of
+    /// whole pages does not, if later ones replace them all.
+    fn needed(&self, end: u64, pages: &[u64]) -> Vec<(Mark, u64)> {
+        let mut wanted = Summary::EMPTY;
+        pages.iter().for_each(|&page| wanted.add(page..page + 1));
+        let (mut needed, mut replaced, mut next) = (Vec::new(), vec![false; pages.len()], end);
+        for span in self.spans.iter().rev().filter(|span| span.start.offset < end) {
+            let matters = span.summary.meets(&wanted)
+                && match span.whole.as_ref().filter(|_| span.last_frame < end) {
+                    Some(runs) => {
+                        let position = |page| pages.partition_point(|&other| other < page);
+                        let places =
+                            runs.iter().flat_map(|run| position(run.start)..position(run.end));
+                        places.filter(|&at| !std::mem::replace(&mut replaced[at], true)).count() > 0
+                    }
+                    None => true,
+                };
+            needed.extend(matters.then_some((span.start, next)));
+            next = span.start.offset;
+        }
+        needed
+    }
+
+    /// Calls `visit`, in order, for the items before `end` that make `pages` what they are, and for
+    /// some others.
     pub fn replay(
         &self,
         (log, sealer): (&dyn File, &Sealer),
@@ -115,17 +179,11 @@ impl Index {
         pages: &[u64],
         mut visit: impl FnMut(Item<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut wanted = Summary::EMPTY;
-        pages.iter().for_each(|&page| wanted.add(page..page + 1));
         let mut buffer = Vec::new();
-        for (span, (start, summary)) in self.spans.iter().enumerate() {
-            let next = self.spans.get(span + 1).map_or(end, |(next, _)| next.offset.min(end));
-            if start.offset >= next || !summary.meets(&wanted) {
-                continue;
-            }
+        for (start, next) in self.needed(end, pages).into_iter().rev() {
             buffer.resize((next - start.offset) as usize, 0);
             log.read_at(start.offset, &mut buffer)?;
-            let mut at = *start;
+            let mut at = start;
             while at.offset < next {
                 let bytes = &mut buffer[(at.offset - start.offset) as usize..];
                 let opened = Frame::open(bytes, at, sealer);

@@ -1,4 +1,4 @@
-//! The redo log: page-aligned frames of items, each frame chained to the one before.
+//! The redo log: frames of items, each frame chained to the one before.
 
 mod frame;
 mod index;

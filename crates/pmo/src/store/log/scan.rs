@@ -10,7 +10,7 @@
 
 use super::frame::{Frame, HEADER, MAX_FRAME, damaged, each_item};
 use super::{Ending, Index, Mark};
-use crate::storage::File;
+use crate::storage::{File, SECTOR};
 use crate::store::Progress;
 use crate::store::header::{CLEAN, Counters, Header};
 use crate::store::seal::Sealer;
@@ -57,7 +57,7 @@ pub(in crate::store) fn scan(
 ) -> Result<Scan> {
     log.read_at(header.log_len.saturating_sub(1), &mut [0])?;
     let len = if header.has(CLEAN) { header.committed } else { log.size()? };
-    let len = len - len % PAGE as u64;
+
     let mut reader = Reader { log, len, start: 0, buffer: Vec::new() };
     let mut at = Mark::start(header.generation);
     let (index, counters, confirmed) = (Index::default(), header.counters, header.committed);
@@ -81,7 +81,7 @@ pub(in crate::store) fn scan(
             progress.report(at.offset, 2 * len);
         }
     }
-    for offset in (at.offset + PAGE as u64..len).step_by(PAGE) {
+    for offset in (at.offset + SECTOR as u64..len).step_by(SECTOR) {
         if let Some(later) = Frame::parse(reader.at(offset, HEADER)?, at.generation, offset) {
             scan.confirmed = scan.confirmed.max(later.committed);
         }

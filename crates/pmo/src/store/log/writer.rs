@@ -54,7 +54,7 @@ impl Writer {
     pub fn push(&mut self, item: &Item<'_>) {
         let start = self.len;
         self.len += item.encoded_len();
-        item.encode(&mut self.frame()[start..]);
+        item.encode(&mut self.bytes(self.len)[start..]);
     }
 
     /// Writes the gathered items as a frame, without syncing.
@@ -64,32 +64,30 @@ impl Writer {
         committed: u64,
         ending: (Ending, Counters),
     ) -> Result<()> {
-        let (at, padded) = (self.next, self.len.next_multiple_of(PAGE));
+        let (at, block) = (self.next, log.block_size());
+        let padded = (at.offset as usize + self.len).next_multiple_of(block) - at.offset as usize;
         // The frame that confirms a prepared transaction must not fail for lack of space.
-        let spare = if matches!(ending.0, Ending::Prepare(_)) { PAGE } else { 0 };
-        self.reserve(log, at.offset + (padded + spare) as u64)?;
-        let end = Frame::seal(self.frame(), at, committed, ending, sealer);
-        let bytes = &mut self.buffer.as_mut_bytes()[..padded];
-        bytes[self.len..].fill(0);
-        // Whole pages spare the kernel reading the rest; persistent memory has no such need.
+        let spare = if matches!(ending.0, Ending::Prepare(_)) { block } else { 0 };
+        self.reserve(log, (at.offset + (padded + spare) as u64).next_multiple_of(PAGE as u64))?;
+        let len = self.len;
+        let bytes = self.bytes(padded);
+        bytes[len..].fill(0);
+        let end = Frame::seal(&mut bytes[..len], (at, block), committed, ending, sealer);
         match padded {
             BULK.. => log.write_bulk(at.offset, bytes)?,
-            _ if log.atomic_write() < crate::storage::SECTOR => {
-                log.write_at(at.offset, &bytes[..self.len])?
-            }
             _ => log.write_at(at.offset, bytes)?,
         }
         self.rewind(end);
         Ok(())
     }
 
-    fn frame(&mut self) -> &mut [u8] {
-        let blocks = self.len.div_ceil(PAGE);
+    fn bytes(&mut self, len: usize) -> &mut [u8] {
+        let blocks = len.div_ceil(PAGE);
         if self.buffer.len() < blocks {
             self.buffer.reserve_exact(blocks.next_power_of_two() - self.buffer.len());
             self.buffer.resize(blocks.next_power_of_two(), Block::new_zeroed());
         }
-        &mut self.buffer.as_mut_bytes()[..self.len]
+        &mut self.buffer.as_mut_bytes()[..len]
     }
 
     /// Grows the file ahead of need. For small frames it writes zeros, because a sync of blocks
