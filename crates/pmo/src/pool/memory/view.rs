@@ -4,6 +4,7 @@
 //! to soundness. Callers keep their own threads from racing on the same bytes.
 #![allow(unsafe_code)]
 
+use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
 use std::fs::File;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -46,7 +47,9 @@ impl View {
         self.base
     }
 
-    pub fn size(&self) -> u64 {
+    pub fn file_end(&self) -> u64 { self.file_end }
+
+pub fn size(&self) -> u64 {
         self.size.load(Ordering::Acquire)
     }
 
@@ -96,6 +99,15 @@ impl View {
         let (start, len) = self.span(&(offset..offset + out.len() as u64));
         // SAFETY: the range is within our mapping, into which no Rust reference points.
         unsafe { ptr::copy_nonoverlapping(start, out.as_mut_ptr(), len) };
+    }
+
+    /// Starts fetching `range` into the cache. The CPU's own prefetcher stops at every page.
+    pub fn prefetch(&self, range: Range<u64>) {
+        for offset in range.step_by(64) {
+            let line = ptr::with_exposed_provenance(self.base + offset as usize);
+            // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(line) };
+        }
     }
 
     /// Copies into a range that is known to be within the view.

@@ -43,12 +43,14 @@ pub(in crate::pool) fn private_pages(view: &View, protected: bool) -> Option<Vec
 /// Linux 6.7 and later skip what is not populated.
 fn scan(map: &File, view: &View, protected: bool) -> io::Result<Vec<Range<u64>>> {
     let base = view.address() as u64;
-    let (mut start, end) = (base, base + view.size());
-    let required = PAGE_IS_FILE | if protected { PAGE_IS_WRITTEN } else { 0 };
+    let (mut start, file_end) = (base, base + view.file_end().clamp(BYTES, view.size()));
     let (mut runs, mut found) = (Vec::new(), [[0u64; 3]; 256]);
-    while start < end {
+    while start < base + view.size() {
+// Asking whether a page is a file's costs a cache miss, so ask only where it can be.
+let (end, file) = if start < file_end { (file_end, PAGE_IS_FILE) } else { (base + view.size(), 0) };
+let required = file | if protected { PAGE_IS_WRITTEN } else { 0 };
         let (out, room) = (found.as_mut_ptr().expose_provenance() as u64, found.len() as u64);
-        let (inverted, any) = (PAGE_IS_FILE, PAGE_IS_PRESENT_OR_SWAPPED);
+        let (inverted, any) = (file, PAGE_IS_PRESENT_OR_SWAPPED);
         let mut request = [96, 0, start, end, 0, out, room, 0, inverted, required, any, 0];
         // SAFETY: this is a `pm_scan_arg`, which points to room for 256 `page_region`s.
         let count = unsafe { ioctl(map.as_fd(), PAGEMAP_SCAN, &mut request) }?;

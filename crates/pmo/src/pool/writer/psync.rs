@@ -103,10 +103,12 @@ impl Locked<'_> {
             candidates.into_iter().flatten().filter(|&page| !ranges::contains(&skipped, page))
         {
             self.pool.view.get(number * BYTES, &mut page);
+self.pool.view.prefetch((number + 1) * BYTES..(number + 1) * BYTES + BYTES / 2);
             let entries = old_bytes.get(&number).into_iter().flatten();
             entries.for_each(|&entry| undo::overlay(entry, number * BYTES, &mut page));
             let digest = log.digests.of(&page);
-            if log.digests.matches(number, digest) {
+            self.pool.view.prefetch((number + 1) * BYTES + BYTES / 2..(number + 2) * BYTES);
+if log.digests.matches(number, digest) {
                 ranges::push(&mut comparison.unchanged, number);
                 continue;
             }
