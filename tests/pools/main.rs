@@ -109,6 +109,49 @@ fn transfers_between_two_pools_survive_kills() {
     assert_eq!(till[0]["objects"], 2, "an object leaked");
 }
 
+/// Linux 6.1 has no `PAGEMAP_SCAN`, and /pmem is a DAX file system.
+#[test]
+#[ignore = "boots an emulated machine six times"]
+fn pools_survive_power_cuts_on_a_disk_and_in_persistent_memory() {
+    const SCRIPT: &str = r#"cd "$1" && "$NV" doctor && export PMO_HOME=$PWD/scratch$2 &&
+        "$CALLS" cold_pages && rm -r "$PMO_HOME" && "$CALLS" stores && PMO_HOME=$PWD/pools "$SCALE" bank"#;
+    for (medium, kernel, back_end) in [("disk", "6.1", "fdatasync"), ("pmem", "6.12", "MAP_SYNC")] {
+        let (scratch, mut acknowledged) = (Scratch::new(), 0);
+        for boot in 0..3 {
+            let cut = (acknowledged + 40).to_string();
+            let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guest-run"));
+            guest.args(["--user", "--timeout", "900", "--kernel", kernel, "--cut-on", &cut]);
+            guest
+                .arg(format!("--{medium}"))
+                .arg(scratch.path("image"))
+                .env_remove("LD_LIBRARY_PATH");
+            for (name, path) in
+                [("NV", scratch.binary()), ("CALLS", program("calls")), ("SCALE", program("scale"))]
+            {
+                guest
+                    .arg("--file")
+                    .arg(&path)
+                    .arg("--env")
+                    .arg(format!("{name}={}", path.display()));
+            }
+            guest.args([
+                "--",
+                "busybox",
+                "sh",
+                "-c",
+                SCRIPT,
+                "sh",
+                &format!("/{medium}"),
+                &boot.to_string(),
+            ]);
+            let text = guest.start().within(Duration::from_secs(1000)).finish().exits(123).text();
+            let counts: Vec<u64> = text.lines().filter_map(|line| line.parse().ok()).collect();
+            assert!(text.contains(back_end) && counts[0] >= acknowledged, "{text}");
+            acknowledged = counts[counts.len() - 1];
+        }
+    }
+}
+
 #[test]
 fn a_full_disk_is_an_error_and_loses_nothing() {
     let scratch = Scratch::new();

@@ -209,7 +209,7 @@ fn threads_see_whole_transactions_over_two_pools() {
                         tx.set(left, &[count; 99]).and_then(|()| tx.set(right, &[count; 99]))
                     };
                     pmo::transaction(&pools, add).unwrap();
-                    let seen = get(&pools[0], right).unwrap();
+                    let seen = get(pools[0], right).unwrap();
                     assert!(seen == [seen[0]; 99] && seen[0] <= 400);
                 }
             });

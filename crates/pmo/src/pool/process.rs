@@ -1,7 +1,7 @@
 //! The pools that this process has attached. A forked child starts with none.
 #![allow(unsafe_code)]
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{
@@ -28,7 +28,7 @@ pub(super) struct Process {
 
 #[derive(Default)]
 struct Pools {
-    by_id: HashMap<u32, Weak<Attachment>>,
+    by_id: BTreeMap<u32, Weak<Attachment>>,
     by_address: BTreeMap<usize, u32>,
 }
 

@@ -4,7 +4,7 @@
 //! home decides, and each pool confirms; a pool attached in between asks the home.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -22,7 +22,8 @@ struct Transaction {
     depth: usize,
     /// `None` once an inner level has aborted.
     id: Option<TxId>,
-    pools: BTreeMap<u32, Arc<Attachment>>,
+    /// Sorted by id, the order in which everyone locks them.
+    pools: Vec<Arc<Attachment>>,
 }
 
 pub(super) fn new_id() -> TxId {
@@ -63,13 +64,13 @@ pub(super) fn change<T>(
             return Ok(None);
         }
         let id = tx.live_id()?;
-        if !tx.pools.contains_key(&pool.id()) {
-            if tx.pools.values().next().is_some_and(|first| !first.home.is(&pool.home)) {
+        if let Err(place) = tx.pools.binary_search_by_key(&pool.id(), |pool| pool.id()) {
+            if tx.pools.first().is_some_and(|first| !first.home.is(&pool.home)) {
                 return Err(
                     pool.refuse(libc::EXDEV, "one transaction cannot change pools of two homes")
                 );
             }
-            tx.pools.insert(pool.id(), pool.clone());
+            tx.pools.insert(place, pool.clone());
         }
         Ok(Some(id))
     })?;
@@ -89,14 +90,19 @@ pub(crate) fn commit() -> Result<()> {
             return Ok(());
         }
         let pools = std::mem::take(&mut tx.pools);
-        // Everyone locks in the order of the ids.
-        let mut parts = pools.values().map(|pool| pool.lock()).collect::<Result<Vec<_>>>()?;
-        let outcome = match &mut parts[..] {
+        match &pools[..] {
             [] => Ok(()),
-            [only] => only.commit(id),
-            several => commit_several(id, several),
-        };
-        outcome.inspect_err(|_| parts.iter_mut().for_each(|part| part.abort(id)))
+            [only] => {
+                let mut part = only.lock()?;
+                part.commit(id).inspect_err(|_| part.abort(id))
+            }
+            several => {
+                let mut parts =
+                    several.iter().map(|pool| pool.lock()).collect::<Result<Vec<_>>>()?;
+                commit_several(id, &mut parts)
+                    .inspect_err(|_| parts.iter_mut().for_each(|part| part.abort(id)))
+            }
+        }
     })
 }
 
@@ -133,7 +139,7 @@ impl Transaction {
 
     fn undo(&mut self) {
         let (Some(id), pools) = (self.id.take(), std::mem::take(&mut self.pools)) else { return };
-        pools.values().filter_map(|pool| pool.lock().ok()).for_each(|mut part| part.abort(id));
+        pools.iter().filter_map(|pool| pool.lock().ok()).for_each(|mut part| part.abort(id));
     }
 }
 

@@ -10,7 +10,7 @@ use super::segments::Segments;
 use super::tree::{FANOUT, SEGMENT_BYTES, Tree};
 use super::{MAX_PAGES, PoolOptions, Progress, SEGMENT_PAGES};
 use crate::diff::Page;
-use crate::storage::{Access, File, Storage};
+use crate::storage::{Access, File, SECTOR, Storage};
 use crate::{Error, PAGE, Result};
 
 pub(crate) const LOG: &str = "log";
@@ -106,6 +106,10 @@ impl Contents {
 
     pub(crate) fn label(&self) -> &Label {
         &self.header.label
+    }
+
+    pub(crate) fn is_in_persistent_memory(&self) -> bool {
+        self.log.atomic_write() < SECTOR
     }
 
     pub(crate) fn is_encrypted(&self) -> bool {

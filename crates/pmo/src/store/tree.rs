@@ -21,6 +21,7 @@ const _: () =
     assert!(2 * FANOUT.pow(4) == super::SEGMENT_PAGES && FANOUT.pow(HEIGHT) == super::MAX_PAGES);
 
 type Node = [Seal; FANOUT as usize];
+type Cached = (Position, Seal, Arc<Node>);
 /// Gives all pages of a range one seal. Only a hole's range has several pages.
 pub(super) type Edit = (Range<u64>, Seal);
 
@@ -55,7 +56,7 @@ pub(super) struct Tree {
     pub file: Segments,
     sealer: Sealer,
     /// The node last read at each level.
-    recent: Mutex<[Option<(Position, Seal, Arc<Node>)>; HEIGHT as usize]>,
+    recent: Mutex<[Option<Cached>; HEIGHT as usize]>,
 }
 
 impl Tree {

@@ -8,7 +8,7 @@ use super::header::{CLEAN, TIDY};
 use super::segments::Segments;
 use super::tree::FANOUT;
 use crate::diff::Page;
-use crate::storage::SECTOR;
+
 use crate::{Error, PAGE, Result};
 
 impl Contents {
@@ -74,7 +74,7 @@ impl Contents {
 
     /// What `verify` checks besides the pages.
     pub(crate) fn verify_the_rest(&self) -> Result<()> {
-        if !self.both_headers && self.header.has(CLEAN) && self.log.atomic_write() >= SECTOR {
+        if !self.both_headers && self.header.has(CLEAN) && !self.is_in_persistent_memory() {
             return Err(Error::damaged(self.log.path(), "one copy of its header is invalid"));
         }
         let (in_log, mut start) = (self.in_log(), 0);

@@ -40,7 +40,7 @@ pub(in crate::pool) fn load(
     let mut view = View::reserve(limit)
         .map_err(failed("reserve its addresses (a lower limit needs fewer)"))?;
     if end < 4 * HUGE_PAGE {
-        view.advise_huge_pages(0..limit, false);
+        view.advise_huge_pages(false);
     }
     let mut mapped = Vec::new();
     if contents.is_encrypted() {
@@ -63,7 +63,7 @@ pub(in crate::pool) fn load(
     }
 
     let mut start = 0;
-    for run in mapped.into_iter().chain([end..end]) {
+    for run in mapped.into_iter().chain(std::iter::once(end..end)) {
         copy_image(contents, &mut view, start..run.start, &mut copied)?;
         start = run.end;
     }
@@ -87,8 +87,8 @@ fn copy_image(
 ) -> Result<()> {
     let runs = contents.stored_runs(range.start / BYTES..range.end / BYTES)?;
     let stored: u64 = runs.iter().map(|run| (run.end - run.start) * BYTES).sum();
-    if stored >= 4 * HUGE_PAGE && 2 * stored >= range.end - range.start {
-        view.advise_huge_pages(range, true);
+    if contents.is_encrypted() && stored >= 4 * HUGE_PAGE && 2 * stored >= range.end - range.start {
+        view.advise_huge_pages(true);
     }
     for run in runs {
         for first in run.clone().step_by((PIECE / BYTES) as usize) {

@@ -12,3 +12,9 @@ pub use table::Slot;
 pub(super) use table::Table;
 pub(super) use view::View;
 pub(super) use written::{Protector, private_pages};
+
+/// Calls `use_it` with `size` zeros, for copying bytes in or out of a view.
+#[inline]
+pub(super) fn with_buffer<R>(size: usize, use_it: impl FnOnce(&mut [u8]) -> R) -> R {
+    if size <= 128 { use_it(&mut [0; 128][..size]) } else { use_it(&mut vec![0; size]) }
+}

@@ -12,6 +12,7 @@ use std::{io, ptr};
 
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
+use crate::PAGE;
 use crate::heap::{Fault, Read};
 
 const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
@@ -32,6 +33,8 @@ pub(in crate::pool) struct View {
 impl View {
     /// `len` bytes of zeros, which take memory only once they are written.
     pub fn reserve(len: u64) -> io::Result<Self> {
+        // With one more page, pools lie at staggered addresses, and clash less in caches and TLBs.
+        let len = len + PAGE as u64;
         // SAFETY: a new mapping at an address of the kernel's choice.
         let base = unsafe { mm::mmap_anonymous(ptr::null_mut(), len as usize, OPEN, PRIVATE) }?;
         Ok(Self {
@@ -47,9 +50,11 @@ impl View {
         self.base
     }
 
-    pub fn file_end(&self) -> u64 { self.file_end }
+    pub fn file_end(&self) -> u64 {
+        self.file_end
+    }
 
-pub fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         self.size.load(Ordering::Acquire)
     }
 
@@ -71,9 +76,9 @@ pub fn size(&self) -> u64 {
         unsafe { std::slice::from_raw_parts_mut(start, len) }
     }
 
-    /// Says whether `range` is worth huge pages. It is only a hint, and kernels may lack them.
-    pub fn advise_huge_pages(&self, range: Range<u64>, huge: bool) {
-        let (start, len) = self.span(&range);
+    /// Says whether the view is worth huge pages. It is only a hint, and kernels may lack them.
+    pub fn advise_huge_pages(&self, huge: bool) {
+        let (start, len) = self.span(&(0..self.len));
         let advice = if huge { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
         // SAFETY: the range is within our mapping, and its contents stay.
         let _ = unsafe { mm::madvise(start.cast(), len, advice) };

@@ -46,9 +46,10 @@ fn scan(map: &File, view: &View, protected: bool) -> io::Result<Vec<Range<u64>>>
     let (mut start, file_end) = (base, base + view.file_end().clamp(BYTES, view.size()));
     let (mut runs, mut found) = (Vec::new(), [[0u64; 3]; 256]);
     while start < base + view.size() {
-// Asking whether a page is a file's costs a cache miss, so ask only where it can be.
-let (end, file) = if start < file_end { (file_end, PAGE_IS_FILE) } else { (base + view.size(), 0) };
-let required = file | if protected { PAGE_IS_WRITTEN } else { 0 };
+        // Asking whether a page is a file's costs a cache miss, so ask only where it can be.
+        let (end, file) =
+            if start < file_end { (file_end, PAGE_IS_FILE) } else { (base + view.size(), 0) };
+        let required = file | if protected { PAGE_IS_WRITTEN } else { 0 };
         let (out, room) = (found.as_mut_ptr().expose_provenance() as u64, found.len() as u64);
         let (inverted, any) = (file, PAGE_IS_PRESENT_OR_SWAPPED);
         let mut request = [96, 0, start, end, 0, out, room, 0, inverted, required, any, 0];
@@ -125,7 +126,7 @@ mod tests {
         let mut view = View::reserve(64 << 20).unwrap();
         let image = tempfile::tempfile().unwrap();
         image.set_len(1 << 20).unwrap();
-        view.advise_huge_pages(0..64 << 20, false);
+        view.advise_huge_pages(false);
         view.map(&image, BYTES..1 << 20).unwrap();
         view.size.store(64 << 20, Ordering::Relaxed);
         view.get(5 * BYTES, &mut [0]);

@@ -179,9 +179,3 @@ macro_rules! tuples {
 }
 
 tuples!(() (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
-
-/// Calls `use_it` with `size` zeros.
-#[inline]
-pub(super) fn with_buffer<R>(size: usize, use_it: impl FnOnce(&mut [u8]) -> R) -> R {
-    if size <= 128 { use_it(&mut [0; 128][..size]) } else { use_it(&mut vec![0; size]) }
-}

@@ -6,13 +6,13 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 
-use super::persistent::with_buffer;
 use super::{Oid, Persistent};
 use crate::heap::{self, Fault, Read};
 use crate::pool::Pool;
 use crate::pool::attach::{Request, pool_id};
 use crate::pool::attachment::Attachment;
 use crate::pool::header::Header;
+use crate::pool::memory::with_buffer;
 use crate::pool::process::lock;
 use crate::storage::Access;
 use crate::{Error, Result};

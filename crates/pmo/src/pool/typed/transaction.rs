@@ -3,10 +3,10 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::persistent::with_buffer;
 use super::reader::Object;
 use super::{Oid, Owned, PBox, Persistent, Reader};
 use crate::pool::attachment::Attachment;
+use crate::pool::memory::with_buffer;
 use crate::pool::writer::{Locked, TxId};
 use crate::pool::{Pool, transaction as thread};
 use crate::storage::Access;

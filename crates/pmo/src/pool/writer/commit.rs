@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::memory::{Recording, Structure};
 use super::{Digests, Locked, TxId, Writer};
 use crate::heap::{self, Object, Shape};
-use crate::pool::memory::View;
+use crate::pool::memory::{View, with_buffer};
 use crate::store::Store;
 use crate::{Error, PAGE, Result, diff, ranges};
 
@@ -44,15 +44,15 @@ impl Log<'_> {
 
     /// Logs what the view has in `range`, but for its zeros if the log has just `discarded` it.
     fn view(&mut self, view: &View, range: Range<u64>, discarded: bool) -> Result<()> {
-        let mut page = vec![0; BYTES.min(range.end - range.start) as usize];
         ranges::pieces(range, BYTES).try_for_each(|piece| {
-            let bytes = &mut page[..(piece.end - piece.start) as usize];
-            view.get(piece.start, bytes);
-            if discarded && *bytes == [0; PAGE][..bytes.len()] {
-                Ok(())
-            } else {
-                self.bytes(piece.start, bytes)
-            }
+            with_buffer((piece.end - piece.start) as usize, |bytes| {
+                view.get(piece.start, bytes);
+                if discarded && *bytes == [0; PAGE][..bytes.len()] {
+                    Ok(())
+                } else {
+                    self.bytes(piece.start, bytes)
+                }
+            })
         })
     }
 

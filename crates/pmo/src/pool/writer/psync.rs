@@ -47,7 +47,8 @@ impl Locked<'_> {
             .into_iter()
             .for_each(|(page, digest)| self.writer.digests.set(page, digest));
         self.writer.cold.recheck.clear();
-        if tracked {
+        // Linux 6.12 hangs on touching a hole of a DAX file that is registered for protection.
+        if tracked && !self.writer.store.is_in_persistent_memory() {
             self.protect(comparison.unchanged);
         }
         let freed = std::mem::take(&mut self.writer.freed);
@@ -103,12 +104,12 @@ impl Locked<'_> {
             candidates.into_iter().flatten().filter(|&page| !ranges::contains(&skipped, page))
         {
             self.pool.view.get(number * BYTES, &mut page);
-self.pool.view.prefetch((number + 1) * BYTES..(number + 1) * BYTES + BYTES / 2);
+            self.pool.view.prefetch((number + 1) * BYTES..(number + 1) * BYTES + BYTES / 2);
             let entries = old_bytes.get(&number).into_iter().flatten();
             entries.for_each(|&entry| undo::overlay(entry, number * BYTES, &mut page));
             let digest = log.digests.of(&page);
             self.pool.view.prefetch((number + 1) * BYTES + BYTES / 2..(number + 2) * BYTES);
-if log.digests.matches(number, digest) {
+            if log.digests.matches(number, digest) {
                 ranges::push(&mut comparison.unchanged, number);
                 continue;
             }
