@@ -1,7 +1,7 @@
 // Counts words in a std::map that persists from run to run. No file is counted twice or in part.
 //
 //     c++ -O2 examples/words.cc -o words $(pkg-config --cflags --libs nvthreads)
-//     nvthreads run --persist heap -- ./words FILE...
+//     nvthreads run --persist heap --store words.store -- ./words FILE...
 //
 // In heap mode all that `new` makes is persistent, so the standard containers need no allocator of
 // their own. One named object keeps them alive.
@@ -30,6 +30,8 @@ struct Index {
 static Index &find_or_make_index() {
     auto root = static_cast<Index **>(nvmalloc(sizeof(Index *), "words"));
     if (!root) errx(1, "%s", nvthreads_errmsg());
+    // Only in heap mode is a block from malloc an object of the store.
+    if (nvfree(std::malloc(1)) != 0) errx(2, "run me with nvthreads run --persist heap");
     if (!*root) *root = new Index;
     return **root;
 }
@@ -46,8 +48,6 @@ static void add_file(Index &index, const char *path) {
 }
 
 int main(int argc, char **argv) {
-    const char *mode = std::getenv("NVTHREADS_PERSIST");
-    if (!mode || mode != std::string("heap")) errx(2, "run me with nvthreads run --persist heap");
     Index &index = find_or_make_index();
 
     // On the stack, which threads share as ever. An atomic in the heap would not work.

@@ -9,6 +9,8 @@ use crate::steps::Steps;
 
 fn files(scratch: &Scratch) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(scratch.path("store")).unwrap().map(|entry| entry.unwrap().path());
+    // The lock holds no data, only the id of its last holder.
+    let paths = paths.filter(|path| !path.ends_with("lock"));
     paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
 

@@ -3,10 +3,19 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use crate::harness::{Finished, Scratch, Watched, compile_linked, wait_until};
+use crate::harness::{self, Finished, Scratch, Watched, compile_linked, wait_until};
 
 fn c_kmeans() -> PathBuf {
     compile_linked("examples/kmeans/kmeans.c", &["-O2"])
+}
+
+/// A whole `cargo test` builds the examples too.
+fn rust_kmeans() -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_BIN_EXE_nvthreads")).with_file_name("examples/kmeans");
+    if !path.exists() {
+        harness::skip("the example is not built: cargo build --example kmeans");
+    }
+    path.exists().then_some(path)
 }
 
 fn iterations(done: &Finished) -> Vec<u32> {
@@ -82,6 +91,16 @@ fn kmeans_in_c_reads_points_as_people_save_them() {
 }
 
 #[test]
+fn kmeans_in_rust_continues_after_a_kill() {
+    rust_kmeans().inspect(|kmeans| continues_after_a_kill(kmeans));
+}
+
+#[test]
+fn kmeans_in_rust_reads_points_as_people_save_them() {
+    rust_kmeans().inspect(|kmeans| reads_points_as_people_save_them(kmeans));
+}
+
+#[test]
 fn a_standard_container_persists() {
     let scratch = Scratch::unprivileged();
     scratch.adopt(&compile_linked("examples/words.cc", &[]));
@@ -90,6 +109,8 @@ fn a_standard_container_persists() {
     let count = |files: &[&str]| {
         scratch.nvthreads(["run", "--persist", "heap", "./words"]).args(files).finish().success()
     };
+    let mut direct = scratch.command("./words");
+    direct.env("NVTHREADS_STORE", "named").finish().exits(2).says("--persist heap");
     assert!(count(&["a"]).text().starts_with("4 different words in 1 files\n2 to\n"));
     assert!(
         count(&["b", "./a"]).text().starts_with("5 different words in 2 files\n3 or\n2 être\n")

@@ -122,7 +122,7 @@ fn a_store_spans_a_tebibyte_and_takes_space_only_for_its_data() {
 #[test]
 fn the_log_stays_bounded() {
     let steps = Steps::new("named");
-    steps.crash("", "churn checkpoint");
+    steps.crash("--sync always", "churn");
     let store = steps.scratch.inspect("store");
     assert!(store["logged_bytes"].as_u64().unwrap() > 390 << 20, "{store}");
     assert!(store["disk_bytes"].as_u64().unwrap() < 200 << 20, "{store}");

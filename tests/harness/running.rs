@@ -28,7 +28,8 @@ pub trait Watched {
 impl Watched for Command {
     fn start(&mut self) -> Running {
         let before_exec = || {
-            rustix::process::setsid()?;
+            // This fails only if the command is started again, and has this step twice.
+            let _ = rustix::process::setsid();
             Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
         };
         // SAFETY: the closure makes two system calls and nothing else.
