@@ -4,6 +4,7 @@
 mod harness;
 
 mod bad_stores;
+mod bystanders;
 mod commits;
 mod debian;
 mod examples;

@@ -213,11 +213,12 @@ fn a_root_of_another_type_or_length_is_refused() {
         runtime.root_slice::<Mutex<[u8]>>("bytes", 3)?;
         let errors = [
             runtime.root::<Swapped>("pair").err(),
+            runtime.root_slice::<RwLock<[u8]>>("bytes", 3).err(),
             runtime.root_slice::<Mutex<[u8]>>("bytes", 4).err(),
         ];
         Ok(errors.map(|error| matches!(error, Some(Error::Changed(_)))))
     });
-    assert_eq!(run.unwrap(), [true; 2]);
+    assert_eq!(run.unwrap(), [true; 3]);
 }
 
 #[test]

@@ -89,6 +89,9 @@ impl<P> Dependence<P> {
 
     /// Takes out every region that transitively saw only finished ones. Cycles come out together.
     pub fn settle(&mut self) -> Kept<P> {
+        if self.in_doubt.is_empty() {
+            return Kept::default();
+        }
         let in_doubt = std::mem::take(&mut self.in_doubt);
         for &key in &in_doubt {
             self.region(key).blocker = NONE;

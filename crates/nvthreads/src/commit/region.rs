@@ -19,10 +19,21 @@ pub struct Region {
 }
 
 impl Region {
+    /// Whether anything of it has been published.
+    pub fn is_open(&self) -> bool {
+        self.key != NONE
+    }
+
     /// Makes this region depend on `key`.
-    #[inline]
+    #[inline(always)]
     pub fn see(&mut self, ring: &Ring<'_>, key: Key) {
-        if ring.is_kept(key) || key == self.key || self.saw[..self.count].contains(&key) {
+        if !ring.is_kept(key) {
+            self.remember(ring, key);
+        }
+    }
+
+    fn remember(&mut self, ring: &Ring<'_>, key: Key) {
+        if key == self.key || self.saw[..self.count].contains(&key) {
             return;
         }
         if self.count == REMEMBERED {

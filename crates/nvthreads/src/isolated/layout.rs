@@ -30,8 +30,12 @@ const GIB: usize = 1 << 30;
 const SIZE: usize = CAPACITY as usize;
 pub const PAGES: usize = SIZE / PAGE;
 
+/// Things that are used together lie at odd distances. At round ones they would fight for the same
+/// entries of the first-level cache and of its way predictor, which doubles the cost of a diff.
+const STAGGER: usize = 0x4b_7000;
+
 const fn after(before: Range<usize>, size: usize) -> Range<usize> {
-    before.end..before.end + size
+    before.end + STAGGER..before.end + STAGGER + size
 }
 
 pub const VIEW: Range<usize> = BASE as usize..BASE as usize + SIZE;
@@ -56,12 +60,14 @@ pub const CHUNK_PAGES: usize = 64;
 
 const RING_WORDS: usize = 1 << 20;
 
+#[inline(always)]
 const fn shared(gib: usize) -> usize {
-    SHARED_TABLES.start + gib * GIB
+    SHARED_TABLES.start + gib * (GIB + STAGGER)
 }
 
+#[inline(always)]
 const fn private(gib: usize) -> usize {
-    PRIVATE_TABLES.start + gib * GIB
+    PRIVATE_TABLES.start + gib * (GIB + STAGGER)
 }
 
 #[inline(always)]
@@ -87,7 +93,7 @@ pub fn filled() -> &'static [AtomicU8] {
     table(shared(2), PAGES / CHUNK_PAGES)
 }
 
-/// By block, whether the allocator has read that slab.
+/// By block, whether the allocator has read what starts there.
 #[inline(always)]
 pub fn adopted() -> &'static [AtomicU8] {
     table(shared(3), (CAPACITY / BLOCK) as usize)

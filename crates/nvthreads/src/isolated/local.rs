@@ -70,6 +70,7 @@ pub struct Local {
 }
 
 impl Local {
+    #[inline]
     pub fn slot(&self) -> Option<&'static Slot> {
         self.slot.get().map(|index| control().threads.slot(index))
     }

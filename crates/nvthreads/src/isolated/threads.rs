@@ -61,6 +61,7 @@ pub struct Threads {
 }
 
 impl Threads {
+    #[inline]
     pub fn slot(&self, index: u32) -> &Slot {
         &self.slots[index as usize]
     }

@@ -26,8 +26,11 @@ pub unsafe fn init(object: *mut pthread_mutex_t, attributes: *const pthread_mute
 }
 
 pub unsafe fn destroy(object: *mut pthread_mutex_t) -> c_int {
-    if examine(object).0 == Server::Token && mutex::is_held(object.addr()) {
-        return EBUSY;
+    if examine(object).0 == Server::Token {
+        if mutex::is_held(object.addr()) {
+            return EBUSY;
+        }
+        mutex::reset(object.addr());
     }
     real!(pthread_mutex_destroy(object) -> c_int)
 }

@@ -92,12 +92,12 @@ macro_rules! locks {
     ($($lock:ident)*) => {$(
         // SAFETY: it is an unused word followed by the value.
         unsafe impl<T: Stored> Stored for $lock<T> {
-            const LAYOUT: u64 = layout("lock", &[T::LAYOUT]);
+            const LAYOUT: u64 = layout(stringify!($lock), &[T::LAYOUT]);
         }
 
         // SAFETY: as above, laid out as in C.
         unsafe impl<T: Stored> StoredSlice for $lock<[T]> {
-            const LAYOUT: u64 = layout("lock", &[<[T] as StoredSlice>::LAYOUT]);
+            const LAYOUT: u64 = layout(stringify!($lock), &[<[T] as StoredSlice>::LAYOUT]);
 
             fn memory(length: usize) -> Option<Layout> {
                 Some(Layout::new::<Anchor>().extend(<[T]>::memory(length)?).ok()?.0.pad_to_align())

@@ -6,6 +6,9 @@ const FREE: u32 = 0;
 const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
 
+/// About 20 µs in all, which is what sleeping and being woken cost.
+const SPIN_ROUNDS: u32 = if cfg!(loom) { 1 } else { 5 };
+
 /// | Word | Meaning |
 /// |---|---|
 /// | `FREE` | nobody holds it |
@@ -43,6 +46,15 @@ impl Lock {
     fn contend(&self, park: &impl Park) -> Result<(), GaveUp> {
         if park.is_impatient() {
             return Err(GaveUp::Busy);
+        }
+        // Looking ever more rarely leaves the holder its cache lines, and spares it the wake-ups.
+        for round in 0..SPIN_ROUNDS {
+            (0..if cfg!(loom) { 0 } else { 32 << round }).for_each(|_| std::hint::spin_loop());
+            if self.0.load(Relaxed) == FREE
+                && self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
+            {
+                return Ok(());
+            }
         }
         while self.0.swap(CONTENDED, Acquire) != FREE {
             park.park(&self.0, CONTENDED)?;

@@ -1,11 +1,8 @@
 //! Operations on a page, written once over [`Lanes`] and inlined into each instruction set.
 
 use super::lanes::{Lanes, Line};
-use super::record::packed_length;
+use super::record::{packed_length, set_bits};
 use super::{Changes, Conflict, HEADER, LINE, MAX_RECORD, Page, Record, WORD};
-
-/// Lines are first compared in groups, since most of a page is usually unchanged.
-const GROUP: usize = 8;
 
 #[inline(always)]
 fn lines(page: &Page) -> &[Line] {
@@ -17,9 +14,14 @@ fn lines_mut(page: &mut Page) -> &mut [Line] {
     page.as_chunks_mut().0
 }
 
+/// The lines that differ. There is no branch, which scattered changes would mispredict.
 #[inline(always)]
-fn group(page: &Page, index: usize) -> &[Line; GROUP] {
-    &lines(page).as_chunks().0[index]
+fn changed_lines<L: Lanes>(lanes: L, a: &Page, b: &Page) -> impl Iterator<Item = usize> + use<L> {
+    let mut summaries = [0; LINE];
+    for (summary, (a, b)) in summaries.iter_mut().zip(lines(a).iter().zip(lines(b))) {
+        *summary = lanes.summary(a, b);
+    }
+    set_bits(lanes.differing(&summaries, &[0; LINE]))
 }
 
 #[inline(always)]
@@ -31,22 +33,19 @@ fn disjoint(line: usize, mine: u64, theirs: u64) -> Result<(), Conflict> {
 }
 
 struct Encoder<'a> {
-    out: &'a mut [u8; MAX_RECORD],
+    out: &'a mut [u8],
     length: usize,
     changed: u64,
 }
 
 impl<'a> Encoder<'a> {
     #[inline(always)]
-    fn new(out: &'a mut [u8; MAX_RECORD]) -> Self {
+    fn new(out: &'a mut [u8]) -> Self {
         Self { out, length: HEADER, changed: 0 }
     }
 
     #[inline(always)]
     fn line(&mut self, lanes: impl Lanes, index: usize, line: &Line, mask: u64) {
-        if mask == 0 {
-            return;
-        }
         let (head, words) = self.out[self.length..].split_at_mut(WORD);
         head.copy_from_slice(&mask.to_le_bytes());
         lanes.pack(line, mask, &mut words.as_chunks_mut().0[0]);
@@ -74,13 +73,9 @@ pub(super) fn encode(
     out: &mut [u8; MAX_RECORD],
 ) -> usize {
     let mut encoder = Encoder::new(out);
-    for index in 0..lines(old).len() / GROUP {
-        let (old, new) = (group(old, index), group(new, index));
-        if lanes.any_differs(old, new) {
-            for (line, (old, new)) in (index * GROUP..).zip(old.iter().zip(new)) {
-                encoder.line(lanes, line, new, lanes.differing(old, new));
-            }
-        }
+    for line in changed_lines(lanes, old, new) {
+        let (old, new) = (&lines(old)[line], &lines(new)[line]);
+        encoder.line(lanes, line, new, lanes.differing(old, new));
     }
     encoder.finish(page)
 }
@@ -90,11 +85,11 @@ pub(super) fn encode_changes(
     lanes: impl Lanes,
     page: u64,
     changes: &Changes,
-    out: &mut [u8; MAX_RECORD],
+    out: &mut [u8],
 ) -> usize {
     let mut encoder = Encoder::new(out);
-    for (index, (line, &mask)) in lines(&changes.bytes).iter().zip(&changes.masks).enumerate() {
-        encoder.line(lanes, index, line, mask);
+    for line in set_bits(changes.lines) {
+        encoder.line(lanes, line, &lines(&changes.bytes)[line], changes.masks[line]);
     }
     encoder.finish(page)
 }
@@ -111,6 +106,7 @@ pub(super) fn gather(lanes: impl Lanes, record: &Record<'_>, changes: &mut Chang
     for (line, mask, words) in record.lines() {
         lanes.blend(&mut lines_mut(&mut changes.bytes)[line], &lanes.unpack(words, mask), mask);
         changes.masks[line] |= mask;
+        changes.lines |= u64::from(mask != 0) << line;
     }
 }
 
@@ -138,19 +134,13 @@ pub(super) fn refresh(
     twin: &mut Page,
     shared: &Page,
 ) -> Result<(), Conflict> {
-    for index in 0..lines(shared).len() / GROUP {
-        if !lanes.any_differs(group(twin, index), group(shared, index)) {
-            continue;
-        }
-        for (line, shared) in (index * GROUP..).zip(group(shared, index)) {
-            let (mine, twin) = (&mut lines_mut(mine)[line], &mut lines_mut(twin)[line]);
-            let theirs = lanes.differing(twin, shared);
-            if theirs != 0 {
-                disjoint(line, lanes.differing(twin, mine), theirs)?;
-                lanes.blend(mine, shared, theirs);
-                *twin = *shared;
-            }
-        }
+    for line in changed_lines(lanes, twin, shared) {
+        let (mine, twin) = (&mut lines_mut(mine)[line], &mut lines_mut(twin)[line]);
+        let shared = &lines(shared)[line];
+        let theirs = lanes.differing(twin, shared);
+        disjoint(line, lanes.differing(twin, mine), theirs)?;
+        lanes.blend(mine, shared, theirs);
+        *twin = *shared;
     }
     Ok(())
 }

@@ -15,8 +15,8 @@ pub(super) trait Lanes: Copy {
     /// A bit for each byte that differs.
     fn differing(self, a: &Line, b: &Line) -> u64;
 
-    /// Whether any byte of these lines differs.
-    fn any_differs(self, a: &[Line; 8], b: &[Line; 8]) -> bool;
+    /// Zero if the lines are equal.
+    fn summary(self, a: &Line, b: &Line) -> u8;
 
     /// Copies the bytes that `mask` selects.
     fn blend(self, to: &mut Line, from: &Line, mask: u64);
@@ -63,8 +63,8 @@ impl Lanes for Portable {
     }
 
     #[inline(always)]
-    fn any_differs(self, a: &[Line; 8], b: &[Line; 8]) -> bool {
-        words(a.as_flattened()).zip(words(b.as_flattened())).fold(0, |any, (a, b)| any | a ^ b) != 0
+    fn summary(self, a: &Line, b: &Line) -> u8 {
+        (words(a).zip(words(b)).fold(0, |any, (a, b)| any | a ^ b) != 0).into()
     }
 
     #[inline(always)]
@@ -82,8 +82,12 @@ impl Lanes for Portable {
 pub(super) struct Avx2(());
 
 impl Avx2 {
+    #[inline]
     pub fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1")).then_some(Self(()))
+        (is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("popcnt"))
+        .then_some(Self(()))
     }
 }
 
@@ -106,17 +110,13 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
-    fn any_differs(self, a: &[Line; 8], b: &[Line; 8]) -> bool {
+    fn summary(self, a: &Line, b: &Line) -> u8 {
+        let (a, b) = (halves(a), halves(b));
         // SAFETY: `self` proves AVX2.
         unsafe {
-            let mut any = _mm256_setzero_si256();
-            for (a, b) in a.iter().zip(b) {
-                let (a, b) = (halves(a), halves(b));
-                let line =
-                    _mm256_or_si256(_mm256_xor_si256(a[0], b[0]), _mm256_xor_si256(a[1], b[1]));
-                any = _mm256_or_si256(any, line);
-            }
-            _mm256_testz_si256(any, any) == 0
+            let same =
+                _mm256_and_si256(_mm256_cmpeq_epi32(a[0], b[0]), _mm256_cmpeq_epi32(a[1], b[1]));
+            !(_mm256_movemask_ps(_mm256_castsi256_ps(same)) as u8)
         }
     }
 
@@ -143,8 +143,12 @@ impl Lanes for Avx2 {
 pub(super) struct Avx512(());
 
 impl Avx512 {
+    #[inline]
     pub fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx512bw") && Avx2::detect().is_some()).then_some(Self(()))
+        (is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && Avx2::detect().is_some())
+        .then_some(Self(()))
     }
 }
 
@@ -168,15 +172,9 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
-    fn any_differs(self, a: &[Line; 8], b: &[Line; 8]) -> bool {
-        // SAFETY: `self` proves AVX-512BW.
-        unsafe {
-            let mut any = _mm512_setzero_si512();
-            for (a, b) in a.iter().zip(b) {
-                any = _mm512_or_si512(any, _mm512_xor_si512(whole(a), whole(b)));
-            }
-            _mm512_test_epi64_mask(any, any) != 0
-        }
+    fn summary(self, a: &Line, b: &Line) -> u8 {
+        // SAFETY: `self` proves AVX-512.
+        unsafe { _mm512_cmpneq_epi64_mask(whole(a), whole(b)) }
     }
 
     #[inline(always)]

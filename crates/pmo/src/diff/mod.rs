@@ -45,29 +45,34 @@ pub struct Conflict {
 
 /// Changes to one page, gathered so that a byte written many times is encoded once.
 #[derive(Clone)]
+#[repr(C, align(64))]
 pub struct Changes {
     bytes: Page,
     masks: [u64; LINES],
+    /// A bit for each mask that is not zero.
+    lines: u64,
 }
 
 impl Default for Changes {
     fn default() -> Self {
-        Self { bytes: [0; PAGE], masks: [0; LINES] }
+        Self { bytes: [0; PAGE], masks: [0; LINES], lines: 0 }
     }
 }
 
 impl Changes {
     /// Adds a later diff of the same page.
+    #[inline]
     pub fn add(&mut self, record: &Record<'_>) {
         Path::best().gather(record, self);
     }
 
     /// Appends everything gathered to `out` as a diff of `page`, and starts afresh.
     pub fn drain(&mut self, page: u64, out: &mut Vec<u8>) {
-        let mut buffer = [0; MAX_RECORD];
-        let length = Path::best().encode_changes(page, self, &mut buffer);
-        out.extend_from_slice(&buffer[..length]);
-        self.masks = [0; LINES];
+        let start = out.len();
+        out.resize(start + HEADER + self.lines.count_ones() as usize * (WORD + LINE), 0);
+        let length = Path::best().encode_changes(page, self, &mut out[start..]);
+        out.truncate(start + length);
+        record::set_bits(std::mem::take(&mut self.lines)).for_each(|line| self.masks[line] = 0);
     }
 }
 

@@ -19,11 +19,11 @@ enum Kind {
 /// Calls a kernel compiled for the path's instruction set.
 macro_rules! dispatch {
     ($path:expr, $kernel:ident($($argument:ident: $type:ty),*) -> $result:ty) => {{
-        #[target_feature(enable = "avx512bw,avx2,bmi1")]
+        #[target_feature(enable = "avx512bw,avx512dq,avx2,bmi1,popcnt")]
         fn avx512(lanes: Avx512, $($argument: $type),*) -> $result {
             kernels::$kernel(lanes, $($argument),*)
         }
-        #[target_feature(enable = "avx2,bmi1")]
+        #[target_feature(enable = "avx2,bmi1,popcnt")]
         fn avx2(lanes: Avx2, $($argument: $type),*) -> $result {
             kernels::$kernel(lanes, $($argument),*)
         }
@@ -108,23 +108,21 @@ impl Path {
         )
     }
 
+    #[inline]
     pub(super) fn apply(self, record: &Record<'_>, page: &mut Page) {
         dispatch!(self, apply(record: &Record<'_>, page: &mut Page) -> ());
     }
 
+    #[inline]
     pub(super) fn gather(self, record: &Record<'_>, changes: &mut Changes) {
         dispatch!(self, gather(record: &Record<'_>, changes: &mut Changes) -> ());
     }
 
-    pub(super) fn encode_changes(
-        self,
-        page: u64,
-        changes: &Changes,
-        out: &mut [u8; MAX_RECORD],
-    ) -> usize {
+    #[inline]
+    pub(super) fn encode_changes(self, page: u64, changes: &Changes, out: &mut [u8]) -> usize {
         dispatch!(
             self,
-            encode_changes(page: u64, changes: &Changes, out: &mut [u8; MAX_RECORD]) -> usize
+            encode_changes(page: u64, changes: &Changes, out: &mut [u8]) -> usize
         )
     }
 }

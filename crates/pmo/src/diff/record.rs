@@ -12,6 +12,7 @@ pub struct Malformed;
 pub struct Record<'a>(pub(super) &'a [u8]);
 
 /// The diffs in `bytes`, in order. An error is the last item.
+#[inline]
 pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
     std::iter::from_fn(move || {
         if bytes.is_empty() {
@@ -37,6 +38,7 @@ impl<'a> Record<'a> {
     }
 
     /// Appends the same changes to `out` as a diff of another page.
+    #[inline]
     pub fn append_as(&self, page: u64, out: &mut Vec<u8>) {
         out.extend_from_slice(&page.to_le_bytes());
         out.extend_from_slice(&self.0[WORD..]);
@@ -60,6 +62,7 @@ impl<'a> Record<'a> {
     }
 }
 
+#[inline]
 fn length(bytes: &[u8]) -> Option<usize> {
     let lines = word(bytes, WORD)?.count_ones();
     (0..lines).try_fold(HEADER, |at, _| Some(at + WORD + packed_length(word(bytes, at)?)))

@@ -19,7 +19,7 @@ const SMALL_WINDOW: usize = WINDOW / 8;
 impl Store {
     /// The length of log at which a checkpoint is due: long enough to outweigh rewriting its pages.
     pub(super) fn log_allowance(&self) -> u64 {
-        (4 * self.contents.index.written.len * PAGE as u64).max(SHORTEST_LOG).min(self.log_limit)
+        (16 * self.contents.index.written.len * PAGE as u64).max(SHORTEST_LOG).min(self.log_limit)
     }
 
     pub(super) fn move_log_to_image(&mut self, progress: &Progress) -> Result<()> {

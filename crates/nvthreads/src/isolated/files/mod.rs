@@ -42,7 +42,7 @@ pub struct MappedFile {
     length: AtomicUsize,
     /// Held during a read or write, which are atomic as the kernel's are.
     lock: Lock,
-    /// The region that last changed the length.
+    /// The region that last changed the length, or wrote outside a section.
     trail: Trail,
     mapped: AtomicBool,
 }
@@ -152,13 +152,21 @@ impl File {
         let shared = self.shared();
         shared.lock.with(|| {
             local.acquire(shared.trail.get());
-            let mut contents =
-                Contents { window: self.window(), length: shared.length.load(Relaxed), local };
+            let mut contents = Contents {
+                window: self.window(),
+                length: shared.length.load(Relaxed),
+                changed: false,
+                local,
+            };
             let result = work(&mut contents);
-            if shared.length.swap(contents.length, Relaxed) != contents.length {
+            let resized = shared.length.swap(contents.length, Relaxed) != contents.length;
+            if resized {
                 // SAFETY: the page after the window is the engine's. Zero there means "as at the start".
                 unsafe { pointer::<usize>(contents.window.end).write(contents.length + 1) };
-                shared.trail.set(local.show());
+            }
+            // A write under a lock is released with that lock, and so ties no other section to its own.
+            if resized || contents.changed && !local.holds_locks() {
+                local.release_in_company().inspect(|&key| shared.trail.set(key));
             }
             result
         })
@@ -169,6 +177,7 @@ impl File {
 pub struct Contents<'a> {
     window: Range<usize>,
     length: usize,
+    changed: bool,
     local: &'a Local,
 }
 
@@ -190,6 +199,7 @@ impl Contents<'_> {
 
     /// Zeroes what of `range` is in the file's pages.
     pub fn zero(&mut self, range: Range<usize>) {
+        self.changed = true;
         let end = range.end.min(self.length.next_multiple_of(PAGE));
         super::heap::zero(
             self.window.start + range.start.min(end),
@@ -221,6 +231,7 @@ impl Contents<'_> {
         } else if offset.saturating_add(count) > self.length {
             self.set_length(offset.saturating_add(count))?;
         }
+        self.changed = true;
         self.local.tracker.make_room();
         self.local.tracker.own(&pages_of(self.window.start + offset, count));
         // SAFETY: the bytes are in the window, and the caller vouches for the buffer.

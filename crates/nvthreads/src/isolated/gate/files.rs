@@ -104,6 +104,14 @@ fn by_name(call: &mut Call<'_>) -> Option<Outcome> {
         SYS_renameat | SYS_renameat2 => {
             refuse(entry(a, b).or_else(|| entry(c, d))?, "rename or replace", EBUSY)
         }
+        // Its time tells whether someone else has changed it, and is set when it is written back.
+        SYS_utimensat | SYS_futimesat if b == 0 => by_descriptor(a as i32).map(|_| Ok(0))?,
+        SYS_utimensat | SYS_futimesat | SYS_utime | SYS_utimes => {
+            call.prepare_buffers();
+            let (directory, path) =
+                if [SYS_utime, SYS_utimes].contains(&call.number) { (here, a) } else { (a, b) };
+            by_path(directory as i32, path, AT_EMPTY_PATH).map(|_| Ok(0))?
+        }
         SYS_stat | SYS_lstat | SYS_fstat => status(call, b),
         SYS_newfstatat => status(call, c),
         SYS_statx => extended_status(call),

@@ -3,6 +3,7 @@
 //! No handler is installed with `SA_RESTART`, so every interruption comes back here. The call is
 //! repeated unless a handler of the program ran that would have ended it.
 
+#![allow(unsafe_code)]
 #![allow(non_upper_case_globals, reason = "libc's names")]
 
 use std::time::Duration;
@@ -24,7 +25,7 @@ impl Call<'_> {
     pub fn forward(&mut self) -> Outcome {
         let (limit, restartable) = (self.limit(), self.is_restartable());
         let deadline = limit.and_then(|limit| self.duration(limit)).map(Deadline::after);
-        let (mut arguments, mut left, mut written) = (self.arguments, None, 0);
+        let (mut arguments, mut left) = (self.arguments, None);
         self.watch_signal_files();
         loop {
             self.prepare_buffers();
@@ -36,18 +37,10 @@ impl Call<'_> {
                 Err(Errno(EINTR)) if before[0] == after[0] && self.number != SYS_close => {}
                 // A handler that ran just before the call may have dropped the buffer's pages.
                 Err(Errno(EFAULT)) if before[1] != after[1] => {}
-                // The doorbell cut a blocking write short.
-                Ok(count @ 1..)
-                    if [SYS_write, SYS_sendto].contains(&self.number)
-                        && count < arguments[2]
-                        && before == after
-                        && rings != self.local.signals.rings() =>
-                {
-                    written += count;
-                    (arguments[1], arguments[2]) = (arguments[1] + count, arguments[2] - count);
+                Ok(count @ 1..) if before == after && rings != self.local.signals.rings() => {
+                    return Ok(count + self.transfer_rest(count));
                 }
-                Err(_) if written > 0 => return Ok(written),
-                _ => return outcome.map(|count| count + written),
+                _ => return outcome,
             }
             match limit.zip(deadline.map(|deadline| deadline.remaining())) {
                 Some((Limit::Milliseconds(at), time)) => {
@@ -59,6 +52,47 @@ impl Call<'_> {
                 None => {}
             }
         }
+    }
+
+    /// Goes on with a blocking transfer that one of the engine's signals may have cut short after
+    /// `done` bytes, and returns how many more it moved.
+    fn transfer_rest(&mut self, mut done: usize) -> usize {
+        let [fd, data, length, fourth, ..] = self.arguments;
+        let waits_for_all = |flags: usize| flags as i32 & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL;
+        let vector_of_message = || {
+            self.read::<msghdr>(data)
+                .map(|message| (message.msg_iov.addr(), message.msg_iovlen))
+                .ok()
+        };
+        let (number, flags, vector) = match self.number {
+            SYS_write => (SYS_write, 0, None),
+            SYS_writev => (SYS_write, 0, Some((data, length))),
+            SYS_sendto => (SYS_sendto, fourth, None),
+            SYS_sendmsg => (SYS_sendto, length, vector_of_message()),
+            SYS_recvfrom if waits_for_all(fourth) && is_stream(fd) => (SYS_recvfrom, fourth, None),
+            SYS_recvmsg if waits_for_all(length) && is_stream(fd) => {
+                (SYS_recvfrom, length, vector_of_message())
+            }
+            _ => return 0,
+        };
+        let mut moved = 0;
+        for index in 0..vector.map_or(1, |(_, count)| count) {
+            let piece = vector
+                .map_or(Ok([data, length]), |(at, _)| self.read(at + index * size_of::<iovec>()));
+            let Ok([base, size]) = piece else { break };
+            let skipped = done.min(size);
+            done -= skipped;
+            if skipped < size {
+                (self.number, self.arguments) =
+                    (number, [fd, base + skipped, size - skipped, flags, 0, 0]);
+                let count = self.forward().unwrap_or(0);
+                moved += count;
+                if count < size - skipped {
+                    break;
+                }
+            }
+        }
+        moved
     }
 
     fn limit(&self) -> Option<Limit> {
@@ -91,4 +125,12 @@ impl Call<'_> {
             _ => self.limit().is_none(),
         }
     }
+}
+
+fn is_stream(fd: usize) -> bool {
+    let (mut kind, mut size) = (0_i32, size_of::<i32>() as u32);
+    let arguments =
+        [fd, SOL_SOCKET as usize, SO_TYPE as usize, output(&mut kind), output(&mut size)];
+    // SAFETY: the kernel writes an `int` and its size.
+    unsafe { sys::call(SYS_getsockopt, arguments) }.is_ok() && kind == SOCK_STREAM
 }

@@ -17,6 +17,8 @@ pub struct Cache {
     blocks: Extents,
     /// If there is any of that: how many regions the thread had finished when it was freed.
     freed_after: Option<u64>,
+    /// Whether `blocks` may hold stores that are not published.
+    has_dead_stores: bool,
 }
 
 #[inline]
@@ -28,6 +30,7 @@ pub(super) fn with<R>(local: &Local, work: impl FnOnce(&mut Cache) -> R) -> R {
             slots: lists(),
             blocks: Extents::default(),
             freed_after: None,
+            has_dead_stores: false,
         })
     };
     local.critical(|| work(local.cache.borrow_mut().get_or_insert_with(fresh)))
@@ -86,7 +89,9 @@ impl Cache {
     ) -> Result<(u64, bool), Fault> {
         // What this thread freed may be revived by a crash, so it can only be zeroed by writing.
         let own = (!zeroed || bytes < 8 * HUGE).then(|| self.blocks.take(bytes, align)).flatten();
-        self.hand_on(local)?;
+        if own.is_none() {
+            self.hand_on(local)?;
+        }
         central::with(local, |central, memory| {
             if let Some(offset) = own {
                 return central.allocator.prepare(memory, offset).map(|()| (offset, false));
@@ -126,9 +131,20 @@ impl Cache {
                         .forget(&(offset as usize / PAGE..(offset + bytes) as usize / PAGE));
                 }
                 self.blocks.insert(offset..offset + bytes);
+                self.has_dead_stores = true;
             }
         }
         Ok(())
+    }
+
+    /// Undoes what was stored in large objects that are free again, so that it is never logged.
+    #[inline]
+    pub fn drop_dead_stores(&mut self, local: &Local) {
+        if std::mem::take(&mut self.has_dead_stores) {
+            self.blocks.iter().for_each(|free| {
+                local.tracker.revert(free.start as usize / PAGE..free.end as usize / PAGE)
+            });
+        }
     }
 
     /// Gives the other threads what was freed in regions that are now finished.

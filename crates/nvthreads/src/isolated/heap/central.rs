@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use pmo::PAGE;
-use pmo::heap::{Allocator, BLOCK, Class, Fault, Map, Shape, Write};
+use pmo::heap::{Allocator, BLOCK, Fault, Map, Object, Shape, Write};
 
 use super::names::Names;
 use crate::commit::Key;
@@ -91,12 +91,16 @@ pub(super) fn acquire(local: &Local, space: Range<u64>) {
     local.tracker.refresh_pages(space.start as usize / PAGE..(space.end as usize).div_ceil(PAGE));
 }
 
-/// Makes sure that the allocator has read the slab at `offset`.
+/// Makes sure that the allocator has read the record of `object`, before that changes. Read later,
+/// its space would pass for free while a thread still holds it.
 #[inline]
-pub(super) fn adopt(local: &'static Local, class: Class, offset: u64) -> Result<(), Fault> {
-    let flag = &adopted()[(offset / BLOCK) as usize];
+pub(super) fn adopt(local: &'static Local, object: &Object) -> Result<(), Fault> {
+    let flag = &adopted()[(object.offset / BLOCK) as usize];
     if flag.load(Acquire) == 0 {
-        with(local, |central, memory| central.allocator.adopt(memory, class, offset))?;
+        with(local, |central, memory| match object.shape {
+            Shape::Slot(class) => central.allocator.adopt(memory, class, object.offset),
+            Shape::Blocks(_) => Ok(()),
+        })?;
         flag.store(1, Release);
     }
     Ok(())

@@ -64,9 +64,7 @@ pub fn free(local: &'static Local, object: &Object) -> Result<(), Fault> {
 
 #[inline]
 fn release(local: &'static Local, object: &Object) -> Result<(), Fault> {
-    if let Shape::Slot(class) = object.shape {
-        central::adopt(local, class, object.offset)?;
-    }
+    central::adopt(local, object)?;
     heap::unmark(&mut Memory(Some(local)), object)?;
     cache::with(local, |cache| cache.retire(local, object.shape, object.offset))
 }
@@ -74,6 +72,7 @@ fn release(local: &'static Local, object: &Object) -> Result<(), Fault> {
 /// Gives an object another size, where it is if possible. Its name follows it.
 pub fn resize(local: &'static Local, old: &Object, size: usize) -> Result<Object, Fault> {
     let mut new = Object { size: size as u64, shape: Shape::of(size as u64, ALIGN as u64), ..*old };
+    central::adopt(local, old)?;
     let (had, needs) = (old.shape.size(), new.shape.size());
     let in_place = match (old.shape, new.shape) {
         (Shape::Slot(_), _) if needs <= had && needs >= had / 2 => {

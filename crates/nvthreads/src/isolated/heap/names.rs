@@ -1,7 +1,7 @@
 //! Named objects.
 //!
 //! A name is made or removed as part of its thread's region. Any thread that asks for that name
-//! sees the change at once, so the change is published, and the asker depends on the region.
+//! sees the change at once, so the change is released, and the asker depends on the region.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -84,7 +84,7 @@ pub fn named(
         let (slot, _) = slot.or_else(|full| release(local, &object).and(Err(full)))?;
         heap::mark(memory, &object)?;
         let name = heap::write_name(memory, slot, name, object, layout)?;
-        names.insert(name.clone(), local.show());
+        names.insert(name.clone(), local.release_in_company().unwrap_or(NONE));
         Ok(name)
     })
 }
@@ -93,7 +93,7 @@ pub(super) fn remove(local: &'static Local, object: &Object) -> Result<(), Fault
     with(local, |names| {
         if let Some(name) = names.take(local, object) {
             release(local, &name.record)?;
-            names.by_name.insert(name.name, (None, local.show()));
+            names.by_name.insert(name.name, (None, local.release_in_company().unwrap_or(NONE)));
         }
         Ok(())
     })
@@ -105,7 +105,7 @@ pub(super) fn follow(local: &'static Local, old: &Object, new: Object) -> Result
         if let Some(Name { name, layout, record, .. }) = names.take(local, old) {
             let name =
                 heap::write_name(&mut Memory(Some(local)), record.offset, &name, new, layout)?;
-            names.insert(name, local.show());
+            names.insert(name, local.release_in_company().unwrap_or(NONE));
         }
         Ok(())
     })

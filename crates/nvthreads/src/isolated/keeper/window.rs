@@ -33,6 +33,7 @@ impl Window {
     }
 
     /// Adds diffs, and counts `regions` as whole with them.
+    #[inline]
     pub fn add(&mut self, diffs: &[u8], regions: u64) -> Result<()> {
         if diffs.is_empty() && regions == 0 {
             return Ok(());
@@ -103,6 +104,7 @@ impl Window {
         Some([Job::Append(std::mem::take(&mut self.diffs)), Job::Commit(regions)])
     }
 
+    #[inline]
     fn send_if_long(&mut self) {
         if self.diffs.len() >= PIECE {
             let next = Vec::with_capacity(PIECE + PIECE / 8);

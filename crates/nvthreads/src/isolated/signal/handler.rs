@@ -11,8 +11,9 @@ use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, SIGTTIN, SIGTTOU};
 
 use super::{Action, Actions, CANCEL, DOORBELL, Info, RESERVED, attend, bit, catchable};
 use super::{die_of, set_action, set_mask, set_stack};
-use crate::isolated::layout::{FAULT_STACK, control, local};
+use crate::isolated::layout::{FAULT_STACK, control, is_persistent, local};
 use crate::isolated::local::{Local, Stage, stage};
+use crate::isolated::report::stop;
 use crate::isolated::{gate, settings, sys};
 
 /// The `si_code` of a system call that the kernel handed to the gate.
@@ -80,16 +81,36 @@ extern "C-unwind" fn on_signal(signal: i32, info: &mut Info, context: &mut Conte
     if synchronous && signal == SIGSEGV && Fault::of(&context.machine).is_some_and(Fault::resolve) {
         return;
     }
+    if synchronous
+        && signal == SIGSEGV
+        && is_persistent(context.machine.gregs[libc::REG_RSP as usize] as usize)
+    {
+        refuse_persistent_stack();
+    }
     if local.slot.get().is_some() && info.is_copy(local.pid.get()) {
         return;
     }
     if local.is_critical() && !synchronous && signal != SIGSEGV && signal != SIGSYS {
-        // It stays blocked and pending until the critical stretch ends.
-        info.queue_here(local.pid.get());
-        context.mask |= bit(signal);
+        if signal == DOORBELL {
+            // glibc's own use of it. Blocking it would deafen the thread to orders.
+            local.signals.from_glibc.set(Some(*info));
+        } else {
+            // It stays blocked and pending until the critical stretch ends.
+            info.queue_here(local.pid.get());
+            context.mask |= bit(signal);
+        }
         return local.put_off.store(true, Relaxed);
     }
     deliver(local, info, context, synchronous);
+}
+
+/// The kernel could not put a signal frame on a protected page.
+#[cold]
+fn refuse_persistent_stack() -> ! {
+    stop(format_args!(
+        "the program runs on a stack in persistent memory, as a coroutine with a stack from malloc does: \
+         use --persist named or --persist process"
+    ))
 }
 
 #[inline(never)]

@@ -54,6 +54,8 @@ pub struct State {
     pub watched: Cell<u64>,
     /// A child of `vfork` has actions of its own.
     pub own_actions: Cell<Option<Actions>>,
+    /// glibc's request to change the thread's identity, if it came in a critical stretch.
+    from_glibc: Cell<Option<Info>>,
     /// How many handlers have run, and how many of those without `SA_RESTART`.
     handled: AtomicU32,
     unrestarted: AtomicU32,
@@ -141,4 +143,5 @@ fn attend(local: &Local) {
         control().pending.reconsider(local, slot.accepts.load(Relaxed));
     }
     local.leave();
+    local.signals.from_glibc.take().inspect(|info| info.queue_here(local.pid.get()));
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize};
 
 use libc::{EAGAIN, EBUSY, EDEADLK, EINVAL, ENOTRECOVERABLE, EOWNERDEAD, EPERM};
 
@@ -10,7 +10,7 @@ use super::{Wait, table};
 use crate::commit::Trail;
 use crate::isolated::layout::{control, ring};
 use crate::isolated::local::{Local, current};
-use crate::isolated::{settings, sys};
+use crate::isolated::sys;
 use crate::token::Lock;
 use crate::wait::Park;
 
@@ -34,7 +34,9 @@ pub struct Mutex {
     depth: AtomicU32,
     /// The holder's thread pointer, or 0.
     owner: AtomicUsize,
+    /// The holder's slot, and its process, since the slot may be another thread's by now.
     slot: AtomicU32,
+    pid: AtomicI32,
     health: AtomicU32,
     trail: Trail,
     /// The address of the next robust mutex that the holder has.
@@ -73,6 +75,7 @@ pub fn lock(address: usize, kind: Type, wait: &Wait) -> i32 {
     mutex.owner.store(me, Relaxed);
     let Some(local) = current() else { return 0 };
     mutex.slot.store(local.slot.get().unwrap_or_default(), Relaxed);
+    mutex.pid.store(local.pid.get(), Relaxed);
     local.locked(mutex.trail.get());
     if kind.robust { mutex.take_robust(local, address) } else { 0 }
 }
@@ -99,11 +102,10 @@ pub fn unlock(address: usize, kind: Type) -> Option<i32> {
             mutex.trail.set(local.unlocking());
         } else {
             // A plain mutex used as a semaphore: it no longer keeps its locker in a section.
-            control()
-                .threads
-                .slot(mutex.slot.load(Relaxed))
-                .unlocked_by_others
-                .fetch_add(1, Relaxed);
+            let slot = control().threads.slot(mutex.slot.load(Relaxed));
+            if slot.pid.load(Relaxed) == mutex.pid.load(Relaxed) {
+                slot.unlocked_by_others.fetch_add(1, Relaxed);
+            }
             local.release_to(&mutex.trail);
         }
     }
@@ -126,28 +128,31 @@ pub fn reset(address: usize) {
     let mutex = token(address);
     mutex.depth.store(0, Relaxed);
     unlock(address, Type::default());
-    mutex.health.store(SOUND, Relaxed);
+    if let (OWNER_DIED, Some(local)) = (mutex.health.swap(SOUND, Relaxed), current()) {
+        mutex.inherit(local);
+    }
 }
 
 pub fn make_consistent(address: usize) -> i32 {
     token(address).health.compare_exchange(IN_REPAIR, SOUND, Relaxed, Relaxed).map_or(EINVAL, |_| 0)
 }
 
-/// Passes on the robust mutexes of a thread that ends, and says whether it had any. Its region then
-/// stays unfinished, to be kept together with that of the thread that repairs its work.
+/// Passes on the robust mutexes of a thread that ends, and says whether it left work half done under
+/// them. Its region then stays unfinished, to be kept together with that of the thread that repairs it.
 pub fn bequeath(local: &Local) -> bool {
     let mut address = local.holdings.robust.0.take();
-    let any = address != 0;
+    let half_done =
+        address != 0 && (local.region.borrow().is_open() || local.tracker.has_changes());
     while address != 0 {
         let mutex = token(address);
         address = mutex.next_robust.load(Relaxed);
-        mutex.trail.set(local.show());
+        mutex.trail.set(if half_done { local.show() } else { local.finish_alone() });
         mutex.health.store(OWNER_DIED, Relaxed);
         mutex.depth.store(0, Relaxed);
         mutex.owner.store(0, Relaxed);
         mutex.lock.release();
     }
-    any
+    half_done
 }
 
 impl Mutex {
@@ -156,10 +161,15 @@ impl Mutex {
         if self.health.compare_exchange(OWNER_DIED, IN_REPAIR, Relaxed, Relaxed).is_err() {
             return 0;
         }
-        if !settings().explicit {
-            local.critical(|| local.region.borrow_mut().inherit(&ring(), self.trail.get()));
-        }
+        self.inherit(local);
         EOWNERDEAD
+    }
+
+    fn inherit(&self, local: &Local) {
+        let orphan = self.trail.get();
+        if !ring().is_kept(orphan) {
+            local.critical(|| local.region.borrow_mut().inherit(&ring(), orphan));
+        }
     }
 
     fn drop_robust(&self, local: &Local, address: usize) {

@@ -46,6 +46,13 @@ impl Local {
         self.publish(false)
     }
 
+    /// Releases what other threads may use without calling anything that the program would know to
+    /// acquire. Left unfinished, the region could hold them back for good. A lone thread need not
+    /// publish: it will when it starts another.
+    pub fn release_in_company(&self) -> Option<Key> {
+        control().threads.live().nth(1).map(|_| self.release())
+    }
+
     /// Publishes and commits, whatever is held.
     pub fn finish(&self) -> Key {
         self.publish(true)
@@ -56,6 +63,9 @@ impl Local {
         // Under `--commit explicit` a checkpoint takes all that is published, so nothing is held back.
         let finish = finish || settings().explicit;
         self.critical(|| {
+            if let Some(cache) = self.cache.borrow_mut().as_mut() {
+                cache.drop_dead_stores(self);
+            }
             let (ring, mut region) = (ring(), self.region.borrow_mut());
             let key = self.tracker.publish(|diffs, last| match last && finish {
                 true => region.finish(&ring, diffs),
@@ -66,6 +76,12 @@ impl Local {
             }
             key
         })
+    }
+
+    /// Commits, and returns a trail that names this thread's own region, which is finished.
+    pub(super) fn finish_alone(&self) -> Key {
+        self.show();
+        self.finish()
     }
 
     /// Commits a region to which nothing was stored since [`Local::show`].

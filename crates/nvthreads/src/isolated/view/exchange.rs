@@ -15,39 +15,51 @@ use crate::isolated::report::stop;
 /// About as many comparisons of a page as cost the same as faulting it in again.
 const IDLE_RELEASES: u16 = 48;
 
+/// The same, once a thread has more pages than this, which then no longer fit the caches.
+const MANY_PAGES: usize = 1024;
+const IDLE_RELEASES_OF_MANY: u16 = 20;
+
 /// How many contested pages are merged as one.
 const TOGETHER: usize = 256;
 
 /// Diffs on their way to `send`.
 struct Outbox<'a, F> {
+    path: Path,
     staging: &'a mut [u8],
     used: usize,
     send: F,
 }
 
 impl<R, F: FnMut(&[u8], bool) -> R> Outbox<'_, F> {
-    /// Merges a page's changes, if it has any. `locked` is its shared page, if that is held already.
+    /// Merges a page's changes, if it has any, and says whether others had changed it too.
+    /// `locked` is its shared page, if that is held already.
     #[inline(always)]
-    fn merge(&mut self, hot: &mut Hot, locked: Option<&mut SharedPage>) -> bool {
+    fn merge(&mut self, page: usize, locked: Option<&mut SharedPage>) -> Option<bool> {
         if self.staging.len() - self.used < MAX_RECORD {
             (self.send)(&self.staging[..std::mem::take(&mut self.used)], false);
         }
-        let (path, page) = (Path::best(), hot.page as usize);
-        let room = self.staging[self.used..].first_chunk_mut().expect("room was made");
-        let length = page::with_copies(page, |mine, twin| {
-            let Some(record) = path.encode(page as u64, twin, mine, room) else { return 0 };
-            let mut own_lock = None;
-            let shared = locked.unwrap_or_else(|| own_lock.insert(SharedPage::lock(page)));
-            let was_current = shared.version == twin_versions()[page].get();
-            path.merge(&record, twin, shared.change()).unwrap_or_else(|at| race(page, at));
-            match was_current {
-                true => twin_versions()[page].set(shared.version),
-                false => hot.contested = true,
-            }
-            record.bytes().len()
-        });
+        let (path, room) =
+            (self.path, self.staging[self.used..].first_chunk_mut().expect("room was made"));
+        let (length, was_current) = page::with_copies(
+            page,
+            #[inline(always)]
+            |mine, twin| {
+                let record = path.encode(page as u64, twin, mine, room)?;
+                let mut own_lock = None;
+                let shared = match locked {
+                    Some(shared) => shared,
+                    None => own_lock.insert(SharedPage::lock(page)),
+                };
+                let was_current = shared.version == twin_versions()[page].get();
+                path.merge(&record, twin, shared.change()).unwrap_or_else(|at| race(page, at));
+                if was_current {
+                    twin_versions()[page].set(shared.version);
+                }
+                Some((record.bytes().len(), was_current))
+            },
+        )?;
         self.used += length;
-        length > 0
+        Some(!was_current)
     }
 
     #[inline(never)]
@@ -58,7 +70,7 @@ impl<R, F: FnMut(&[u8], bool) -> R> Outbox<'_, F> {
             *lock = Some(SharedPage::lock(page as usize));
         }
         for (lock, &page) in locks.iter_mut().zip(&*pages) {
-            self.merge(&mut Hot::new(page as usize), lock.as_mut());
+            self.merge(page as usize, lock.as_mut());
         }
     }
 }
@@ -73,11 +85,17 @@ impl Tracker {
     #[inline]
     pub fn publish<R>(&self, send: impl FnMut(&[u8], bool) -> R) -> R {
         page::with_staging(|staging| {
-            let (mut outbox, alone) = (Outbox { staging, used: 0, send }, self.owned.get() == 1);
+            let (mut outbox, alone) =
+                (Outbox { path: Path::best(), staging, used: 0, send }, self.owned.get() == 1);
             let (mut last, mut count) = (None, 0);
+            let patience =
+                if self.owned.get() > MANY_PAGES { IDLE_RELEASES_OF_MANY } else { IDLE_RELEASES };
             self.retain(|hot| {
                 let changed = if alone || !hot.contested || count == TOGETHER {
-                    outbox.merge(hot, None)
+                    outbox
+                        .merge(hot.page as usize, None)
+                        .inspect(|others| hot.contested |= others)
+                        .is_some()
                 } else {
                     let changed = hot.has_changes();
                     last.get_or_insert([0; TOGETHER])[count] = hot.page;
@@ -85,11 +103,11 @@ impl Tracker {
                     changed
                 };
                 hot.idle = if changed { 0 } else { hot.idle + 1 };
-                hot.idle < IDLE_RELEASES
+                hot.idle < patience
             });
             match last.as_mut().map_or(&mut [][..], |pages| &mut pages[..count]) {
                 [] => {}
-                [page] => _ = outbox.merge(&mut Hot::new(*page as usize), None),
+                [page] => _ = outbox.merge(*page as usize, None),
                 pages => outbox.merge_together(pages),
             }
             (outbox.send)(&outbox.staging[..outbox.used], true)

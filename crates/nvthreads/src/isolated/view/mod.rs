@@ -42,6 +42,7 @@ pub struct Hot {
 }
 
 impl Hot {
+    #[inline]
     fn new(page: usize) -> Self {
         Self { page: page as u32, idle: 0, contested: false }
     }
@@ -77,6 +78,7 @@ impl Tracker {
 }
 
 /// The pages of persistent memory that hold a byte of `length` at `address`.
+#[inline]
 pub fn pages_of(address: usize, length: usize) -> Range<usize> {
     match address.checked_sub(VIEW.start) {
         Some(offset) if offset < VIEW.len() && length > 0 => {

@@ -85,7 +85,9 @@ impl Tracker {
     #[inline(always)]
     pub(super) fn retain(&self, mut keep: impl FnMut(&mut Hot) -> bool) {
         let (mut kept, mut dropped) = (0, 0..0);
-        for entry in &hot_pages()[..self.owned.get()] {
+        let entries = &hot_pages()[..self.owned.get()];
+        for (index, entry) in entries.iter().enumerate() {
+            entries.get(index + 1).inspect(|next| page::prefetch(next.get().page as usize));
             let mut hot = entry.get();
             let page = hot.page as usize;
             if keep(&mut hot) {
@@ -121,6 +123,21 @@ impl Tracker {
     /// Whether anything is unpublished.
     pub fn has_changes(&self) -> bool {
         hot_pages()[..self.owned.get()].iter().any(|hot| hot.get().has_changes())
+    }
+
+    /// Undoes the unpublished changes to `pages`, which hold no object any more.
+    pub fn revert(&self, pages: Range<usize>) {
+        let revert = |page| page::with_copies(page, |mine, twin| *mine = *twin);
+        let owned = &hot_pages()[..self.owned.get()];
+        if pages.len() <= owned.len() {
+            pages.filter(|&page| state(page) != UNOWNED).for_each(revert);
+        } else {
+            owned
+                .iter()
+                .map(|hot| hot.get().page as usize)
+                .filter(|page| pages.contains(page))
+                .for_each(revert);
+        }
     }
 
     /// Gives up `pages`, which hold no object any more, changes and all.

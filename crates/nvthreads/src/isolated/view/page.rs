@@ -36,6 +36,18 @@ pub(super) fn with_copies<R>(page: usize, work: impl FnOnce(&mut Page, &mut Page
     unsafe { work(&mut *at(VIEW, page), &mut *at(TWINS, page)) }
 }
 
+/// Starts to fetch an owned page and its twin, whose translations are seldom cached either.
+#[inline(always)]
+pub(super) fn prefetch(page: usize) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    for copy in [at(VIEW, page), at(TWINS, page)] {
+        for line in 0..8 {
+            // SAFETY: a prefetch never faults, and every x86-64 has it.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(copy.cast::<i8>().wrapping_add(64 * line)) };
+        }
+    }
+}
+
 /// Lends the room for diffs.
 #[inline(always)]
 pub(super) fn with_staging<R>(work: impl FnOnce(&mut [u8]) -> R) -> R {
