@@ -2,7 +2,7 @@
 //!
 //! The exports have no version, so they stand for every version that a program may have bound.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use libc::{CLOCK_REALTIME, clockid_t as Clock, pthread_t as Thread};
 use nvthreads::posix::Patience::{self, Forever, Until};
@@ -72,6 +72,8 @@ export! {
     fn pthread_tryjoin_np(t: Thread, out: *mut Value) -> c_int = thread::join(t, out, TRY);
     fn pthread_timedjoin_np(t: Thread, out: *mut Value, time: Time) -> c_int = thread::join(t, out, Until(CLOCK_REALTIME, time));
     fn pthread_clockjoin_np(t: Thread, out: *mut Value, c: Clock, time: Time) -> c_int = thread::join(t, out, Until(c, time));
+    fn pthread_setname_np(t: Thread, name: *const c_char) -> c_int = thread::set_name(t, name);
+    fn pthread_getname_np(t: Thread, out: *mut c_char, size: usize) -> c_int = thread::get_name(t, out, size);
     fn pthread_once(o: *mut libc::pthread_once_t, f: Routine) -> c_int = thread::once(o, f);
     fn __cxa_guard_release(guard: *mut u64) = thread::guard_release(guard);
 

@@ -38,6 +38,9 @@
 //! | `resume` | the engine of the `process` mode |
 //! | [`options`] | the options of a run |
 
+// loom builds only the protocols, and not all that uses them.
+#![cfg_attr(loom, allow(dead_code, unused_imports))]
+
 mod commit;
 #[cfg(not(loom))]
 mod isolated;

@@ -33,7 +33,7 @@ mod start;
 mod supervisor;
 pub mod sync;
 pub mod sys;
-mod threads;
+pub mod threads;
 mod view;
 mod volatile;
 

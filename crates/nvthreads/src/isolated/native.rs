@@ -44,11 +44,8 @@ impl Thread {
     pub fn join(self) {
         let thread = std::mem::ManuallyDrop::new(self);
         // SAFETY: it has been neither joined nor detached.
-        assert_eq!(
-            unsafe { libc::pthread_join(thread.0, std::ptr::null_mut()) },
-            0,
-            "a thread joins itself"
-        );
+        let result = unsafe { libc::pthread_join(thread.0, std::ptr::null_mut()) };
+        assert_eq!(result, 0, "a thread joins itself");
     }
 }
 

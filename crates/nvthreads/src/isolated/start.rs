@@ -47,13 +47,13 @@ pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
     let (actions, clear_on_exit) = (take_actions(), leave_kernel_areas());
 
     let first = &control().threads.slot(0).pid;
-    let cloned = control().world.with(|world| {
+    let surveyed = control().world.with(|world| {
         control().threads.vacancy(world, !mask);
         volatile::survey(world)
     });
     let flags = libc::CLONE_FILES | libc::CLONE_FS | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
-    // SAFETY: there is one thread, and the child continues with a copy of its memory.
-    match cloned.and_then(|()| {
+    match surveyed.and_then(|()| {
+        // SAFETY: there is one thread, and the child continues with a copy of its memory.
         Ok(unsafe { sys::call(libc::SYS_clone, [flags as usize, 0, input(first)]) }?)
     }) {
         Ok(0) => {

@@ -45,6 +45,8 @@ pub enum Order {
     Call(i64, [usize; 6]),
     /// Give the kernel this action for this signal.
     Act(i32, Action),
+    /// The thread of this process takes this name.
+    Name(i32, [u8; 16]),
     /// Set this resource limit.
     Limit(usize, [u64; 2]),
     /// Acquire, depending on this region.
@@ -130,7 +132,13 @@ impl Threads {
                 let _ = unsafe { sys::call(libc::SYS_setrlimit, [resource, sys::input(&limit)]) };
             }
             Order::Refresh(key) => local.signals.ask_refresh(key),
-            Order::Freeze | Order::Pass => {}
+            Order::Name(pid, name) if pid == local.pid.get() => {
+                // SAFETY: the kernel reads at most the name's 16 bytes.
+                let _ = unsafe {
+                    sys::call(libc::SYS_prctl, [libc::PR_SET_NAME as usize, sys::input(&name)])
+                };
+            }
+            Order::Freeze | Order::Pass | Order::Name(..) => {}
         }
         slot.obeyed.store(number, Release);
         self.progress.ring();
@@ -138,6 +146,20 @@ impl Threads {
             self.progress.wait(|| self.orders.load(Acquire) != number);
         }
     }
+}
+
+/// The process behind a thread's id. The first thread goes by the supervisor's.
+pub fn kernel_id(thread: i32) -> i32 {
+    if thread == super::settings().pid { control().first_thread.load(Relaxed) } else { thread }
+}
+
+/// Names the thread of another process, which only that process may do.
+pub fn rename(local: &Local, pid: i32, name: [u8; 16]) {
+    local.critical(|| {
+        control()
+            .world
+            .with(|world| control().threads.command(world, local, Order::Name(pid, name)))
+    });
 }
 
 /// Makes a system call here and, if it succeeds, in every other thread.

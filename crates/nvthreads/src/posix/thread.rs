@@ -1,12 +1,17 @@
-//! Joining threads, and initializing once. The gate sees threads start and end.
+//! Naming and joining threads, and initializing once. The gate sees threads start and end.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_void};
 
 use libc::{c_int, pthread_attr_t, pthread_once_t, pthread_t};
 
 use super::real::real;
 use super::{Patience, Stage, launch, malloc, stage};
+use crate::isolated::local::current;
 use crate::isolated::sync::{foreign, once};
+use crate::isolated::threads;
+
+/// The room for a thread's name and its terminator.
+const NAME_SIZE: usize = 16;
 
 /// glibc's state for a `pthread_once_t` whose routine has returned.
 const DONE: pthread_once_t = 2;
@@ -50,6 +55,38 @@ pub unsafe fn join(thread: pthread_t, out: *mut *mut c_void, patience: Patience)
         }
     }
     result
+}
+
+/// The process of a thread that is not the caller. glibc would look for it among the caller's tasks.
+unsafe fn other_process(thread: pthread_t) -> Option<i32> {
+    let mut clock = 0;
+    let known = current().is_some()
+        && thread != libc::pthread_self()
+        && libc::pthread_getcpuclockid(thread, &mut clock) == 0;
+    known.then(|| threads::kernel_id(!(clock >> 3)))
+}
+
+pub unsafe fn set_name(thread: pthread_t, name: *const c_char) -> c_int {
+    let (text, mut padded) = (CStr::from_ptr(name).to_bytes(), [0; NAME_SIZE]);
+    let Some((local, pid)) =
+        current().zip(other_process(thread)).filter(|_| text.len() < NAME_SIZE)
+    else {
+        return real!(pthread_setname_np(thread, name) -> c_int);
+    };
+    padded[..text.len()].copy_from_slice(text);
+    threads::rename(local, pid, padded);
+    0
+}
+
+pub unsafe fn get_name(thread: pthread_t, out: *mut c_char, size: usize) -> c_int {
+    let Some(pid) = other_process(thread).filter(|_| size >= NAME_SIZE) else {
+        return real!(pthread_getname_np(thread, out, size) -> c_int);
+    };
+    let Ok(line) = std::fs::read(format!("/proc/{pid}/comm")) else { return libc::ENOENT };
+    let length = line.len().clamp(1, NAME_SIZE) - 1;
+    out.copy_from_nonoverlapping(line.as_ptr().cast(), length);
+    out.add(length).write(0);
+    0
 }
 
 pub unsafe fn once(control: *mut pthread_once_t, routine: unsafe extern "C-unwind" fn()) -> c_int {

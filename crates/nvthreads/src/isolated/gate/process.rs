@@ -14,16 +14,11 @@ use crate::isolated::layout::control;
 use crate::isolated::settings;
 use crate::isolated::supervisor::{self, Data, Request};
 use crate::isolated::sys::{self, Outcome, output};
-use crate::isolated::threads::Order;
+use crate::isolated::threads::{Order, kernel_id};
 
 /// In the number of a processor-time clock: that it counts one thread, and that it counts exactly.
 const PER_THREAD: i32 = 4;
 const EXACT: i32 = 2;
-
-/// The process behind a thread's id. The first thread goes by the supervisor's.
-pub fn kernel_id(thread: i32) -> i32 {
-    if thread == settings().pid { control().first_thread.load(Relaxed) } else { thread }
-}
 
 /// `None` for a call that needs no mending.
 pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {

@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use libc::*;
 
 use super::call::Call;
-use super::process::kernel_id;
 use crate::isolated::layout::control;
 use crate::isolated::signal::{Action, Info, RESERVED, UNBLOCKABLE, bit};
 use crate::isolated::supervisor::{self, Request};
 use crate::isolated::sys::{self, Errno, Outcome, input, output};
+use crate::isolated::threads::kernel_id;
 use crate::isolated::{settings, threads};
 
 fn signal_at(call: &Call<'_>, index: usize) -> Outcome<i32> {

@@ -204,9 +204,9 @@ fn detach(
 ) -> ! {
     let files = [control().view_file.fd(), control().volatile_file.fd()];
     // SAFETY: this runs on the side stack, and the parent's threads are frozen.
-    if let Err(Errno(errno)) =
-        view::copy_for_child(local).and_then(|_| unsafe { volatile::copy_for_child(world) })
-    {
+    let copied =
+        view::copy_for_child(local).and_then(|_| unsafe { volatile::copy_for_child(world) });
+    if let Err(Errno(errno)) = copied {
         stop(format_args!("cannot copy the program's memory for a forked child: errno {errno}"));
     }
     control().child_has_copied.store(1, Release);

@@ -44,8 +44,8 @@ pub(super) fn with<R>(
                 Some(central) => central,
                 None => central.insert(Box::new(Central::load(&memory)?)),
             };
-            while let Some((_, spaces)) =
-                central.quarantine.pop_front_if(|(key, _)| ring().is_kept(*key))
+            while central.quarantine.front().is_some_and(|&(key, _)| ring().is_kept(key))
+                && let Some((_, spaces)) = central.quarantine.pop_front()
             {
                 central.give_back(&mut memory, spaces)?;
             }

@@ -92,6 +92,14 @@ impl Children {
         }
     }
 
+    /// Whether a child runs that has not executed another program.
+    pub fn has_fork_running(&self) -> bool {
+        let program = |process: &dyn std::fmt::Display| {
+            std::fs::read_link(format!("/proc/{process}/exe")).ok()
+        };
+        self.alive.iter().any(|pid| program(pid).is_some_and(|its| Some(its) == program(&"self")))
+    }
+
     /// Returns the SIGCHLD that the program is due, if any.
     pub fn note(&mut self, event: Event) -> Option<Info> {
         let action = control().actions.with(|actions| actions.0[libc::SIGCHLD as usize]);

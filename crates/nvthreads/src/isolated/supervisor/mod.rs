@@ -18,7 +18,7 @@ use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP};
 use self::children::{Children, Event};
 use super::keeper::{End, Keeper};
 use super::layout::control;
-use super::report::FAILURE;
+use super::report::{FAILURE, say};
 use super::settings;
 use super::signal::{self, Info};
 use super::sys::{self, Outcome, input, output};
@@ -175,6 +175,12 @@ impl Supervisor {
         if !self.keeper.finish(end) {
             sys::exit(FAILURE);
         }
+        if end == End::Clean && self.children.has_fork_running() {
+            say(format_args!(
+                "the program has ended, and a child that it forked runs on unprotected: \
+                 keep a daemon in the foreground"
+            ));
+        }
     }
 
     fn answer(&mut self, request: Request) -> Answer {
@@ -221,5 +227,5 @@ fn take_target(event: &mut Data) -> i32 {
         return 0;
     }
     event[1] = event[1] & u64::from(u32::MAX) | (libc::SIGEV_SIGNAL as u64) << 32;
-    if thread == settings().pid { control().first_thread.load(Relaxed) } else { thread }
+    super::threads::kernel_id(thread)
 }

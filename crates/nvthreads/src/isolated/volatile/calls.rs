@@ -358,8 +358,8 @@ impl Space<'_> {
         self.everywhere(libc::SYS_shmdt, [address])?;
         let area =
             self.areas.within(&(address..TOP)).next().map_or(address..address, |(area, _)| area);
-        // SAFETY: this advice changes nothing, and fails where nothing is mapped.
         let is_hole = |&page: &usize| {
+            // SAFETY: this advice changes nothing, and fails where nothing is mapped.
             unsafe { mapping::advise(&(page..page + PAGE), libc::MADV_NORMAL) }.is_err()
         };
         self.munmap(address, area.step_by(PAGE).take_while(is_hole).count() * PAGE)
