@@ -78,3 +78,22 @@ fn once_fills_an_emptied_output_again_or_refuses() {
     job.command().finish().success();
     assert_eq!((job.text("out"), job.text("runs")), (lines(5), "ran\nran\n".into()));
 }
+
+#[test]
+fn a_terminal_gets_its_raw_mode_again() {
+    let script = "stty -icanon; echo > raw; until [ -e again ]; do :; done; stty";
+    let job = Job::new(&["bash", "-c", script]).every("20ms");
+    let job = job.in_shell(r#"exec script -qec "echo \$\$ > tracer; exec ${*@Q}" /dev/null"#);
+    let start =
+        || job.command().env("SHELL", "/bin/bash").stdin(std::process::Stdio::piped()).start();
+    let running = start();
+    crate::harness::wait_until("it is in raw mode", || job.has("raw"));
+    job.await_commits(&running, 2);
+    let tracer =
+        rustix::process::Pid::from_raw(job.text("tracer").trim().parse().unwrap()).unwrap();
+    rustix::process::kill_process(tracer, rustix::process::Signal::KILL).unwrap();
+    running.finish();
+    job.scratch.write("again", "");
+    let shown = start().finish().success().text();
+    assert!(shown.contains("resuming from") && shown.contains("-icanon"), "{shown}");
+}

@@ -7,11 +7,11 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::alter::link_or_copy;
 use super::fingerprint::{Sample, Stamp, Time};
 use super::found::{Found, Inode, inode};
 use super::manifest::Change;
 use super::record::{Record, Remains};
-use super::rollback::link_or_copy;
 use super::survey::Writing;
 use crate::resume::error::{Context, Error, Result};
 use crate::resume::name::Name;

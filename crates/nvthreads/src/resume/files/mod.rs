@@ -5,6 +5,7 @@
 //! [`watch`] stops at them only on descriptors that may overwrite. The [`manifest`] of each commit
 //! says what the files looked like, and [`rollback`] checks and restores that.
 
+mod alter;
 pub mod calls;
 pub mod fingerprint;
 pub mod found;

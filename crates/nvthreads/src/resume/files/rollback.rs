@@ -4,14 +4,15 @@
 //! both sides of one.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps, UTIME_OMIT};
+use rustix::fs::{CWD, RenameFlags};
 
-use super::fingerprint::{self, Sample, Stamp, Time};
+use super::alter::{cut, link_or_copy, set_mode, writer};
+use super::fingerprint::{self, Sample, Stamp};
 use super::found::{despite_mode, inode};
 use super::manifest::{Entry, Manifest, Usage};
 use super::record::{Record, Remains};
@@ -271,19 +272,6 @@ impl<'a> Rollback<'a> {
     }
 }
 
-/// Makes `to` a hard link to `from` or, across file systems, a durable copy.
-pub fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
-    fs::hard_link(from, to).or_else(|_| {
-        let source = from.metadata()?;
-        despite_mode(from, || fs::copy(from, to))?;
-        // Only root can give a file away.
-        let _ = std::os::unix::fs::chown(to, Some(source.uid()), Some(source.gid()));
-        set_mode(to, source.mode())?;
-        set_modified(to, Stamp::from(&source).modified)?;
-        writer(to)?.sync_all()
-    })
-}
-
 fn verify_input(path: &Path, then: Stamp, checksum: Option<u64>) -> Result<()> {
     let now = Stamp::from(&path.metadata().map_err(|cause| unusable(path, &cause))?);
     let is_same = match checksum {
@@ -304,32 +292,6 @@ fn refuse_unless(is_same: bool, path: &Path) -> Result<()> {
 
 fn unusable(path: &Path, cause: &io::Error) -> Error {
     Error::Refused(format!("{}, which the program used, cannot be opened: {cause}", path.display()))
-}
-
-fn writer(path: &Path) -> io::Result<File> {
-    despite_mode(path, || File::options().write(true).open(path))
-}
-
-fn cut(path: &Path, size: u64, modified: Time) -> io::Result<()> {
-    if path.metadata()?.len() > size {
-        writer(path)?.set_len(size)?;
-    }
-    // Only the owner may set a time.
-    let _ = set_modified(path, modified);
-    Ok(())
-}
-
-fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
-    match path.metadata()?.mode() == mode {
-        true => Ok(()),
-        false => fs::set_permissions(path, Permissions::from_mode(mode)),
-    }
-}
-
-fn set_modified(path: &Path, (tv_sec, tv_nsec): Time) -> io::Result<()> {
-    let last_access = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
-    let times = Timestamps { last_access, last_modification: Timespec { tv_sec, tv_nsec } };
-    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::empty())?)
 }
 
 fn sync(paths: &mut BTreeSet<Name>) -> Result<()> {

@@ -11,6 +11,7 @@ use super::events::Event;
 use super::locks::{self, Lock};
 use super::pipes::Channel;
 use super::sockets::Socket;
+use super::terminal::Modes;
 use crate::resume::error::{Error, Result};
 use crate::resume::files::found::{Found, Inode, is_kernel_file};
 use crate::resume::files::journal::Journal;
@@ -40,6 +41,7 @@ pub struct Descriptor {
     pub position: u64,
     pub target: Target,
     pub locks: Vec<Lock>,
+    pub modes: Option<Modes>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -122,7 +124,10 @@ impl Saver<'_> {
                 others.push(fd);
                 self.target(fd, &file, &fields, &mut table, &mut channels)?
             };
+            let is_device = file.metadata.file_type().is_char_device();
+            let modes = is_device.then(|| Modes::save(self.remote, fd as u64)).flatten();
             table.descriptors.push(Descriptor {
+                modes,
                 fd,
                 flags,
                 position,

@@ -26,7 +26,7 @@ use crate::resume::trace::remote::Remote;
 pub fn try_tracking() -> io::Result<()> {
     Tracker::own()?;
     take_descriptor(proc::own(), 0)?;
-    pagemap::scan(&File::open("/proc/self/pagemap")?, 0..PAGE as u64, false).map(drop)
+    pagemap::scan(&File::open("/proc/self/pagemap")?, 0..PAGE as u64, true, false).map(drop)
 }
 
 /// A tracker for the present address space of `process`, if the machine allows one.
@@ -49,26 +49,28 @@ pub type Runs = Vec<(Range<u64>, bool)>;
 /// Asks the kernel, and has it track writes from now on.
 pub fn tracked(task: Task, tracker: &Tracker, mappings: &[Mapping]) -> io::Result<Runs> {
     let pagemap = File::open(proc::path(task, "pagemap"))?;
-    let all = 0..mappings.last().map_or(0, |last| last.range.end);
-    let (found, mut runs) = (pagemap::scan(&pagemap, all.clone(), false)?, Runs::new());
+    let mut runs = Runs::new();
     for mapping in mappings.iter().filter(|mapping| mapping.saved == SavedPages::Own) {
-        let Range { start, end } = mapping.range;
-        let first = found.partition_point(|(run, _)| run.end <= start);
-        let mut is_tracked = true;
-        for (run, bits) in found[first..].iter().take_while(|(run, _)| run.start < end) {
+        let scan = |range, rearm| pagemap::scan(&pagemap, range, mapping.has_file(), rearm);
+        let (mut is_tracked, mut written) = (true, None::<Range<u64>>);
+        for (run, bits) in scan(mapping.range.clone(), false)? {
             is_tracked &= bits & page::TRACKED != 0;
             // A page of a file that MADV_DONTNEED has reverted looks swapped out and unwritten.
             let may_be_reverted = bits & page::SWAPPED != 0 && mapping.has_file();
             let is_clean =
                 bits & (page::TRACKED | page::WRITTEN) == page::TRACKED && !may_be_reverted;
-            runs.push((run.start.max(start)..run.end.min(end), !is_clean));
+            if !is_clean {
+                written.get_or_insert(run.clone()).end = run.end;
+            }
+            runs.push((run, !is_clean));
         }
-        if !is_tracked {
-            // A mapping that cannot be tracked counts as written at each commit.
-            let _ = tracker.track(&mapping.range);
+        // A mapping that cannot be tracked counts as written at each commit.
+        if let Some(written) =
+            written.filter(|_| is_tracked || tracker.track(&mapping.range).is_ok())
+        {
+            scan(written, true)?;
         }
     }
-    pagemap::scan(&pagemap, all, true)?;
     Ok(runs)
 }
 

@@ -11,6 +11,7 @@ pub mod pipes;
 pub mod process;
 pub mod reopen;
 pub mod sockets;
+pub mod terminal;
 pub mod thread;
 pub mod timers;
 pub mod vdso;

@@ -138,6 +138,7 @@ impl Descriptor {
                 outcome => drop(outcome.to(&format!("restore the position of descriptor {fd}"))?),
             }
         }
+        self.modes.iter().for_each(|modes| modes.restore(remote, fd));
         let control =
             |command: i32, value: i32| remote.call(SYS_fcntl, &[fd, command as u64, value as u64]);
         if flags & (O_NONBLOCK | O_PATH) == O_NONBLOCK {

@@ -59,9 +59,15 @@ impl Tracker {
 
 /// The runs of pages in `range` that hold data of the process's own, each with its [`page`] bits.
 /// With `rearm`, tracked pages count as unwritten from now on.
-pub fn scan(pagemap: &File, range: Range<u64>, rearm: bool) -> io::Result<Vec<(Range<u64>, u64)>> {
-    let not_own = page::FILE | page::ZERO;
-    let mut found = vec![[0u64; 3]; 4096];
+pub fn scan(
+    pagemap: &File,
+    range: Range<u64>,
+    has_file: bool,
+    rearm: bool,
+) -> io::Result<Vec<(Range<u64>, u64)>> {
+    // Telling the pages of a file from copies takes the kernel many times as long as the rest.
+    let not_own = page::ZERO | if has_file { page::FILE } else { 0 };
+    let mut found = [[0u64; 3]; 512];
     let mut runs = Vec::new();
     let mut start = range.start;
     while start < range.end {
