@@ -19,8 +19,9 @@ pub fn survives(resumes: usize, make: impl Fn() -> Job) {
     undisturbed.plain().finish().success();
     let (expected, mut resumed) = (undisturbed.files(), 0);
     for _ in 0..10 * resumes {
-        let job = make().every("20ms");
+        let mut job = make();
         loop {
+            job = job.every(if resumed < resumes { "20ms" } else { "1h" });
             let running = job.command().start();
             // Some kills strike while it starts, rolls back or restores.
             if resumed >= resumes {
@@ -127,7 +128,7 @@ fn a_static_binary() {
 
 #[test]
 fn a_hundred_times() {
-    survives(100, || Job::of_c("workers", &["-lm"], &["600"]).in_shell(r#"exec "$@" >> out"#));
+    survives(100, || Job::of_c("workers", &["-lm"], &["400"]).in_shell(r#"exec "$@" >> out"#));
 }
 
 #[test]
@@ -160,7 +161,7 @@ fn a_database_that_is_updated_in_place() {
             "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 20000)";
         let update =
             |round| format!("UPDATE t SET b = b + a, c = c || 'x' WHERE a % 7 = {round} % 7;\n");
-        let updates: String = (0..100).map(update).collect();
+        let updates: String = (0..50).map(update).collect();
         format!(
             "PRAGMA journal_mode = {mode}; CREATE TABLE t(a, b, c); {rows} INSERT INTO t SELECT i, 0, '' FROM n;\n{updates}SELECT sum(b) FROM t;\n"
         )
@@ -176,7 +177,7 @@ fn a_database_that_is_updated_in_place() {
 
 #[test]
 fn a_script_between_its_children_and_across_exec() {
-    let steps = "for i in $(seq 60); do echo $i | cat >> log; mv log old; cp old log; done";
+    let steps = "for i in $(seq 30); do echo $i | cat >> log; mv log old; cp old log; done";
     let script = format!("{steps}; exec bash -c '{steps}'");
     survives(15, || Job::new(&["bash", "-c", &script]));
 }

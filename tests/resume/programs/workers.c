@@ -21,9 +21,9 @@ static void *work(void *seed) {
     uint64_t state = (uintptr_t)seed;
     pid_t own = gettid();
     double last = 0, sum = 0;
-    for (int turn = 0; turn < 20; turn++) {
+    for (int turn = 0; turn < 4; turn++) {
         CHECK(pthread_mutex_lock(&lock) == 0);
-        for (int i = 0; i < 2000; i++) {
+        for (int i = 0; i < 10000; i++) {
             sum += sqrt((double)i);
             table[next_random(&state) % CELLS] += (uint64_t)sum;
             double now = seconds(CLOCK_MONOTONIC);

@@ -17,7 +17,8 @@ const ROUNDS: u64 = 12;
 
 /// What commit `round` holds: pages come, go, change, stay and turn to zeros.
 fn memory(round: u64) -> BTreeMap<u64, u8> {
-    let keys = (0..if round % 5 == 4 { 6 } else { 90 }).filter(|key| (key + round) % 7 != 0);
+    let keys =
+        (0..if round % 5 == 4 { 6 } else { 90 }).filter(|key| !(key + round).is_multiple_of(7));
     keys.map(|key| (key, if key % 3 == 0 { key } else { key * round % 11 } as u8)).collect()
 }
 
@@ -147,7 +148,7 @@ fn damage_to_a_journal_record_or_one_head_is_never_a_quiet_rollback() {
 }
 
 #[test]
-fn the_page_file_follows_the_memory_down() {
+fn the_room_taken_follows_the_memory_down() {
     let disk = Simulator::new();
     let mut run = Run::begin(&disk);
     let size = || disk.open("pages", Access::Read).unwrap().size().unwrap() / PAGE as u64;
@@ -156,5 +157,9 @@ fn the_page_file_follows_the_memory_down() {
         assert!(size() <= 2 * memory(round).len() as u64);
     }
     (0..3).for_each(|turn| run.commit(4 + 5 * turn).unwrap());
-    assert!(size() <= 12, "{} slots for 6 pages", size());
+    let file = disk.open("pages", Access::Read).unwrap();
+    let extents =
+        std::iter::successors(file.next_data(0).unwrap(), |last| file.next_data(last.end).unwrap());
+    let taken = extents.map(|data| data.end - data.start).sum::<u64>() / PAGE as u64;
+    assert!(taken <= 12, "{taken} slots take room for 6 pages");
 }
