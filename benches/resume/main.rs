@@ -29,7 +29,7 @@ fn main() {
     }
 }
 
-/// Each row alternates plain and protected runs.
+/// Each row alternates plain and protected runs. `out` is new in each; `old` is overwritten.
 fn run_times(is_wanted: &dyn Fn(&str) -> bool) {
     let scratch = Scratch::new();
     scratch.adopt(&compile("tests/resume/programs/grid.c", &["-fopenmp"]));
@@ -40,6 +40,7 @@ fn run_times(is_wanted: &dyn Fn(&str) -> bool) {
         (200, "zstd -T2 -12 -qkf in"),
         (120, "pbzip2 -p2 -kf in"),
         (200, "sort --parallel=2 -S 64M -T . -o out in"),
+        (200, "sort --parallel=2 -S 64M -T . -o old in"),
         (1, "python3 digests.py 6000"),
         (1, "./grid 40000"),
     ];
@@ -51,7 +52,9 @@ fn run_times(is_wanted: &dyn Fn(&str) -> bool) {
         let words: Vec<_> = line.split(' ').collect();
         let (mut plain, mut each) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
+            let _ = fs::remove_file(scratch.path("out"));
             plain.push(seconds(scratch.command(words[0]).args(&words[1..])));
+            let _ = fs::remove_file(scratch.path("out"));
             let mut run = scratch.nvthreads(["run", "--store", "store", "--fresh", "--"]);
             each.push(seconds(run.args(&words)) / plain[plain.len() - 1]);
         }
