@@ -76,11 +76,26 @@ impl Launch<'_> {
             return Ok(Child { task: fork(become_program)?, lifeline: None, go });
         };
         let ((hold, lifeline), (mut report, reporter)) = (io::pipe()?, io::pipe()?);
+        let report_and_become_program = || {
+            // The old `/proc` still tells the id that the tracer knows this process by.
+            let mut id = [0; 16];
+            rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self", &mut id[..])?;
+            let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+            rustix::mount::mount(c"proc", c"/proc", c"proc", flags, None)?;
+            (&reporter).write_all(&id)?;
+            become_program()
+        };
+        // As a child of the first process, a killed program is reaped at once, and the namespaces
+        // end without waiting for the machine's own first process.
+        let first_process = || {
+            fork_with_id(namespaces.pid, 0, report_and_become_program)?;
+            reap_until_closed(&hold)
+        };
         let builder = fork(|| {
-            namespaces.enter(&hold)?;
-            let task = fork_sibling(namespaces.pid, become_program)?;
-            (&reporter).write_all(&task.0.to_ne_bytes())
+            namespaces.enter()?;
+            fork_with_id(1, libc::CLONE_PARENT, first_process).map(drop)
         })?;
+        drop(reporter);
         match wait::next_of(builder)? {
             wait::Event::Ended(status) if status.success() => {}
             wait::Event::Ended(status) => {
@@ -88,9 +103,13 @@ impl Launch<'_> {
             }
             _ => unreachable!("a process that is not traced reports only its end"),
         }
-        let mut id = [0; 4];
+        let mut id = [0; 16];
         report.read_exact(&mut id)?;
-        Ok(Child { task: Task(i32::from_ne_bytes(id)), lifeline: Some(lifeline), go })
+        let id = String::from_utf8_lossy(&id)
+            .trim_end_matches('\0')
+            .parse()
+            .map_err(io::Error::other)?;
+        Ok(Child { task: Task(id), lifeline: Some(lifeline), go })
     }
 
     fn prepare(&self) -> io::Result<()> {
@@ -115,8 +134,8 @@ impl Launch<'_> {
 pub const NO_SLOWDOWN: u64 = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
 
 impl Namespaces {
-    /// Makes them for this process's children, and starts their first process.
-    fn enter(&self, hold: &PipeReader) -> io::Result<()> {
+    /// Makes them for this process's children.
+    fn enter(&self) -> io::Result<()> {
         let user = if self.id_maps.is_some() { libc::CLONE_NEWUSER } else { 0 };
         let kinds = user | libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWTIME;
         // SAFETY: the process has one thread, and keeps its descriptors.
@@ -133,26 +152,20 @@ impl Namespaces {
         }
         set(c"/proc/self/timens_offsets", &self.clock_offsets)?;
         let one_way = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
-        rustix::mount::mount_change(c"/", one_way)?;
-        let (mut mounted, announce) = io::pipe()?;
-        fork_sibling(1, || {
-            let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-            rustix::mount::mount(c"proc", c"/proc", c"proc", flags, None)?;
-            // SAFETY: this process uses no descriptor but the two that it keeps, and no handler.
-            let kept = unsafe {
-                libc::signal(libc::SIGCHLD, libc::SIG_IGN);
-                libc::dup2(hold.as_raw_fd(), 0);
-                libc::dup2(announce.as_raw_fd(), 1);
-                checked(libc::syscall(libc::SYS_close_range, 2, u32::MAX, 0))?;
-                [0, 1].map(|fd| std::os::fd::BorrowedFd::borrow_raw(fd))
-            };
-            rustix::io::write(kept[1], &[0])?;
-            rustix::io::read(kept[0], &mut [0])?;
-            Ok(())
-        })?;
-        drop(announce);
-        mounted.read_exact(&mut [0])
+        Ok(rustix::mount::mount_change(c"/", one_way)?)
     }
+}
+
+fn reap_until_closed(lifeline: &PipeReader) -> io::Result<()> {
+    // SAFETY: this process uses no descriptor but the one that it keeps, and no handler.
+    let kept = unsafe {
+        libc::signal(libc::SIGCHLD, libc::SIG_IGN);
+        libc::dup2(lifeline.as_raw_fd(), 0);
+        checked(libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0))?;
+        std::os::fd::BorrowedFd::borrow_raw(0)
+    };
+    rustix::io::read(kept, &mut [0])?;
+    Ok(())
 }
 
 fn set(file: &CStr, text: &str) -> io::Result<()> {
@@ -165,9 +178,10 @@ fn fork(child: impl FnOnce() -> io::Result<()>) -> io::Result<Task> {
     part(checked(unsafe { libc::fork() })?, child)
 }
 
-/// Forks a child of the tracer, with the id `pid` in the new namespace.
-fn fork_sibling(pid: i32, child: impl FnOnce() -> io::Result<()>) -> io::Result<Task> {
-    let request = [libc::CLONE_PARENT as u64, 0, 0, 0, 0, 0, 0, 0, &raw const pid as u64, 1];
+/// Forks a process with the id `pid` in the new namespace.
+fn fork_with_id(pid: i32, flags: i32, child: impl FnOnce() -> io::Result<()>) -> io::Result<Task> {
+    let end_signal = if flags == 0 { libc::SIGCHLD as u64 } else { 0 };
+    let request = [flags as u64, 0, 0, 0, end_signal, 0, 0, 0, &raw const pid as u64, 1];
     // SAFETY: as for `fork`; `request` has the layout of `clone_args`.
     let id = unsafe { libc::syscall(libc::SYS_clone3, &request, size_of_val(&request)) };
     part(checked(id)? as i32, child)

@@ -66,10 +66,8 @@ pub fn try_namespaces() -> io::Result<()> {
     let (program, arguments, environment, filter, replacements) = Default::default();
     let launch =
         Launch { program, arguments, environment, filter, replacements, signals: &signals };
-    let outcome = namespaces(2, 2, Clocks::default()).and_then(|wanted| {
-        let task = launch.spawn(Some(&wanted))?.task;
-        wait::next_of(task).map(drop)
-    });
+    let outcome = namespaces(2, 2, Clocks::default())
+        .and_then(|wanted| launch.spawn(Some(&wanted)).map(drop));
     signals.give_back();
     outcome
 }
