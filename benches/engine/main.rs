@@ -133,11 +133,13 @@ fn memory() {
         bytes.sum::<u64>() as f64 / 4096.0
     };
     let extra = |written| pages_used(Some("--persist named"), written) - pages_used(None, written);
-    let fixed = extra(0);
-    let each = (extra(PAGES) - fixed) / f64::from(2 * PAGES);
+    // With the smaller size the keeper's bounded buffers are already full.
+    let [idle, some, more] = [0, PAGES, 3 * PAGES].map(extra);
+    let each = (more - some) / f64::from(2 * 2 * PAGES);
+    let [idle, buffers] =
+        [idle, some - idle - each * f64::from(2 * PAGES)].map(|pages| pages / 256.0);
     println!(
-        "  beyond a plain run: {:.1} MiB, and {each:.2} pages per page written",
-        fixed / 256.0
+        "  beyond a plain run: {idle:.1} MiB, {each:.2} pages per page written, {buffers:.0} MiB of buffers"
     );
 }
 

@@ -52,10 +52,6 @@ pub struct Control {
     pub child_has_copied: AtomicU32,
     /// Counts changes in the state of the program's children.
     pub child_events: AtomicU32,
-    /// The processor time of threads that have ended, in nanoseconds.
-    pub ended_cpu: AtomicU64,
-    /// The most that the program was told of its processor time.
-    pub reported_cpu: AtomicU64,
 
     /// Whether `exit` has run its handlers, which `_exit` does not.
     pub exiting: AtomicBool,

@@ -200,7 +200,12 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
-/// The reading of a clock.
+/// The clock of a process's processor time.
+pub const fn clock_of(pid: i32) -> libc::clockid_t {
+    !pid << 3 | 2
+}
+
+/// The reading of a clock, or zero if there is no such clock.
 pub fn now(clock: libc::clockid_t) -> std::time::Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call fills `time`.

@@ -13,12 +13,11 @@ use super::call::Call;
 use crate::isolated::layout::control;
 use crate::isolated::settings;
 use crate::isolated::supervisor::{self, Data, Request};
-use crate::isolated::sys::{self, Outcome, output};
+use crate::isolated::sys::{self, Outcome, clock_of, output};
 use crate::isolated::threads::{Order, kernel_id};
 
-/// In the number of a processor-time clock: that it counts one thread, and that it counts exactly.
-const PER_THREAD: i32 = 4;
-const EXACT: i32 = 2;
+/// The low bits in the number of a clock that counts one thread's processor time exactly.
+const THREAD_CLOCK: i32 = 6;
 
 /// `None` for a call that needs no mending.
 pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {
@@ -76,7 +75,7 @@ pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {
             if [CLOCK_PROCESS_CPUTIME_ID, clock_of(0), clock_of(settings().pid)]
                 .contains(&call.int(0)) =>
         {
-            let time = processor_time(call);
+            let time = processor_time();
             call.write(call.arguments[1], sys::timespec(time))
         }
         SYS_clock_gettime | SYS_clock_getres if call.int(0) < 0 => {
@@ -154,37 +153,21 @@ fn set_limit(call: &mut Call<'_>, resource: usize, new: usize) -> Outcome {
     Ok(0)
 }
 
-const fn clock_of(pid: i32) -> i32 {
-    !pid << 3 | EXACT
-}
-
 /// For the clock of one thread's time, that of its process. The whole program's is the caller's.
 fn process_clock(clock: i32, me: i32) -> Option<i32> {
     match clock {
         CLOCK_THREAD_CPUTIME_ID | CLOCK_PROCESS_CPUTIME_ID => Some(clock_of(me)),
-        ..0 if clock & 7 == PER_THREAD | EXACT || !(clock >> 3) == 0 => {
+        ..0 if clock & 7 == THREAD_CLOCK || !(clock >> 3) == 0 => {
             Some(clock_of(if !(clock >> 3) == 0 { me } else { kernel_id(!(clock >> 3)) }))
         }
         _ => None,
     }
 }
 
-/// The time that all threads have run. It never goes back, although threads end meanwhile.
-fn processor_time(call: &mut Call<'_>) -> Duration {
-    let (number, arguments, mut total) =
-        (call.number, call.arguments, control().ended_cpu.load(Relaxed));
-    for (pid, _) in control().threads.unreaped() {
-        let mut time = sys::timespec(Duration::ZERO);
-        (call.number, call.arguments) =
-            (SYS_clock_gettime, [clock_of(pid) as usize, output(&mut time), 0, 0, 0, 0]);
-        total += call
-            .make()
-            .ok()
-            .and_then(|_| sys::duration(time))
-            .map_or(0, |time| time.as_nanos() as u64);
-    }
-    (call.number, call.arguments) = (number, arguments);
-    Duration::from_nanos(control().reported_cpu.fetch_max(total, Relaxed).max(total))
+/// The time that all threads have run. The supervisor adds it up, since only it knows at each moment
+/// which threads it has reaped.
+fn processor_time() -> Duration {
+    Duration::from_nanos(supervisor::ask(Request::ProcessorTime).outcome.unwrap_or_default() as u64)
 }
 
 /// The caller's own figures, with the other threads' time added to its user time.
@@ -192,7 +175,7 @@ fn usage(call: &mut Call<'_>) -> Outcome {
     call.forward()?;
     let mut usage: rusage = call.read(call.arguments[1])?;
     let system = Duration::new(usage.ru_stime.tv_sec as u64, usage.ru_stime.tv_usec as u32 * 1000);
-    let user = processor_time(call).saturating_sub(system);
+    let user = processor_time().saturating_sub(system);
     usage.ru_utime =
         timeval { tv_sec: user.as_secs() as i64, tv_usec: user.subsec_micros().into() };
     call.write(call.arguments[1], usage)
@@ -205,7 +188,7 @@ fn times(call: &mut Call<'_>) -> Outcome {
         let children = supervisor::ask(Request::ChildrensUsage).usage;
         let ticks = |time: timeval| (time.tv_sec * 1_000_000 + time.tv_usec) / TICK_MICROS;
         times.tms_utime =
-            (processor_time(call).as_micros() as i64 / TICK_MICROS - times.tms_stime).max(0);
+            (processor_time().as_micros() as i64 / TICK_MICROS - times.tms_stime).max(0);
         (times.tms_cutime, times.tms_cstime) = (ticks(children.ru_utime), ticks(children.ru_stime));
         call.write(call.arguments[0], times)?;
     }

@@ -45,6 +45,8 @@ pub enum Request {
         options: i32,
     },
     ChildrensUsage,
+    /// The outcome is the time that all threads have run, in nanoseconds.
+    ProcessorTime,
     Stop,
     /// Execute what is in the buffer. There is no answer.
     Exec {
@@ -77,6 +79,9 @@ struct Supervisor {
     children: Children,
     /// For a timer that signals one thread, that thread's process.
     timer_targets: HashMap<i32, i32>,
+    /// The processor time of threads that have ended, and the most that the program was told of its own.
+    ended_nanos: u64,
+    reported_nanos: u64,
 }
 
 /// All signals must be blocked.
@@ -86,6 +91,8 @@ pub fn supervise(keeper: Keeper, relaunch: Relaunch) -> ! {
         relaunch,
         children: Children::default(),
         timer_targets: HashMap::new(),
+        ended_nanos: 0,
+        reported_nanos: 0,
     };
     loop {
         while let Some(event) = children::next_event() {
@@ -144,7 +151,7 @@ impl Supervisor {
             return;
         }
         let ended_alone = slot.ended.load(Acquire) && event.info.code == libc::CLD_EXITED;
-        control().ended_cpu.fetch_add(event.processor_nanos(), Relaxed);
+        self.ended_nanos += event.processor_nanos();
         slot.pid.store(0, Release);
         if ended_alone && control().threads.unreaped().next().is_some() {
             return;
@@ -203,6 +210,16 @@ impl Supervisor {
             }
             Request::Wait { kind, id, options } => self.children.wait(kind, id, options),
             Request::ChildrensUsage => Answer { usage: self.children.usage(), ..Ok(0).into() },
+            Request::ProcessorTime => {
+                let running = control()
+                    .threads
+                    .unreaped()
+                    .map(|(pid, _)| sys::now(sys::clock_of(pid)).as_nanos() as u64);
+                // A thread that was reaped is counted in whole microseconds, which may be a little less.
+                self.reported_nanos =
+                    self.reported_nanos.max(self.ended_nanos + running.sum::<u64>());
+                Ok(self.reported_nanos as usize).into()
+            }
             Request::Stop => {
                 suspend(SIGSTOP);
                 Ok(0).into()
