@@ -37,5 +37,10 @@ programs! {
     pbzip2, pbzip2_in_full: "pbzip2 -p2 -fc text"
     xz, xz_in_full: "xz -T2 -1 -fc text"
     zstd, zstd_in_full: "zstd -T2 -fc text"
-    sort, sort_in_full: "sort --parallel=2 text"
+}
+
+#[test]
+#[ignore = "sort shares heap data outside its locks, so nothing guarantees this"]
+fn sort() {
+    same_output(50, "sort --parallel=2 text");
 }

@@ -15,10 +15,6 @@ use crate::isolated::report::stop;
 /// About as many comparisons of a page as cost the same as faulting it in again.
 const IDLE_RELEASES: u16 = 48;
 
-/// The same, once a thread has more pages than this, which then no longer fit the caches.
-const MANY_PAGES: usize = 1024;
-const IDLE_RELEASES_OF_MANY: u16 = 20;
-
 /// How many contested pages are merged as one.
 const TOGETHER: usize = 256;
 
@@ -88,8 +84,6 @@ impl Tracker {
             let (mut outbox, alone) =
                 (Outbox { path: Path::best(), staging, used: 0, send }, self.owned.get() == 1);
             let (mut last, mut count) = (None, 0);
-            let patience =
-                if self.owned.get() > MANY_PAGES { IDLE_RELEASES_OF_MANY } else { IDLE_RELEASES };
             self.retain(|hot| {
                 let changed = if alone || !hot.contested || count == TOGETHER {
                     outbox
@@ -103,7 +97,7 @@ impl Tracker {
                     changed
                 };
                 hot.idle = if changed { 0 } else { hot.idle + 1 };
-                hot.idle < patience
+                hot.idle < IDLE_RELEASES
             });
             match last.as_mut().map_or(&mut [][..], |pages| &mut pages[..count]) {
                 [] => {}
