@@ -34,6 +34,16 @@ impl Watched for Command {
         };
         // SAFETY: the closure makes two system calls and nothing else.
         unsafe { self.pre_exec(before_exec) };
+        // A background job or nohup hands these on as ignored, and tests send them.
+        // SAFETY: the closure only makes system calls, which install no handler.
+        unsafe {
+            self.pre_exec(|| {
+                for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+                Ok(())
+            })
+        };
         let what = format!("{:?} {:?}", self.get_program(), self.get_args().collect::<Vec<_>>());
         let spawned = self.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = spawned.unwrap_or_else(|why| panic!("{what}: {why}"));
