@@ -10,27 +10,27 @@ use crate::job::compile;
 
 const POWER_CUT: i32 = 123;
 
-/// Runs each job with nvthreads, in a directory of its own on the disk. With a first argument, it
-/// has the power cut that long after each has made two further commits. Without, it lets them end,
-/// and compares their files with those of undisturbed runs.
+/// Runs each job with nvthreads, in a directory of its own on the disk, until each has made two
+/// further commits. With a first argument, it has the power cut that long afterwards. Without, it
+/// tells them to end, and compares their files with those of undisturbed runs of as many steps.
 const SCRIPT: &str = r#"
     commits() { $NV inspect /disk/$1/store 2>/dev/null | awk '/^commits/ {n = $2} END {print n + 0}'; }
-    shuffle="$SHUFFLE 7 4000" workers="$WORKERS 40"
+    shuffle="$SHUFFLE 7" workers="$WORKERS"
     for job in shuffle workers; do
         mkdir -p /disk/$job; sync; cd /disk/$job; eval "before_$job=$(commits $job) words=\$$job"
-        $NV run --store store --sync 200ms --once -- $words > out & pids="$pids $!"
+        $NV run --store store --sync 200ms --once -- $words 0 > out & pids="$pids $!"
     done
-    if [ -n "$1" ]; then
-        until [ $(commits shuffle) -gt $((before_shuffle + 1)) -a $(commits workers) -gt $((before_workers + 1)) ]; do
-            kill -0 $pids || exit 1
-            sleep 0.2
-        done
-        sleep $1; echo cut; sleep 100
-    fi
+    until [ $(commits shuffle) -gt $((before_shuffle + 1)) -a $(commits workers) -gt $((before_workers + 1)) ]; do
+        for pid in $pids; do kill -0 $pid 2>/dev/null || { wait $pid; exit; }; done
+        sleep 0.2
+    done
+    if [ -n "$1" ]; then sleep $1; echo cut; sleep 100; fi
+    touch /disk/enough
     for pid in $pids; do wait $pid || exit; done
     list() { find . -name store -prune -o -type f -exec md5sum {} + | sort; }
     for job in shuffle workers; do
-        mkdir /disk/plain-$job; cd /disk/plain-$job; eval "\$$job" > out; expected=$(list)
+        mkdir /disk/plain-$job; cd /disk/plain-$job
+        eval "\$$job $(wc -l < /disk/$job/out)" > out; expected=$(list)
         cd /disk/$job; [ "$(list)" = "$expected" ] && echo "$job is right"
     done"#;
 

@@ -112,10 +112,10 @@ int main(int count, char **words) {
     CHECK(count == 3 && mkdir("tree", 0755) == 0);
     state = strtoul(words[1], NULL, 10);
     memset(slots, -1, sizeof slots);
-    for (long left = atol(words[2]); left > 0; left--) {
+    for (long done = 0; takes(done, atol(words[2])); done++) {
         step();
-        printf("%ld %016lx\n", left, digest);
-        if (left % 8 == 0 && fflush(stdout) == 0)
+        printf("%ld %016lx\n", done, digest);
+        if (done % 8 == 0 && fflush(stdout) == 0)
             usleep(1000);
     }
 }

@@ -45,6 +45,9 @@ static inline void crash_point(void) {
     }
 }
 
+/* Whether a job of `steps` steps takes this one. With 0, it goes on until "../enough" exists. */
+static inline int takes(long step, long steps) { return steps ? step < steps : !exists("../enough"); }
+
 static inline double seconds(clockid_t clock) {
     struct timespec now;
     CHECK(clock_gettime(clock, &now) == 0);

@@ -43,7 +43,7 @@ int main(int count, char **words) {
     struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO};
     CHECK(count == 2 && sigaction(SIGUSR1, &action, NULL) == 0);
     process = getpid();
-    for (long round = 0; round < atol(words[1]); round++) {
+    for (long round = 0; takes(round, atol(words[1])); round++) {
         pthread_t threads[THREADS];
         for (long i = 0; i < THREADS; i++)
             CHECK(pthread_create(&threads[i], NULL, work, (void *)(round * THREADS + i)) == 0);
