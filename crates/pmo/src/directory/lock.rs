@@ -4,11 +4,11 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::storage::Access;
+use crate::storage::{Access, open_regular};
 use crate::{Error, Result};
 
 pub(super) const NAME: &str = "lock";
@@ -56,8 +56,10 @@ impl Lock {
 
     fn open(directory: &Path, access: Access) -> Result<Self> {
         let (path, write) = (directory.join(NAME), access == Access::Write);
-        let file = File::options().read(true).write(write).create(write).mode(0o600).open(&path);
-        Ok(Self(file.map_err(Error::io(&path, "open"))?))
+        if write {
+            super::owner::refuse_planted_link(directory)?;
+        }
+        open_regular(&path, File::options().write(write).create(write), libc::O_NOFOLLOW).map(Self)
     }
 
     fn wait_for(&self, directory: &Path, access: Access, grace: Duration) -> Result<()> {
@@ -65,6 +67,7 @@ impl Lock {
         loop {
             match self.fcntl(libc::F_OFD_SETLK, kind) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
                 outcome => return outcome.map(drop).map_err(Error::io(directory, "lock")),
             }
             let pid = self.writer();

@@ -9,6 +9,7 @@
 
 mod identity;
 mod lock;
+mod owner;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -18,14 +19,16 @@ use std::time::Duration;
 
 pub use identity::Kind;
 pub use lock::Lock;
+pub(crate) use owner::claim;
 
 use crate::storage::{Access, Disk, Storage};
 use crate::{Error, Result};
 
-/// A store's own files are named one of these, or one of these and a dot and anything. Nothing
-/// else is ever deleted.
-pub const OWN_FILES: [&str; 9] =
-    ["image", "log", "seals", "pages", "table", "journal", "stash", "state", "files"];
+/// The names of a store's own files. Nothing else is ever deleted.
+const OWN_FILES: &[&str] =
+    &["image", "log", "seals", "pages", "stash", "state", "state.command", "state.process"];
+/// These, with a dot and a number, are its own too.
+const NUMBERED_FILES: &[&str] = &["image", "seals", "table", "journal", "files"];
 
 /// The processes of a killed run take a moment to notice.
 const GRACE: Duration = Duration::from_secs(1);
@@ -52,7 +55,7 @@ impl Directory {
     ) -> Result<Self> {
         let disk = Disk::new(path)?;
         create_durably(disk.path())?;
-        let lock = lock_store(&disk, GRACE)?;
+        let lock = lock_own_store(&disk)?;
         Ok(Self { lock: Some(lock), ..Self::on(wrap(disk)?, kind)? })
     }
 
@@ -64,8 +67,7 @@ impl Directory {
                 let path = storage.path().into();
                 return Err(Error::OtherKind { path, found: found.name(), wanted: kind.name() });
             }
-            // Its maker may have been killed just before the last sync.
-            Some(_) => storage.sync()?,
+            Some(_) => sync_all(&*storage)?,
             None => {
                 remove_own_files(&*storage)?;
                 let identity = storage.create(identity::UNFINISHED)?;
@@ -134,7 +136,7 @@ pub fn discard(path: &Path) -> Result<()> {
     if !path.exists() {
         return Ok(());
     }
-    let _lock = lock_store(&disk, GRACE)?;
+    let _lock = lock_own_store(&disk)?;
     discard_on(&disk)
 }
 
@@ -152,12 +154,37 @@ pub fn discard_on(storage: &dyn Storage) -> Result<()> {
 
 /// Locks a directory, but leaves no lock file in a foreign one.
 pub(crate) fn lock_store(disk: &Disk, grace: Duration) -> Result<Lock> {
+    refuse_foreign(disk)?;
+    Lock::acquire(disk.path(), Access::Write, grace)
+}
+
+/// Like `lock_store`, for a store that only its owner may write.
+fn lock_own_store(disk: &Disk) -> Result<Lock> {
+    refuse_foreign(disk)?;
+    claim(disk)?;
+    Lock::acquire(disk.path(), Access::Write, GRACE)
+}
+
+fn refuse_foreign(disk: &Disk) -> Result<()> {
     let names = disk.list()?;
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
     if !has(lock::NAME) || !names.iter().all(|name| is_own(name) || is_frame(name)) {
         classify(disk)?;
     }
-    Lock::acquire(disk.path(), Access::Write, grace)
+    Ok(())
+}
+
+/// Commits will rest on these files, which may have been copied here a moment ago, or been left by
+/// a process that was killed just before a sync.
+fn sync_all(storage: &dyn Storage) -> Result<()> {
+    for name in storage.list()?.iter().filter(|name| is_own(name) || *name == identity::NAME) {
+        match storage.open(name, Access::Read) {
+            // Whoever needs the file will say so, unless it is meant to be a directory.
+            Err(Error::Damaged { .. }) => {}
+            file => file?.sync()?,
+        }
+    }
+    storage.sync()
 }
 
 /// The table at the top of this file; `None` is "made anew".
@@ -182,7 +209,10 @@ fn classify(storage: &dyn Storage) -> Result<Option<Kind>> {
 }
 
 fn is_own(name: &str) -> bool {
-    OWN_FILES.contains(&name.split_once('.').map_or(name, |(stem, _)| stem))
+    let is_numbered = |(stem, number): (&str, &str)| {
+        NUMBERED_FILES.contains(&stem) && number.parse::<u32>().is_ok()
+    };
+    OWN_FILES.contains(&name) || name.split_once('.').is_some_and(is_numbered)
 }
 
 /// Whether `name` is one of the files that this module keeps.
@@ -208,5 +238,15 @@ pub(crate) fn create_durably(path: &Path) -> Result<()> {
     let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
     created.map_err(Error::io(path, "create the directory"))?;
-    path.ancestors().skip(1).take(missing).try_for_each(|parent| Disk::new(parent)?.sync())
+    // A directory that exists may be as new: made by hand, or by a run that was killed right here.
+    for parent in path.ancestors().skip(1).take(missing.max(1)) {
+        match Disk::new(parent)?.sync() {
+            // The parent may be unreadable, or be on a file system that is never written.
+            Err(error)
+                if missing == 0
+                    && matches!(error.errno(), libc::EACCES | libc::EINVAL | libc::EROFS) => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
 }

@@ -7,10 +7,12 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
+use libc::O_NOFOLLOW;
 use rustix::fs::{FallocateFlags, OFlags, SeekFrom, fallocate, fcntl_setfl, seek};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::dax::{self, DaxFile};
+use super::simulator::mirror::Mirror;
 use super::{Access, File, SECTOR, Storage, cut_short};
 use crate::{Error, PAGE, Result};
 
@@ -29,7 +31,7 @@ impl Disk {
     /// A file of the user's, opened for writing and made if it is missing, and its directory.
     pub fn existing_or_new(path: &Path) -> Result<(Arc<dyn File>, Self)> {
         let directory = Self::new(path.parent().unwrap_or(path))?;
-        let file = directory.file(path, fs::File::options().write(true).create(true))?;
+        let file = directory.file(path, fs::File::options().write(true).create(true), 0)?;
         Ok((file, directory))
     }
 
@@ -51,14 +53,46 @@ impl Disk {
         })
     }
 
-    fn file(&self, name: impl AsRef<Path>, options: &mut fs::OpenOptions) -> Result<Arc<dyn File>> {
+    fn file(
+        &self,
+        name: impl AsRef<Path>,
+        options: &mut fs::OpenOptions,
+        flags: i32,
+    ) -> Result<Arc<dyn File>> {
         let path = self.path.join(name);
-        let file = options.read(true).mode(0o600).open(&path).map_err(Error::io(&path, "open"))?;
+        let (file, mirror) = (open_regular(&path, options, flags)?, Mirror::of(&path));
         let is_dax = dax::is_dax(&file);
         let mappable = is_dax && dax::can_map(&file);
         let in_memory = is_dax || is_tmpfs(&file);
         let file = DiskFile { path, file: RwLock::new(file), is_dax, in_memory };
-        Ok(if mappable { Arc::new(DaxFile::new(file)) } else { Arc::new(file) })
+        match mirror {
+            Some(mirror) => mirror.follow(Arc::new(file)),
+            None if mappable => Ok(Arc::new(DaxFile::new(file))),
+            None => Ok(Arc::new(file)),
+        }
+    }
+
+    fn before_link(&self, needs_space: bool) -> io::Result<()> {
+        Mirror::of(&self.path).map_or(Ok(()), |mirror| mirror.before_link(needs_space))
+    }
+}
+
+/// Opens a file for reading and whatever `options` add. A FIFO or device in its place is refused,
+/// not waited for.
+pub(crate) fn open_regular(
+    path: &Path,
+    options: &mut fs::OpenOptions,
+    flags: i32,
+) -> Result<fs::File> {
+    let irregular = |what| Error::damaged(path, format!("it is {what}, not a regular file"));
+    let file = options.read(true).mode(0o600).custom_flags(flags | libc::O_NONBLOCK).open(path);
+    let file = file.map_err(|cause| match cause.raw_os_error() {
+        Some(libc::ELOOP) if path.is_symlink() => irregular("a symbolic link"),
+        _ => Error::io(path, "open")(cause),
+    })?;
+    match file.metadata().map_err(Error::io(path, "open"))?.is_file() {
+        true => Ok(file),
+        false => Err(irregular("a directory, pipe or device")),
     }
 }
 
@@ -77,27 +111,34 @@ impl Storage for Disk {
     }
 
     fn create(&self, name: &str) -> Result<Arc<dyn File>> {
-        self.file(name, fs::File::options().write(true).create(true).truncate(true))
+        self.before_link(true).map_err(Error::io(&self.path.join(name), "open"))?;
+        self.file(name, fs::File::options().write(true).create(true).truncate(true), O_NOFOLLOW)
     }
 
     fn open(&self, name: &str, access: Access) -> Result<Arc<dyn File>> {
-        self.file(name, fs::File::options().write(access == Access::Write))
+        self.file(name, fs::File::options().write(access == Access::Write), O_NOFOLLOW)
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
         let from = self.path.join(from);
-        fs::rename(&from, self.path.join(to)).map_err(Error::io(&from, "rename"))
+        self.before_link(false)
+            .and_then(|()| fs::rename(&from, self.path.join(to)))
+            .map_err(Error::io(&from, "rename"))
     }
 
     fn remove(&self, name: &str) -> Result<()> {
         let path = self.path.join(name);
-        fs::remove_file(&path).map_err(Error::io(&path, "remove"))
+        self.before_link(false)
+            .and_then(|()| fs::remove_file(&path))
+            .map_err(Error::io(&path, "remove"))
     }
 
     fn sync(&self) -> Result<()> {
-        fs::File::open(&self.path)
-            .and_then(|directory| directory.sync_all())
-            .map_err(Error::io(&self.path, "sync the directory"))
+        match Mirror::of(&self.path) {
+            Some(mirror) => mirror.sync_directory(&self.path),
+            None => fs::File::open(&self.path).and_then(|directory| directory.sync_all()),
+        }
+        .map_err(Error::io(&self.path, "sync the directory"))
     }
 }
 
@@ -215,13 +256,16 @@ impl File for DiskFile {
     }
 
     fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
-        let file = self.file();
-        let run = seek(&*file, SeekFrom::Data(offset))
-            .and_then(|start| Ok(start..seek(&*file, SeekFrom::Hole(start))?));
-        match run {
-            Ok(run) => Ok(Some(run)),
-            Err(Errno::NXIO) => Ok(None),
-            Err(errno) => Err(Error::io(&self.path, "look for data")(errno.into())),
-        }
+        next_data(&self.file(), offset).map_err(Error::io(&self.path, "look for data"))
+    }
+}
+
+pub(super) fn next_data(file: &fs::File, offset: u64) -> io::Result<Option<Range<u64>>> {
+    let run = seek(file, SeekFrom::Data(offset))
+        .and_then(|start| Ok(start..seek(file, SeekFrom::Hole(start))?));
+    match run {
+        Ok(run) => Ok(Some(run)),
+        Err(Errno::NXIO) => Ok(None),
+        Err(errno) => Err(errno.into()),
     }
 }

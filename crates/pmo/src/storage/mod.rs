@@ -2,13 +2,13 @@
 //!
 //! [`Storage`] is a directory and [`File`] a file in it. [`Disk`] is the real thing, and
 //! finds out by itself whether a file is in persistent memory. [`Simulator`] keeps everything in
-//! memory and shows what a power cut could leave; [`Recorder`] and [`Replay`] do that for a real run.
+//! memory and shows what a power cut could leave; [`Recorder`] and [`Replay`] do that for a real run,
+//! and a [`Walk`] for every point at which some work can fail.
 //!
 //! Until a file is synced, each of its writes may be lost, or torn at multiples of
 //! [`File::atomic_write`], independently of the others. Until the directory is synced, the same
 //! holds for each creation, rename and removal.
 
-mod content;
 mod dax;
 mod disk;
 mod simulator;
@@ -19,8 +19,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use disk::Disk;
-pub(crate) use disk::is_tmpfs;
-pub use simulator::{Fault, Simulator};
+pub(crate) use disk::{is_tmpfs, open_regular};
+pub use simulator::{Fault, Simulator, Tally, Walk};
 pub use trace::{Recorder, Replay};
 
 use crate::{Error, Result};
@@ -45,7 +45,7 @@ pub trait Storage: Send + Sync {
     fn list(&self) -> Result<Vec<String>>;
     /// Makes an empty file that only its owner may use, emptying any of that name.
     fn create(&self, name: &str) -> Result<Arc<dyn File>>;
-    /// Opens a file, or fails with `ENOENT`.
+    /// Opens a regular file, never through a symbolic link, or fails with `ENOENT`.
     fn open(&self, name: &str, access: Access) -> Result<Arc<dyn File>>;
     /// Renames a file atomically, replacing `to`.
     fn rename(&self, from: &str, to: &str) -> Result<()>;

@@ -1,5 +1,6 @@
 //! A random workload against a model, interrupted at every operation.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use fastrand::Rng;
 use super::*;
 use crate::PAGE;
 use crate::diff::{self, Page};
-use crate::storage::{Fault, Simulator};
+use crate::storage::{Fault, Simulator, Tally, Walk};
 
 type Model = BTreeMap<u64, Page>;
 
@@ -121,83 +122,116 @@ fn change(store: &mut Store, model: &mut Model, random: &mut Rng) -> Result<()> 
     Ok(())
 }
 
-/// Runs the workload with `fault` injected at each operation in turn.
-fn at_every_operation(fault: Fault, examine: impl Fn(Setup, Simulator, Vec<Model>, usize, u64)) {
-    for (seed, setup) in (0..).zip(SETUPS) {
-        for operations in 0.. {
-            let (disk, mut history) = (setup.1(), vec![Model::new()]);
-            disk.fail_after(operations, fault);
-            let (acknowledged, _) = setup.work(&disk, seed, &mut history);
-            let past_the_end = disk.operations() <= operations;
-            disk.heal();
-            examine(setup, disk, history, acknowledged, operations);
-            if past_the_end {
-                assert!(acknowledged == 18 && operations > 100);
-                break;
-            }
-        }
-    }
+/// Each commit that was attempted, and how many were acknowledged.
+type Told = (Vec<Model>, usize);
+
+/// Walks the workload that `walk.seed` chooses.
+fn walk(setup: Setup, walk: &Walk, check: impl Fn(&Simulator, &Told)) -> Tally {
+    let work = |disk: &Simulator| {
+        let mut history = vec![Model::new()];
+        let (acknowledged, _) = setup.work(disk, walk.seed, &mut history);
+        (history, acknowledged)
+    };
+    let tally = walk.run(&setup.1(), work, |disk| drop(setup.open(disk)), check);
+    assert!(tally.points > 100);
+    tally
 }
 
 #[test]
-fn a_power_cut_anywhere_keeps_every_acknowledged_commit() {
-    at_every_operation(Fault::Stop, |setup, disk, history, acknowledged, point| {
-        for seed in 0..6 {
-            let after = disk.power_cut(point << 8 | seed);
-            let commits = setup.check(&after, &history, acknowledged);
-            assert!(pages(&setup.open(&after).unwrap()) == history[commits]);
-        }
-    });
+fn no_failure_anywhere_loses_an_acknowledged_commit() {
+    for (seed, setup) in (0..).zip(SETUPS) {
+        let options = Walk { seed, cuts: 2, second_crash_every: 29, ..Walk::default() };
+        walk(setup, &options, |disk, (history, acknowledged)| {
+            setup.check(disk, history, *acknowledged);
+        });
+    }
 }
 
 /// Goes on after a first failure, and cuts the power during the recovery or soon after it.
-fn fail_again(
-    setup: Setup,
-    disk: &Simulator,
-    mut history: Vec<Model>,
-    acknowledged: usize,
-    seed: u64,
-) {
-    history.truncate(setup.check(disk, &history, acknowledged) + 1);
-    disk.fail_after(Rng::with_seed(seed).u64(..50), Fault::Stop);
+fn fail_again(setup: Setup, disk: &Simulator, (history, acknowledged): &Told, seed: u64) {
+    let mut history = history[..=setup.check(disk, history, *acknowledged)].to_vec();
+    disk.fail_after(Rng::with_seed(seed).u64(..60), Fault::Stop);
     let before = history.len() - 1;
     let (later, _) = setup.work(disk, seed, &mut history);
-    for seed in seed..seed + 3 {
-        setup.check(
-            &disk.power_cut(seed),
-            &history,
-            if later > before { later } else { acknowledged },
-        );
+    let acknowledged = if later > before { later } else { *acknowledged };
+    setup.check(&disk.power_cut(seed), &history, acknowledged);
+}
+
+#[test]
+fn work_goes_on_after_a_failure_anywhere() {
+    for (seed, setup) in (3..).zip(SETUPS) {
+        let (options, turn) =
+            (Walk { seed, cuts: 1, second_crash_every: 0, ..Walk::default() }, Cell::new(0));
+        walk(setup, &options, |disk, told| {
+            fail_again(setup, disk, told, turn.replace(turn.get() + 1));
+        });
     }
-}
-
-#[test]
-fn a_second_crash_loses_nothing_either() {
-    at_every_operation(Fault::Stop, |setup, disk, history, acknowledged, point| {
-        for seed in [point, point + 1000] {
-            fail_again(setup, &disk.power_cut(seed), history.clone(), acknowledged, seed);
-        }
-        fail_again(setup, &disk, history, acknowledged, point);
-    });
-}
-
-#[test]
-fn an_io_error_anywhere_loses_nothing() {
-    at_every_operation(Fault::Io, |setup, disk, history, acknowledged, point| {
-        fail_again(setup, &disk, history, acknowledged, point);
-    });
 }
 
 #[test]
 fn a_full_disk_anywhere_leaves_exactly_the_last_commit_open() {
-    at_every_operation(Fault::Full, |setup, disk, history, acknowledged, point| {
-        assert_eq!(setup.check(&disk, &history, acknowledged), acknowledged);
-        if acknowledged > 0 {
-            disk.fail_after(0, Fault::Full);
-            assert!(pages(&setup.open(&disk).unwrap()) == history[acknowledged]);
+    for (seed, setup) in (6..).zip(SETUPS) {
+        let options = Walk { seed, faults: vec![Fault::Full], cuts: 0, second_crash_every: 0 };
+        walk(setup, &options, |disk, (history, acknowledged)| {
+            assert_eq!(setup.check(disk, history, *acknowledged), *acknowledged);
+            if *acknowledged > 0 {
+                disk.fail_after(0, Fault::Full);
+                assert!(pages(&setup.open(disk).unwrap()) == history[*acknowledged]);
+            }
+        });
+    }
+}
+
+#[test]
+#[ignore = "a part of tests/campaign/run"]
+fn power_cuts_by_the_million() {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (cuts, first) = (number("CUTS", 1_000_000), number("SEED", fastrand::u32(..).into()));
+    let (mut tally, mut seed) = (Tally::default(), first);
+    while tally.power_cuts < cuts {
+        println!("seed {seed}, after {tally:?}");
+        let (setup, options) = (
+            SETUPS[seed as usize % 3],
+            Walk { seed, cuts: 12, second_crash_every: 5, ..Walk::default() },
+        );
+        tally += walk(setup, &options, |disk, (history, acknowledged)| {
+            setup.check(disk, history, *acknowledged);
+        });
+        seed += 1;
+    }
+    println!("passed {} simulated power cuts from seed {first}: {tally:?}", tally.power_cuts);
+}
+
+#[test]
+fn a_store_that_was_copied_a_moment_ago_is_synced_before_commits_rest_on_it() {
+    let (setup, original, mut history) = (SETUPS[0], Simulator::new(), vec![Model::new()]);
+    assert_eq!(setup.work(&original, 5, &mut history), (18, true));
+    let copy = Simulator::new();
+    for name in original.list().unwrap() {
+        let (from, to) = (original.open(&name, Access::Read).unwrap(), copy.create(&name).unwrap());
+        let mut offset = 0;
+        while let Some(data) = from.next_data(offset).unwrap() {
+            let mut bytes = vec![0; (data.end - data.start) as usize];
+            from.read_at(data.start, &mut bytes).unwrap();
+            to.write_at(data.start, &bytes).unwrap();
+            offset = data.end;
         }
-        fail_again(setup, &disk, history, acknowledged, point);
-    });
+        to.set_len(from.size().unwrap()).unwrap();
+    }
+    setup.open(&copy).unwrap().commit(1).unwrap();
+    history.push(history[18].clone());
+    setup.check(&copy.worst_power_cut(), &history, 19);
+}
+
+#[test]
+fn a_kill_while_closing_and_a_power_cut_while_opening_leave_a_header_in_persistent_memory() {
+    let (setup, before) = (SETUPS[2], Simulator::persistent_memory());
+    setup.open(&before).unwrap().close_clean().unwrap();
+    let work = |disk: &Simulator| drop(setup.open(disk).and_then(Store::close_clean));
+    for seed in 0..30 {
+        let options = Walk { seed, faults: vec![Fault::Stop], cuts: 0, second_crash_every: 1 };
+        options.run(&before, work, work, |disk, ()| drop(setup.snapshot(disk).unwrap()));
+    }
 }
 
 #[test]
