@@ -14,8 +14,13 @@ const DISK: (&str, &str) = ("disk", env!("CARGO_TARGET_TMPDIR"));
 const TMPFS: (&str, &str) = ("tmpfs", "/dev/shm");
 
 fn main() {
-    let groups: [(&str, fn()); 4] =
-        [("commits", commits), ("follow", follow), ("kernels", kernels), ("attach", attach)];
+    let groups: [(&str, fn()); 5] = [
+        ("commits", commits),
+        ("follow", follow),
+        ("kernels", kernels),
+        ("attach", attach),
+        ("guarded", guarded),
+    ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     for (name, group) in groups {
         if wanted.is_empty() || wanted.iter().any(|word| name.contains(word)) {
@@ -148,6 +153,21 @@ fn attach() {
         println!(
             "  {mebibytes:4} MiB, {kind:9} verified {:7.2} ms ({rate:.1} GB/s); with PMO_NO_VERIFY {:.2} ms, for writing {:.2} ms",
             times[0], times[1], times[2]
+        );
+    }
+}
+
+/// It needs 8 GiB of memory.
+fn guarded() {
+    let program = compile_linked("benches/pools/guarded.c", &["-O2"]);
+    let [ours, whole] = medians(3, ["guarded", "whole"], |how| {
+        run(&program, [how, if how == "guarded" { "100000" } else { "2000" }], TMPFS.1)
+    });
+    let structures = ["AVL tree", "red-black tree", "B+ tree", "list", "string swap"];
+    for (structure, (ours, whole)) in structures.iter().zip(ours.iter().zip(whole)) {
+        let ratio = whole / ours;
+        println!(
+            "  {structure:14} {ours:5.1} µs, re-protecting the whole pool {whole:4.0} µs, {ratio:.0}x"
         );
     }
 }

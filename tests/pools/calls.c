@@ -52,7 +52,6 @@ static void bad_input(void) {
   FAILS(pmo_create("huge", (size_t)5 << 30, 0600, NULL), EINVAL, "limit");
   FAILS(pmo_attach("huge", PMO_READ, NULL), ENOENT, "huge");
   FAILS(pmo_attach("small", PMO_NONE, NULL), EINVAL, "PMO_READ");
-  FAILS(pmo_attach("small", PMO_READ | PMO_GUARDED, NULL), ENOTSUP, "guarded");
   FAILS(pmo_destroy("small"), EBUSY, "in use");
   OK(pmo_detach(pool));
   FAILS(pmo_psync(pool), EBADF, "detached");

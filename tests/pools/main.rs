@@ -3,6 +3,8 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod guarded;
+
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;

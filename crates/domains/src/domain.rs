@@ -87,6 +87,17 @@ impl Domain {
         unsafe { std::slice::from_raw_parts(start, self.range.len()) }
     }
 
+    /// Says that only the first `len` bytes are in use, until the next such call. The rest may then
+    /// stay closed to everyone, which makes opening a large and mostly empty domain cheaper.
+    pub fn use_only(&self, len: usize) -> Result<()> {
+        if self.backend != Backend::PageTables {
+            return Ok(());
+        }
+        let end = self.range.start + len.min(self.range.len()).next_multiple_of(PAGE);
+        pages::use_until(&mut registry::lock(), registry::slot(self.index), end)
+            .map_err(Error::io("resize a domain"))
+    }
+
     /// What protects it, and so which guarantee it has.
     pub fn backend(&self) -> Backend {
         self.backend

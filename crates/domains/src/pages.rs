@@ -100,6 +100,20 @@ impl Openers {
     }
 }
 
+/// Leaves what lies from `end` on closed, and out of later changes.
+pub fn use_until(_locked: &mut Registry, slot: &Slot, end: usize) -> io::Result<()> {
+    let (used, rest) = (slot.range().start..end, end..slot.range().end);
+    // The advice matters only in that it differs. It keeps the parts two mappings, which the kernel
+    // would otherwise join at each closing and split at each opening.
+    for (part, advice) in [(&used, libc::MADV_NORMAL), (&rest, libc::MADV_RANDOM)] {
+        // SAFETY: no contents change.
+        unsafe { libc::madvise(pointer(part), part.len(), advice) };
+    }
+    protect(&rest, Rights::None).and_then(|()| protect(&used, slot.openers.rights()))?;
+    slot.end_of_use.store(end, Relaxed);
+    Ok(())
+}
+
 /// Notes that one thread's rights go from `old` to `new`. The lock keeps a late closing from
 /// overtaking the next opening.
 pub fn change(_locked: &mut Registry, slot: &Slot, old: Rights, new: Rights) -> io::Result<()> {
@@ -108,7 +122,7 @@ pub fn change(_locked: &mut Registry, slot: &Slot, old: Rights, new: Rights) -> 
         *count = *count + u32::from(new == kind) - u32::from(old == kind);
     }
     if Openers::most(counts) != slot.openers.rights() {
-        protect(&slot.range(), Openers::most(counts))?;
+        protect(&(slot.range().start..slot.end_of_use.load(Relaxed)), Openers::most(counts))?;
     }
     slot.openers.0.iter().zip(counts).for_each(|(place, count)| place.store(count, Relaxed));
     Ok(())

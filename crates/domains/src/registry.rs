@@ -23,6 +23,8 @@ pub struct Slot {
     generation: AtomicU32,
     start: AtomicUsize,
     end: AtomicUsize,
+    /// With page tables, what lies from here on stays closed.
+    pub end_of_use: AtomicUsize,
     backend: AtomicU8,
     /// The protection key that a thread may start to use for the domain, or 0.
     pub key: Admission,
@@ -66,6 +68,7 @@ impl Registry {
         let slot = SLOTS.make(index);
         slot.start.store(range.start, Relaxed);
         slot.end.store(range.end, Relaxed);
+        slot.end_of_use.store(range.end, Relaxed);
         slot.backend.store(backend as u8, Relaxed);
         slot.openers.clear();
         let padded = name.bytes().chain(std::iter::repeat(0));
@@ -106,6 +109,7 @@ impl Default for Slot {
             generation: 0.into(),
             start: 0.into(),
             end: 0.into(),
+            end_of_use: 0.into(),
             backend: 0.into(),
             key: Admission::new(0),
             openers: Openers::default(),

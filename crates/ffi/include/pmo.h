@@ -25,8 +25,8 @@ enum {
   PMO_NONE = 0,
   PMO_READ = 1,
   PMO_WRITE = 2,        /* includes reading */
-  PMO_GUARDED = 4,      /* not in this release: ENOTSUP */
-  PMO_PROCESS_WIDE = 8, /* only with PMO_GUARDED */
+  PMO_GUARDED = 4,      /* closed to each thread until it calls pmo_setperm */
+  PMO_PROCESS_WIDE = 8, /* with PMO_GUARDED: open to all threads while any has it open */
   PMO_NO_VERIFY = 16    /* attach without reading every page; an encrypted pool still does */
 };
 
@@ -39,6 +39,7 @@ struct pmo_options {
   size_t limit;    /* where it stops, and the addresses that it takes; 0 for 4 GiB, the most */
   const void *key; /* PMO_KEY_SIZE bytes, or NULL for no encryption */
   mode_t mode;     /* as for chmod; no umask applies */
+  int flags;       /* 0, or PMO_GUARDED with or without PMO_PROCESS_WIDE */
 };
 
 /* Makes a pool, and returns it attached for writing. EEXIST: the name is taken. */
@@ -48,7 +49,8 @@ pmo_pool *pmo_create_with(const char *name, const struct pmo_options *options);
 /* One process writes or many read. Within a process, attaching again gives the same handle, and
  * each attach needs its detach.
  * ENOENT: no such pool. EBUSY: a conflict. EACCES: no permission, or a wrong key. EBADMSG: damage.
- * EEXIST: it is a copy that still has the id of its original. */
+ * EEXIST: it is a copy that still has the id of its original. ENOTSUP: PMO_GUARDED alone, where
+ * threads cannot have rights of their own. All attaches in a process must agree on guarding. */
 pmo_pool *pmo_attach(const char *name, int access, const void *key);
 pmo_pool *pmo_attach_oid(pmo_oid oid, int access, const void *key);
 
@@ -61,6 +63,13 @@ int pmo_psync(pmo_pool *pool);
 
 /* Drops what came after the last psync or commit. EBUSY: a transaction on the pool is open. */
 int pmo_detach(pmo_pool *pool);
+
+/* Opens a guarded pool to the calling thread for PMO_READ or PMO_WRITE, or closes it with PMO_NONE.
+ * A new thread has no rights, and a thread's rights end with it. Any other access is reported on
+ * stderr and raises SIGSEGV. pmo_realloc, pmo_free and pmo_tx_add need the pool open for writing
+ * (else EACCES); the other calls also work on a closed one. Not for signal handlers.
+ * EACCES: more than the attach allows. EINVAL: the pool is not guarded. */
+int pmo_setperm(pmo_pool *pool, int access);
 
 /* Deletes a pool that nobody has attached. Its id is never given again. */
 int pmo_destroy(const char *name);

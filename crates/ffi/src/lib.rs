@@ -10,3 +10,5 @@ mod named;
 mod openmp;
 mod pools;
 mod pthread;
+
+pmo::domains::interpose!(@all_but_pthread_create);

@@ -4,6 +4,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
+use pmo::domains::{Backend, Guarantee, Rights};
 use pmo::pool::MAX_SIZE;
 use pmo::pool::raw::{Raw, Slot};
 use pmo::storage::Access;
@@ -41,6 +42,7 @@ pub struct CreateOptions {
     limit: usize,
     key: *const Key,
     mode: libc::mode_t,
+    flags: c_int,
 }
 
 /// The value, or else null or 0 after noting the failure.
@@ -52,12 +54,24 @@ fn status(call: impl FnOnce() -> Result<()>) -> c_int {
     if value(|| call().map(|()| true)) { 0 } else { -1 }
 }
 
-/// The access, and whether to verify.
-fn parse(flags: c_int) -> Result<(Access, bool)> {
-    if flags & GUARDED != 0 {
-        return Err(Error::refused(libc::ENOTSUP, "this release has no guarded pools"));
+/// Adds the way out to the refusal of a guarantee.
+fn guarantee(flags: c_int) -> Result<Option<Guarantee>> {
+    match (flags & GUARDED != 0, flags & PROCESS_WIDE != 0) {
+        (false, false) => Ok(None),
+        (false, true) => Err(Error::refused(libc::EINVAL, "PMO_PROCESS_WIDE needs PMO_GUARDED")),
+        (true, true) => Ok(Some(Guarantee::ProcessWide)),
+        (true, false) => {
+            Backend::of(Guarantee::PerThread).map(|it| Some(it.guarantee())).map_err(|cause| {
+                let advice = "add PMO_PROCESS_WIDE, or use `nvthreads run --persist named`";
+                Error::refused(cause.errno(), format!("{cause}; {advice}"))
+            })
+        }
     }
-    let access = match flags & !(NO_VERIFY | PROCESS_WIDE) {
+}
+
+/// The access, whether to verify, and how to guard.
+fn parse(flags: c_int) -> Result<(Access, bool, Option<Guarantee>)> {
+    let access = match flags & !(NO_VERIFY | GUARDED | PROCESS_WIDE) {
         READ => Access::Read,
         flags if flags & !READ == WRITE => Access::Write,
         _ => {
@@ -67,7 +81,7 @@ fn parse(flags: c_int) -> Result<(Access, bool)> {
             ));
         }
     };
-    Ok((access, flags & NO_VERIFY == 0))
+    Ok((access, flags & NO_VERIFY == 0, guarantee(flags)?))
 }
 
 /// # Safety
@@ -90,8 +104,14 @@ pub unsafe extern "C" fn pmo_create(
     mode: libc::mode_t,
     key: *const Key,
 ) -> Handle {
-    let options =
-        CreateOptions { struct_size: size_of::<CreateOptions>(), size, limit: 0, key, mode };
+    let options = CreateOptions {
+        struct_size: size_of::<CreateOptions>(),
+        size,
+        limit: 0,
+        key,
+        mode,
+        flags: 0,
+    };
     // SAFETY: the arguments are the caller's.
     unsafe { pmo_create_with(name, &options) }
 }
@@ -117,6 +137,7 @@ pub unsafe extern "C" fn pmo_create_with(
             .limit(limit)
             .mode(options.mode)
             .key(key)
+            .guarded(parse(options.flags | WRITE)?.2)
             .create(name)?;
         Ok(Handle::of(RAW.keep(pool)))
     })
@@ -130,10 +151,11 @@ pub unsafe extern "C" fn pmo_attach(
 ) -> Handle {
     value(|| {
         // SAFETY: pmo.h asks for a C string.
-        let (name, (access, verify)) = (unsafe { text(name) }?, parse(flags)?);
+        let (name, (access, verify, guarded)) = (unsafe { text(name) }?, parse(flags)?);
         let pool = Pool::options()
             .read_only(access == Access::Read)
             .verify(verify)
+            .guarded(guarded)
             .key(key)
             .attach(name)?;
         Ok(Handle::of(RAW.keep(pool)))
@@ -153,6 +175,18 @@ pub extern "C" fn pmo_pool_of(oid: u64) -> Handle {
 #[unsafe(no_mangle)]
 pub extern "C" fn pmo_psync(pool: Handle) -> c_int {
     status(|| RAW.psync(pool.id()))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn pmo_setperm(pool: Handle, flags: c_int) -> c_int {
+    status(|| {
+        let rights = match flags & !(GUARDED | PROCESS_WIDE) {
+            0 => Rights::None,
+            flags if parse(flags)?.0 == Access::Read => Rights::Read,
+            _ => Rights::Write,
+        };
+        RAW.set_rights(pool.id(), rights)
+    })
 }
 
 #[unsafe(no_mangle)]

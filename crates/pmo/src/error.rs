@@ -40,6 +40,12 @@ pub enum Error {
     Refused { errno: i32, message: String },
 }
 
+impl From<domains::Error> for Error {
+    fn from(error: domains::Error) -> Self {
+        Self::refused(error.errno(), error.to_string())
+    }
+}
+
 impl Error {
     /// The `errno` that the C interface reports.
     pub fn errno(&self) -> i32 {

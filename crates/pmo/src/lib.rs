@@ -47,6 +47,7 @@ mod ranges;
 pub mod storage;
 pub mod store;
 
+pub use domains;
 pub use error::{Error, Result};
 pub use pmo_derive::Persistent;
 #[doc(hidden)]

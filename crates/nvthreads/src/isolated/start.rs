@@ -16,7 +16,7 @@ use super::keeper::Keeper;
 use super::layout::{
     self, ARENA, ENGINE, PRIVATE_TABLES, SHARED_TABLES, SHARED_VIEW, SIDE_STACK, TOP, VIEW, control,
 };
-use super::local::{Stage, enter_stage};
+use super::local::{Stage, enter_stage, stage};
 use super::mapping::{self, PRIVATE, READ_WRITE, SHARED};
 use super::report::stop;
 use super::signal::{self, Action, Actions, RESERVED, set_mask};
@@ -26,6 +26,13 @@ use super::{SETTINGS, Settings, gate, view, volatile};
 use crate::commit::NONE;
 use crate::options::{Commit, Options, Persist, SyncPolicy};
 
+/// What guarded pools and spaces get from threads being processes.
+const HOST: domains::host::Host = domains::host::Host {
+    is_running: || stage() == Stage::Running,
+    protect_here: |range, prot| Ok(mapping::protect(range, prot).map(drop)?),
+    touched: |range| control().volatile_file.extents(range).collect(),
+};
+
 /// Exits with status 125 if the engine or the store cannot be had. The caller must be the only thread.
 ///
 /// The options must name a store, and a mode other than `process`. `library` is the preloaded file.
@@ -34,6 +41,7 @@ pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
     let file_size = getrlimit(Resource::Fsize);
     let prepared = make_absolute(&mut options).and_then(|()| reserve(file_size));
     prepared.unwrap_or_else(|cause| stop(format_args!("cannot start: {cause}")));
+    domains::host::enter(HOST).unwrap_or_else(|cause| stop(format_args!("cannot start: {cause}")));
     let explicit = options.commit == Commit::Explicit;
     let (heap, always) = (
         options.persist == Some(Persist::Heap),

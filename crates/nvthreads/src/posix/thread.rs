@@ -23,7 +23,11 @@ pub unsafe fn create(
     argument: *mut c_void,
 ) -> c_int {
     launch::loaded();
-    real!(pthread_create(thread, attributes, start, argument) -> c_int)
+    domains::interpose::start_closed(
+        start.cast_mut(),
+        argument,
+        |start, argument| real!(pthread_create(thread, attributes, start, argument) -> c_int),
+    )
 }
 
 /// A stack has to be volatile, so for one from a persistent `malloc` the thread gets another of that size.

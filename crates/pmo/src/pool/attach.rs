@@ -4,10 +4,12 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
+use domains::{Backend, Guarantee};
+
 use super::attachment::Attachment;
 use super::header::Header;
 use super::home::{Hold, Label};
-use super::memory::{Pin, View, load};
+use super::memory::{Pin, Placement, View, load};
 use super::process::{Process, lock};
 use super::writer::{Digests, Writer};
 use super::{Home, MAX_SIZE, MIN_LIMIT};
@@ -22,13 +24,19 @@ pub(crate) struct Request<'a> {
     pub access: Access,
     pub key: Option<&'a Key>,
     pub verify: bool,
+    pub guarded: Option<Guarantee>,
     /// The caller named the pool, and did not just follow an ObjectID into it.
     pub explicit: bool,
 }
 
 impl Request<'_> {
     pub fn following(access: Access) -> Self {
-        Self { access, key: None, verify: true, explicit: false }
+        Self { access, key: None, verify: true, guarded: None, explicit: false }
+    }
+
+    /// Refuses a guarantee that cannot be given, before anything is made or locked.
+    fn is_possible(&self) -> Result<()> {
+        Ok(self.guarded.map(Backend::of).transpose().map(drop)?)
     }
 
     fn key_digest(&self) -> Option<[u8; 32]> {
@@ -52,8 +60,11 @@ impl Attachment {
         home: &Home,
         name: &str,
         (size, limit, mode): (u64, u64, u32),
-        key: Option<&Key>,
+        (key, guarded): (Option<&Key>, Option<Guarantee>),
     ) -> Result<Arc<Self>> {
+        let request =
+            Request { access: Access::Write, key, verify: false, guarded, explicit: true };
+        request.is_possible()?;
         if !(MIN_LIMIT..=MAX_SIZE).contains(&limit) || size > limit {
             let rule = format!(
                 "a pool's limit is from {MIN_LIMIT} to {MAX_SIZE} bytes, and its size at most that"
@@ -67,7 +78,6 @@ impl Attachment {
         let _attaching = lock(&process.attaching);
         let marker = marker(process, home)?;
         let (hold, store) = home.create_store(name, (limit, mode), key)?;
-        let request = Request { access: Access::Write, key, verify: false, explicit: true };
         let made = Loaded::new(&store, &home.directory(name)?, request).and_then(|loaded| {
             let pool = Self::assemble(home, name, loaded, (hold, marker), Some(store), request)?;
             pool.lock()?.start_with(size.next_multiple_of(BLOCK).min(limit))?;
@@ -77,6 +87,7 @@ impl Attachment {
     }
 
     pub(super) fn by_name(home: &Home, name: &str, request: Request<'_>) -> Result<Arc<Self>> {
+        request.is_possible()?;
         let process = Process::current();
         let _attaching = lock(&process.attaching);
         let (label, _) = home.peek(name)?;
@@ -174,6 +185,16 @@ impl Attachment {
                 cause: "the key is wrong, missing or not wanted",
             });
         }
+        let guarded = self.view.domain().map(|domain| domain.backend().guarantee());
+        if request.explicit && request.guarded != guarded {
+            let how = match guarded {
+                None => "unguarded",
+                Some(Guarantee::PerThread) => "guarded for each thread",
+                Some(Guarantee::ProcessWide) => "guarded for the whole process",
+            };
+            let why = format!("this process has it attached {how}; detach it first");
+            return Err(self.refuse(libc::EBUSY, why));
+        }
         match request.access {
             _ if self.writer.get().is_some() => {}
             Access::Read => drop(self.read_only.fetch_or(request.explicit, Ordering::Relaxed)),
@@ -197,11 +218,12 @@ impl Attachment {
     fn assemble(
         home: &Home,
         name: &str,
-        Loaded { label, view, digests }: Loaded,
+        Loaded { label, mut view, digests }: Loaded,
         holds: (Hold, Arc<Pin>),
         store: Option<Store>,
         request: Request<'_>,
     ) -> Result<Arc<Self>> {
+        request.guarded.map(|guarantee| view.guard(name, guarantee)).transpose()?;
         let pool = Arc::new(Self {
             home: home.clone(),
             name: name.into(),
@@ -232,11 +254,17 @@ struct Loaded {
 impl Loaded {
     fn new(contents: &Contents, directory: &Path, request: Request<'_>) -> Result<Self> {
         let (label, mut digests) = (Label::parse(contents.label(), directory)?, Digests::new());
-        let view = load(contents, (directory, label.limit), request.verify, |number, page| {
-            if request.access == Access::Write {
-                digests.set(number, digests.of(page));
-            }
-        })?;
+        let placement = request.guarded.map_or(Placement::Plain, |_| Placement::Guarded);
+        let view = load(
+            contents,
+            (directory, label.limit),
+            (placement, request.verify),
+            |number, page| {
+                if request.access == Access::Write {
+                    digests.set(number, digests.of(page));
+                }
+            },
+        )?;
         if request.access == Access::Read {
             view.set_writable(false).map_err(Error::io(directory, "protect it"))?;
         }

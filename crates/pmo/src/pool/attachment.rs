@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
+use domains::Rights;
+
 use super::home::{Hold, Label};
 use super::memory::{Pin, Table, View};
 use super::process::{Process, lock};
@@ -81,7 +83,10 @@ impl Attachment {
             ));
         }
         match self.writer.get() {
-            Some(writer) => Ok(Locked { pool: self, writer: lock(writer) }),
+            Some(writer) => {
+                let writer = lock(writer);
+                Ok(Locked { pool: self, writer, _open: self.view.reach(Rights::Write)? })
+            }
             None => Err(self.refuse(libc::EACCES, "it is attached for reading only")),
         }
     }

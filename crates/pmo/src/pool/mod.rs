@@ -6,6 +6,7 @@
 //! | `attach`, `attachment`, `process` | the pools that this process has attached |
 //! | `memory` | a pool's addresses, and which of its pages were written |
 //! | `writer`, `header` | allocation, undo and commits in one pool |
+//! | `permit` | opening a guarded pool to a thread |
 //! | `transaction` | a thread's transaction over any pools |
 //! | [`raw`] | the untyped interface of pmo.h |
 //! | `typed` | the safe Rust interface |
@@ -16,6 +17,7 @@ mod header;
 mod home;
 mod memory;
 mod options;
+mod permit;
 mod process;
 pub mod raw;
 #[cfg(test)]

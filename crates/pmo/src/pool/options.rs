@@ -2,6 +2,8 @@
 
 use std::sync::Mutex;
 
+use domains::Guarantee;
+
 use super::attach::Request;
 use super::attachment::Attachment;
 use super::{Home, MAX_SIZE, Pool};
@@ -17,6 +19,7 @@ pub struct Options<'a> {
     key: Option<&'a Key>,
     access: Access,
     verify: bool,
+    guarded: Option<Guarantee>,
     size: u64,
     limit: u64,
     mode: u32,
@@ -29,6 +32,7 @@ impl Default for Options<'_> {
             key: None,
             access: Access::Write,
             verify: true,
+            guarded: None,
             size: 0,
             limit: MAX_SIZE,
             mode: 0o600,
@@ -57,6 +61,13 @@ impl<'a> Options<'a> {
         Self { verify, ..self }
     }
 
+    /// Makes the pool a [domain](domains) while it is attached: closed to stray accesses except
+    /// during a read or transaction, or by [`Pool::permit`]. `ENOTSUP` if this process cannot have
+    /// the guarantee.
+    pub fn guarded(self, guarantee: impl Into<Option<Guarantee>>) -> Self {
+        Self { guarded: guarantee.into(), ..self }
+    }
+
     /// The size at which a new pool starts. It grows by itself, and takes space only for its data.
     pub fn size(self, size: u64) -> Self {
         Self { size, ..self }
@@ -78,15 +89,20 @@ impl<'a> Options<'a> {
             &self.find_home()?,
             name,
             (self.size, self.limit, self.mode),
-            self.key,
+            (self.key, self.guarded),
         )?;
         Ok(Pool { attachment, followed: Mutex::default() })
     }
 
     /// Attaches a pool. `ENOENT` if there is none of that name.
     pub fn attach(&self, name: &str) -> Result<Pool> {
-        let request =
-            Request { access: self.access, key: self.key, verify: self.verify, explicit: true };
+        let request = Request {
+            access: self.access,
+            key: self.key,
+            verify: self.verify,
+            guarded: self.guarded,
+            explicit: true,
+        };
         let attachment = Attachment::by_name(&self.find_home()?, name, request)?;
         Ok(Pool { attachment, followed: Mutex::default() })
     }

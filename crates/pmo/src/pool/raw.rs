@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::Arc;
 
+use domains::{Guarantee, Rights};
+
 use super::attach::{Request, pool_id};
 use super::attachment::Attachment;
 use super::header::Header;
@@ -40,13 +42,13 @@ impl Raw {
     pub fn attach_oid(
         self,
         oid: u64,
-        (access, verify): (Access, bool),
+        (access, verify, guarded): (Access, bool, Option<Guarantee>),
         key: Option<&Key>,
     ) -> Result<u32> {
         let pool = Attachment::by_oid(
             Home::from_env,
             oid,
-            Request { access, key, verify, explicit: true },
+            Request { access, key, verify, guarded, explicit: true },
         )?;
         Ok(hold(pool, 1).id())
     }
@@ -78,9 +80,13 @@ impl Raw {
         last.and_then(|(pool, _)| Arc::into_inner(pool)).map_or(Ok(()), |mut pool| pool.close())
     }
 
+    pub fn set_rights(self, pool: u32, rights: Rights) -> Result<()> {
+        Ok(attached(pool)?.domain_for(rights)?.set(rights)?)
+    }
+
     pub fn root(self, pool: u32, size: u64) -> Result<u64> {
         let pool = attached(pool)?;
-        let locked = pool.lock();
+        let (locked, _open) = (pool.lock(), pool.view.reach(Rights::Read)?);
         let root = match Header::root(&pool.view).map_err(|fault| pool.fault(fault))? {
             Some(root) if root.size >= size => root,
             None if size == 0 => return Err(pool.refuse(libc::ENOENT, "it has no root yet")),
@@ -103,14 +109,14 @@ impl Raw {
     }
 
     pub fn realloc(self, oid: u64, size: u64) -> Result<u64> {
-        let (pool, offset) = follow(oid, Access::Write)?;
+        let (pool, offset) = changeable(oid)?;
         transaction::change(&pool, |locked, tx| {
             Ok(pool.oid(locked.realloc(tx, offset, nonzero(size)?)?.offset))
         })
     }
 
     pub fn free(self, oid: u64) -> Result<()> {
-        let (pool, offset) = follow(oid, Access::Write)?;
+        let (pool, offset) = changeable(oid)?;
         transaction::change(&pool, |locked, tx| locked.free(tx, offset))
     }
 
@@ -153,7 +159,7 @@ impl Raw {
     }
 
     pub fn tx_add(self, oid: u64, length: u64) -> Result<()> {
-        let (pool, offset) = follow(oid, Access::Write)?;
+        let (pool, offset) = changeable(oid)?;
         let range = offset..offset.saturating_add(length);
         transaction::change(&pool, |locked, tx| locked.add(transaction::required(tx)?, range))
     }
@@ -197,6 +203,12 @@ fn follow(oid: u64, access: Access) -> Result<(Arc<Attachment>, u64)> {
         }
     };
     pool.offset(oid).map(|offset| (pool, offset))
+}
+
+/// Like `follow`, for a call that changes the object.
+fn changeable(oid: u64) -> Result<(Arc<Attachment>, u64)> {
+    let (pool, offset) = follow(oid, Access::Write)?;
+    pool.permitted(Access::Write).map(|()| (pool, offset))
 }
 
 fn nonzero(size: u64) -> Result<u64> {

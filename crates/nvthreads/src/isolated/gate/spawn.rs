@@ -108,6 +108,9 @@ fn thread(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome 
             if pid == Ok(0) {
                 let _ = mapping::protect(&local.guard.take(), READ_WRITE);
                 let _ = mapping::protect(&guard, PROT_NONE);
+                if domains::host::close_inherited().is_err() {
+                    stop(format_args!("cannot close the guarded pools for a new thread"));
+                }
                 let local = become_thread(slot, mask, seen);
                 local.guard.replace(guard);
                 local.clear_on_exit.set(arguments.place(CLONE_CHILD_CLEARTID));

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use super::View;
+use super::guarded::{HUGE_PAGE, WORTH_HUGE_PAGES};
 use crate::diff::Page;
 use crate::heap::BLOCK;
 use crate::pool::header::Header;
@@ -23,13 +24,20 @@ const BYTES: u64 = PAGE as u64;
 const WORTH_MAPPING: u64 = 1 << 20;
 /// Pages are copied in pieces that stay in the cache while they are checked.
 const PIECE: u64 = 256 << 10;
-const HUGE_PAGE: u64 = 2 << 20;
+
+/// What a view is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::pool) enum Placement {
+    Plain,
+    /// It is copied, into huge pages if it has the size.
+    Guarded,
+}
 
 /// Calls `copied` with each page that is private to the view and may be other than zero.
 pub(in crate::pool) fn load(
     contents: &Contents,
     (directory, limit): (&Path, u64),
-    verify: bool,
+    (placement, verify): (Placement, bool),
     mut copied: impl FnMut(u64, &Page),
 ) -> Result<View> {
     let failed = |action| Error::io(directory, action);
@@ -37,15 +45,18 @@ pub(in crate::pool) fn load(
     if contents.next_used(limit / BYTES).is_some() || contents.image_pages() * BYTES > limit {
         return Err(Error::damaged(directory, "it has pages beyond its limit"));
     }
-    let mut view = View::reserve(limit)
-        .map_err(failed("reserve its addresses (a lower limit needs fewer)"))?;
-    if end < 4 * HUGE_PAGE {
+    let guarded = placement == Placement::Guarded;
+    let view = if guarded { View::aligned(limit, HUGE_PAGE) } else { View::reserve(limit) };
+    let mut view = view.map_err(failed("reserve its addresses (a lower limit needs fewer)"))?;
+    if guarded {
+        view.advise_huge_pages(end >= WORTH_HUGE_PAGES);
+    } else if end < 4 * HUGE_PAGE {
         view.advise_huge_pages(false);
     }
     let mut mapped = Vec::new();
     if contents.is_encrypted() {
         view.keep_out_of_core_dumps().map_err(failed("keep it out of core dumps"))?;
-    } else if contents.image_pages() * BYTES > WORTH_MAPPING {
+    } else if !guarded && contents.image_pages() * BYTES > WORTH_MAPPING {
         let image = File::open(directory.join(IMAGE)).map_err(failed("open its image"))?;
         mapped = mappable(directory, &image, contents.image_pages() * BYTES)?;
         mapped

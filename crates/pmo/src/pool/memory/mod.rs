@@ -1,12 +1,13 @@
 //! A pool in memory: its mapping, and which of its pages were written.
 
+mod guarded;
 mod load;
 mod pin;
 mod table;
 mod view;
 mod written;
 
-pub(super) use load::load;
+pub(super) use load::{Placement, load};
 pub(super) use pin::Pin;
 pub use table::Slot;
 pub(super) use table::Table;

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::{io, ptr};
 
+use domains::Domain;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
 use crate::PAGE;
@@ -22,7 +23,12 @@ const SPLITS: usize = 512;
 
 pub(in crate::pool) struct View {
     base: usize,
-    len: u64,
+    /// How much of it can be accessed.
+    pub(super) len: AtomicU64,
+    /// How much of it is mapped.
+    pub(super) reserved: u64,
+    /// That of a guarded pool.
+    pub(super) domain: Option<Domain>,
     /// No part from here on maps the image.
     file_end: u64,
     splits: AtomicUsize,
@@ -34,12 +40,16 @@ impl View {
     /// `len` bytes of zeros, which take memory only once they are written.
     pub fn reserve(len: u64) -> io::Result<Self> {
         // With one more page, pools lie at staggered addresses, and clash less in caches and TLBs.
-        let len = len + PAGE as u64;
-        // SAFETY: a new mapping at an address of the kernel's choice.
-        let base = unsafe { mm::mmap_anonymous(ptr::null_mut(), len as usize, OPEN, PRIVATE) }?;
+        Self::aligned(len + PAGE as u64, PAGE as u64)
+    }
+
+    /// The same at a multiple of `align`.
+    pub fn aligned(len: u64, align: u64) -> io::Result<Self> {
         Ok(Self {
-            base: base.expose_provenance(),
-            len,
+            base: map_aligned(len as usize, align as usize)?,
+            len: len.into(),
+            reserved: len,
+            domain: None,
             file_end: 0,
             splits: 0.into(),
             size: 0.into(),
@@ -48,6 +58,11 @@ impl View {
 
     pub fn address(&self) -> usize {
         self.base
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> u64 {
+        self.len.load(Ordering::Acquire)
     }
 
     pub fn file_end(&self) -> u64 {
@@ -78,20 +93,20 @@ impl View {
 
     /// Says whether the view is worth huge pages. It is only a hint, and kernels may lack them.
     pub fn advise_huge_pages(&self, huge: bool) {
-        let (start, len) = self.span(&(0..self.len));
+        let (start, len) = self.whole();
         let advice = if huge { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
         // SAFETY: the range is within our mapping, and its contents stay.
         let _ = unsafe { mm::madvise(start.cast(), len, advice) };
     }
 
     pub fn keep_out_of_core_dumps(&self) -> io::Result<()> {
-        let (start, len) = self.span(&(0..self.len));
+        let (start, len) = self.whole();
         // SAFETY: this is our mapping, and its contents stay.
         Ok(unsafe { mm::madvise(start.cast(), len, Advice::LinuxDontDump) }?)
     }
 
     pub fn set_writable(&self, writable: bool) -> io::Result<()> {
-        let (start, len) = self.span(&(0..self.len));
+        let (start, len) = self.whole();
         let flags =
             if writable { MprotectFlags::READ | MprotectFlags::WRITE } else { MprotectFlags::READ };
         // SAFETY: this is our mapping, and only the pool's writer stores into it.
@@ -140,6 +155,7 @@ impl View {
 
     /// Zeroes whole pages and frees their memory. They no longer show the image.
     pub fn drop_pages(&self, range: Range<u64>) {
+        let range = self.zero_ends(range);
         let (start, len) = self.span(&range);
         let dropped = if range.start >= self.file_end {
             // SAFETY: the range is within our mapping, and anonymous, so it becomes zero.
@@ -158,19 +174,38 @@ impl View {
     #[inline]
     pub fn check(&self, offset: u64, len: u64) -> Result<(), Fault> {
         match offset.checked_add(len) {
-            Some(end) if end <= self.len => Ok(()),
+            Some(end) if end <= self.len() => Ok(()),
             _ => Err(Fault::Damaged { offset, what: "a record points outside the pool" }),
         }
     }
 
+    fn whole(&self) -> (*mut u8, usize) {
+        (ptr::with_exposed_provenance_mut(self.base), self.reserved as usize)
+    }
+
     #[inline]
-    fn span(&self, range: &Range<u64>) -> (*mut u8, usize) {
-        assert!(range.start <= range.end && range.end <= self.len, "{range:?} leaves the pool");
+    pub(super) fn span(&self, range: &Range<u64>) -> (*mut u8, usize) {
+        assert!(range.start <= range.end && range.end <= self.len(), "{range:?} leaves the pool");
         (
             ptr::with_exposed_provenance_mut(self.base + range.start as usize),
             (range.end - range.start) as usize,
         )
     }
+}
+
+/// Maps `len` bytes of zeros at some multiple of `align`.
+pub(super) fn map_aligned(len: usize, align: usize) -> io::Result<usize> {
+    let padded = len + align - PAGE;
+    // SAFETY: a new mapping at an address of the kernel's choice.
+    let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), padded, OPEN, PRIVATE) }?;
+    let before = start.align_offset(align);
+    for (offset, spare) in [(0, before), (before + len, padded - before - len)] {
+        if spare > 0 {
+            // SAFETY: this is a part of the new mapping.
+            unsafe { mm::munmap(start.byte_add(offset), spare) }?;
+        }
+    }
+    Ok(start.expose_provenance() + before)
 }
 
 impl Read for View {
@@ -184,7 +219,8 @@ impl Read for View {
 
 impl Drop for View {
     fn drop(&mut self) {
-        let (start, len) = self.span(&(0..self.len));
+        self.domain = None;
+        let (start, len) = self.whole();
         // SAFETY: this is our mapping, into which no Rust reference points.
         let _ = unsafe { mm::munmap(start.cast(), len) };
     }

@@ -6,6 +6,8 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 
+use domains::{Guard, Rights};
+
 use super::{Oid, Persistent};
 use crate::heap::{self, Fault, Read};
 use crate::pool::Pool;
@@ -13,6 +15,7 @@ use crate::pool::attach::{Request, pool_id};
 use crate::pool::attachment::Attachment;
 use crate::pool::header::Header;
 use crate::pool::memory::with_buffer;
+use crate::pool::permit::rights_for;
 use crate::pool::process::lock;
 use crate::storage::Access;
 use crate::{Error, Result};
@@ -30,6 +33,8 @@ pub struct Reader<'a> {
     pub(super) pools: Vec<&'a Pool>,
     /// False in a read nested in work on other pools, where waiting for a lock could deadlock.
     isolated: bool,
+    /// Keeps those that are guarded open.
+    open: Vec<Guard<'a>>,
     shared: Vec<RwLockReadGuard<'a, ()>>,
     exclusive: Vec<RwLockWriteGuard<'a, ()>>,
     /// Transactions and `LOCKED` belong to a thread.
@@ -45,9 +50,15 @@ impl Pool {
 
 impl<'a> Reader<'a> {
     pub(super) fn lock(pools: &[&'a Pool], access: Access) -> Result<Self> {
-        let (shared, exclusive) = (Vec::new(), Vec::new());
-        let mut reader =
-            Self { pools: pools.into(), isolated: true, shared, exclusive, thread: PhantomData };
+        let (open, shared, exclusive) = (Vec::new(), Vec::new(), Vec::new());
+        let mut reader = Self {
+            pools: pools.into(),
+            isolated: true,
+            open,
+            shared,
+            exclusive,
+            thread: PhantomData,
+        };
         LOCKED.with_borrow_mut(|locked| {
             if !locked.is_empty() {
                 let has = |pool: &&Pool| [access, Access::Write].iter().any(|&as_| locked.contains(&(pool.id(), as_)));
@@ -71,6 +82,9 @@ impl<'a> Reader<'a> {
             }
             Ok(())
         })?;
+        for pool in pools {
+            reader.open.extend(pool.attachment.view.reach(rights_for(access))?);
+        }
         Ok(reader)
     }
 
@@ -123,6 +137,7 @@ impl<'a> Reader<'a> {
                 Request::following(Access::Read),
             )?,
         };
+        pool.permitted(Access::Read)?;
         followed.insert(id, pool.clone());
         let isolated = LOCKED.with_borrow(|locked| locked.iter().any(|&(other, _)| other == id));
         Ok(Source { pool: Cow::Owned(pool), isolated })
@@ -152,6 +167,8 @@ impl Read for Source<'_> {
         if self.isolated {
             return self.pool.view.read(offset, out);
         }
+        // It may be open only by the grace of another thread, which can close it at any time.
+        let _open = self.pool.view.reach(Rights::Read);
         loop {
             match self.pool.isolation.try_read() {
                 Ok(_) | Err(TryLockError::Poisoned(_)) => return self.pool.view.read(offset, out),

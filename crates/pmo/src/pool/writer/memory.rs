@@ -85,6 +85,7 @@ impl Write for Memory<'_> {
     fn grow(&mut self, end: u64) -> Result<(), Fault> {
         let view = &self.pool.view;
         if end > view.size() {
+            view.extend_domain(view.size(), end).map_err(|_| Fault::Full(end - view.size()))?;
             view.check(0, end)?;
             self.write_structure(Header::SIZE, &end.to_le_bytes())?;
             view.size.store(end, Ordering::Release);

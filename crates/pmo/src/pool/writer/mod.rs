@@ -66,6 +66,8 @@ struct Part {
 /// A writer, locked, with its pool.
 pub(super) struct Locked<'a> {
     pub pool: &'a Attachment,
+    /// Keeps a guarded pool open to the library.
+    pub _open: Option<domains::Guard<'a>>,
     pub writer: MutexGuard<'a, Writer>,
 }
 

@@ -48,7 +48,10 @@ impl Locked<'_> {
             .for_each(|(page, digest)| self.writer.digests.set(page, digest));
         self.writer.cold.recheck.clear();
         // Linux 6.12 hangs on touching a hole of a DAX file that is registered for protection.
-        if tracked && !self.writer.store.is_in_persistent_memory() {
+        if tracked
+            && !self.writer.store.is_in_persistent_memory()
+            && !self.pool.view.keeps_huge_pages()
+        {
             self.protect(comparison.unchanged);
         }
         let freed = std::mem::take(&mut self.writer.freed);
