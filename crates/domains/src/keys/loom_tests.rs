@@ -69,6 +69,9 @@ impl Thread {
 
     /// The program runs for a while, and never reaches more than it has asked for.
     fn check(&self) {
+        let is_allowed = |&key: &usize| self.register.get() >> (2 * key) & 1 == 0;
+        let mut allowed = (1..DOMAINS).filter(is_allowed);
+        assert!(allowed.all(|key| self.holder().holds(key)), "no evictor would recall this key");
         for _ in 0..2 {
             for domain in 0..DOMAINS {
                 assert!(self.can(domain) <= self.rights[domain].get(), "domain {domain} is open");

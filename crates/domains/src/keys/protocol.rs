@@ -43,7 +43,7 @@ impl Holder {
         self.keys.store(0, Release);
     }
 
-    fn holds(&self, key: usize) -> bool {
+    pub(super) fn holds(&self, key: usize) -> bool {
         self.keys.load(Acquire) & 1 << key != 0
     }
 }
