@@ -3,24 +3,24 @@
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
+#[path = "../rounds/mod.rs"]
+mod rounds;
 
-use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
 
-use harness::{Scratch, Watched, compile, corpus};
+use harness::{Scratch, Watched, compile};
+use rounds::{Spread, command, median, printed, succeed};
 
 const ROUNDS: usize = 5;
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let groups: [(&str, fn()); 6] = [
+    let groups: [(&str, fn()); 5] = [
         ("sections", sections),
         ("syncs", syncs),
         ("start-up", start_up),
         ("memory", memory),
-        ("compressors", compressors),
         ("cabinet", cabinet),
     ];
     for (name, group) in groups {
@@ -31,50 +31,16 @@ fn main() {
     }
 }
 
-/// `program` on a new store with the given options of `run`, or else plain.
-fn command(scratch: &Scratch, options: Option<&str>, program: &Path, arguments: &str) -> Command {
-    let mut command = match options {
-        None => scratch.command(program),
-        Some(options) => {
-            let _ = std::fs::remove_dir_all(scratch.path("store"));
-            let mut run = scratch.nvthreads(["run", "--store", "store"]);
-            run.args(options.split(' ')).args([OsStr::new("--"), program.as_ref()]);
-            run.env("TEST_MODE", if options.contains("named") { "named" } else { "heap" });
-            run
-        }
-    };
-    command.args(arguments.split_whitespace());
-    command
-}
-
-fn printed(mut command: Command) -> f64 {
-    command.finish().success().text().trim().parse().unwrap()
-}
-
-/// Without the harness's watchdog, whose polling would blur short times.
 fn milliseconds(mut command: Command) -> f64 {
-    let start = Instant::now();
-    let done = command.stdout(std::process::Stdio::null()).output().unwrap();
-    assert!(done.status.success(), "{command:?}: {}", String::from_utf8_lossy(&done.stderr));
-    start.elapsed().as_secs_f64() * 1e3
-}
-
-fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values
+    succeed(&mut command).0 * 1e3
 }
 
 /// Prints one row. `measure` is told whether to take the second of the two things compared.
 fn compare(label: &str, unit: &str, mut measure: impl FnMut(bool) -> f64) {
     let pairs: Vec<_> = (0..ROUNDS).map(|_| (measure(false), measure(true))).collect();
-    let first = sorted(pairs.iter().map(|pair| pair.0))[ROUNDS / 2];
-    let second = sorted(pairs.iter().map(|pair| pair.1))[ROUNDS / 2];
-    let ratios = sorted(pairs.iter().map(|pair| pair.1 / pair.0));
-    let (least, median, most) = (ratios[0], ratios[ROUNDS / 2], ratios[ROUNDS - 1]);
-    println!(
-        "  {label:42} {first:9.1} {second:9.1} {unit:3} {median:7.2}x ({least:.2} to {most:.2})"
-    );
+    let (first, second): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
+    let (first, second, ratio) = (median(first), median(second), Spread::of_ratios(&pairs));
+    println!("  {label:42} {first:9.1} {second:9.1} {unit:3} ratio {ratio}");
 }
 
 fn sections() {
@@ -141,25 +107,6 @@ fn memory() {
     println!(
         "  beyond a plain run: {idle:.1} MiB, {each:.2} pages per page written, {buffers:.0} MiB of buffers"
     );
-}
-
-fn compressors() {
-    let scratch = Scratch::new();
-    std::fs::copy(corpus::text(50), scratch.path("text")).unwrap();
-    println!("  50 MB of text; plain, then heap");
-    for (tool, threads) in [("pigz", "-p2"), ("pbzip2", "-p2"), ("xz", "-T2"), ("zstd", "-T2")] {
-        if harness::have(tool) {
-            compare(&format!("{tool} {threads}"), "ms", |protected| {
-                let options = protected.then_some("--persist heap");
-                milliseconds(command(
-                    &scratch,
-                    options,
-                    tool.as_ref(),
-                    &format!("{threads} -c text"),
-                ))
-            });
-        }
-    }
 }
 
 fn cabinet() {

@@ -1,17 +1,17 @@
-//! What `process` costs at default settings. `cargo bench --bench resume -- WORD` runs the group
-//! or the program named so.
+//! What `process` costs a program with 1 GiB of memory. Run times are in the `ports` benchmark.
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
+#[path = "../rounds/mod.rs"]
+mod rounds;
 
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use harness::{Running, Scratch, Watched, compile, corpus, wait_until};
+use harness::{Running, Scratch, Watched, compile, wait_until};
 use nvthreads::resume::{Report, inspect};
 use pmo::storage::{Disk, Storage};
 use rustix::fs::{Advice, fadvise};
@@ -21,58 +21,6 @@ const ROUNDS: usize = 3;
 const GIB: usize = 1 << 30;
 
 fn main() {
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
-    run_times(&is_wanted);
-    if is_wanted("gibibyte") {
-        gibibyte();
-    }
-}
-
-/// Each row alternates plain and protected runs. `out` is new in each; `old` is overwritten.
-fn run_times(is_wanted: &dyn Fn(&str) -> bool) {
-    let scratch = Scratch::new();
-    scratch.adopt(&compile("tests/resume/programs/grid.c", &["-fopenmp"]));
-    scratch.write("digests.py", include_str!("../../tests/resume/programs/digests.py"));
-    let programs = [
-        (24, "xz -T2 --block-size=12MiB -kf in"),
-        (200, "pigz -p2 -9 -kf in"),
-        (200, "zstd -T2 -12 -qkf in"),
-        (120, "pbzip2 -p2 -kf in"),
-        (200, "sort --parallel=2 -S 64M -T . -o out in"),
-        (200, "sort --parallel=2 -S 64M -T . -o old in"),
-        (1, "python3 digests.py 6000"),
-        (1, "./grid 40000"),
-    ];
-    let mut ratios = Vec::new();
-    for (megabytes, line) in
-        programs.into_iter().filter(|row| is_wanted(&format!("programs {}", row.1)))
-    {
-        scratch.write("in", fs::read(corpus::text(megabytes)).unwrap());
-        let words: Vec<_> = line.split(' ').collect();
-        let (mut plain, mut each) = (Vec::new(), Vec::new());
-        for _ in 0..ROUNDS {
-            let _ = fs::remove_file(scratch.path("out"));
-            plain.push(seconds(scratch.command(words[0]).args(&words[1..])));
-            let _ = fs::remove_file(scratch.path("out"));
-            let mut run = scratch.nvthreads(["run", "--store", "store", "--fresh", "--"]);
-            each.push(seconds(run.args(&words)) / plain[plain.len() - 1]);
-        }
-        let (ratio, commits) = (median(&mut each), report(&scratch).commits);
-        let (plain, least, most) = (median(&mut plain), each[0], each[ROUNDS - 1]);
-        println!(
-            "{line:40} {plain:5.1} s plain, {ratio:.3} times ({least:.3} to {most:.3}), {commits} commits"
-        );
-        ratios.push(ratio);
-    }
-    if !ratios.is_empty() {
-        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        let worst = ratios.iter().copied().fold(0.0, f64::max);
-        println!("geometric mean {mean:.3} (target 1.05), worst {worst:.3} (target 1.10)");
-    }
-}
-
-fn gibibyte() {
     let (scratch, program) = (Scratch::new(), compile("benches/resume/gibibyte.c", &[]));
     let start = || scratch.nvthreads(["run", "--store", "store", "--"]).arg(&program).start();
     let await_commits = |count| {
@@ -108,8 +56,8 @@ fn gibibyte() {
         running.kill();
     }
     let [pause, write, bytes, read, resume] =
-        [pauses, writes, bytes, reads, resumes].map(|mut all| median(&mut all));
-    println!("\n1 GiB with 1% dirtied");
+        [pauses, writes, bytes, reads, resumes].map(rounds::median);
+    println!("1 GiB with 1% dirtied");
     println!(
         "pause {pause:.1} ms, writing the image {write:.0} ms: 1/{:.0} (target 1/20)",
         write / pause
@@ -156,16 +104,4 @@ fn uncache(path: &Path) {
 
 fn report(scratch: &Scratch) -> Report {
     inspect(&scratch.path("store")).unwrap()
-}
-
-fn seconds(command: &mut Command) -> f64 {
-    let began = Instant::now();
-    let done = command.env("PATH", "/usr/bin:/bin").stdout(Stdio::null()).output().unwrap();
-    assert!(done.status.success() && done.stderr.is_empty(), "{command:?}: {done:?}");
-    began.elapsed().as_secs_f64()
-}
-
-fn median(values: &mut [f64]) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

@@ -10,5 +10,6 @@ mod debian;
 mod examples;
 mod mapped_files;
 mod objects;
+mod ports;
 mod steps;
 mod supervision;

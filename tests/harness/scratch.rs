@@ -22,7 +22,12 @@ pub struct Scratch {
 impl Scratch {
     /// For commands that run as the user who runs the tests.
     pub fn new() -> Self {
-        Self { dir: TempDir::with_prefix("nvthreads-test-").unwrap(), user: None }
+        Self::under(std::env::temp_dir())
+    }
+
+    /// The same, on the file system of `parent`.
+    pub fn under(parent: impl AsRef<Path>) -> Self {
+        Self { dir: TempDir::with_prefix_in("nvthreads-test-", parent).unwrap(), user: None }
     }
 
     /// For commands that never run as root. Pass built programs through [`Scratch::adopt`].
