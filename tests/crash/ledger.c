@@ -29,6 +29,9 @@ static struct ledger {
         long value, length;
         unsigned char fill[];
     } *list;
+    struct sheet {
+        long head[3 * PAGE / sizeof(long)], born, length, tail[];
+    } *sheets[THREADS];
 } *ledger;
 
 static pthread_mutex_t own[THREADS];
@@ -179,6 +182,42 @@ static void verify_list(void) {
     CHECK(sum == cells->value && count == cells->changes);
 }
 
+/* Rewrites whole pages in section after section, without a system call, which makes batches. Now
+ * and then it does so to another thread's, nests a lock, or fills a large new object. */
+static void sheets(int self) {
+    int which = rand_r(&seed) % 300 ? self : rand_r(&seed) % THREADS;
+    struct cell *stamp = &cells[1 + which];
+    struct sheet **sheet = &ledger->sheets[which], *fresh = NULL;
+    if (!done[self].value || rand_r(&seed) % 500 == 0) {
+        long length = rand_r(&seed) % 200000;
+        fresh = length % 2 ? malloc(sizeof *fresh + length * 8) : calloc(1, sizeof *fresh + length * 8);
+        fresh->born = rand_r(&seed), fresh->length = length;
+        for (long i = 0; i < length; i++) fresh->tail[i] = fresh->born + i;
+    }
+    lock(cells);
+    if (fresh) free(*sheet), *sheet = fresh;
+    if (*sheet) {
+        if (rand_r(&seed) % 2000 == 0) add_locked(stamp, 1);
+        else add(stamp, 1);
+        for (size_t i = 0; i < sizeof fresh->head / 8; i++) (*sheet)->head[i] = stamp->value * (i + 1);
+        add(&done[self], 1);
+    }
+    unlock(cells);
+}
+
+static void verify_sheets(void) {
+    long stamps = 0;
+    for (int which = 0; which < THREADS; which++) {
+        struct sheet *sheet = ledger->sheets[which];
+        long stamp = cells[1 + which].value;
+        CHECK(!sheet == !stamp);
+        for (long i = 0; sheet && i < (long)sizeof sheet->head / 8; i++) CHECK(sheet->head[i] == stamp * (i + 1));
+        for (long i = 0; sheet && i < sheet->length; i++) CHECK(sheet->tail[i] == sheet->born + i);
+        stamps += stamp;
+    }
+    CHECK(stamps == total_done());
+}
+
 /* Sections that hold one lock, and so never see an unfinished one. */
 static void receipts(int self) {
     struct cell *pair = &cells[rand_r(&seed) % 2 * 2];
@@ -206,7 +245,7 @@ static const struct workload {
     {"conditions", conditions, verify_conditions}, {"barriers", barriers, verify_in_step},
     {"checkpoints", checkpoints, verify_in_step}, {"handover", handover, verify_handover},
     {"list", list, verify_list},                  {"receipts", receipts, verify_transfers},
-    {NULL, NULL, NULL},
+    {"sheets", sheets, verify_sheets},            {NULL, NULL, NULL},
 }, *workload = workloads;
 
 static void *work(void *index) {

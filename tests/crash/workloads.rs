@@ -136,6 +136,7 @@ workloads! {
     handover: "--persist named --sync always"
     checkpoints: "--persist named --commit explicit"
     list: "--persist heap --sync 2ms"
+    sheets: "--persist heap --sync 10ms"
     receipts: "--persist named --sync always"
 }
 

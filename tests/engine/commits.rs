@@ -1,6 +1,6 @@
 //! What commits, and what does not.
 
-use crate::harness::{Watched, wait_until};
+use crate::harness::{Scratch, Watched, compile_linked, wait_until};
 use crate::steps::{MODES, Steps};
 
 fn survives(mode: &'static str, options: &str, before_crash: &str) -> String {
@@ -59,4 +59,20 @@ fn a_section_costs_at_most_one_sync() {
     let before = syncs();
     steps.crash("--sync always", &"lock add unlock ".repeat(50));
     assert_eq!((syncs() - before, steps.exported()), (50, 50));
+}
+
+#[test]
+fn a_batch_is_committed_although_its_thread_only_computes() {
+    let program = compile_linked("tests/programs/rewriter.c", &[]);
+    for (ending, sync) in [("wait", "100ms"), ("checkpoint", "1h"), ("exit", "1h")] {
+        let scratch = Scratch::new();
+        let mut run = scratch.nvthreads(["run", "--store", "store", "--sync", sync]);
+        let running = run.arg(&program).arg(ending).start();
+        let pages = || scratch.nvthreads(["export", "store", "pages"]).finish().stdout;
+        let is_whole = || pages() == 1000_u64.to_le_bytes().repeat(2048);
+        wait_until("it is committed", || running.has_ended() || ending == "wait" && is_whole());
+        running.kill();
+        assert!(is_whole(), "{ending}");
+        assert_eq!(scratch.inspect("store")["commits"], 1001, "{ending}");
+    }
 }

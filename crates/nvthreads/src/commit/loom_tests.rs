@@ -14,6 +14,7 @@ struct World {
     lock: Lock,
     barrier: Barrier,
     trail: Trail,
+    batch: Batch,
     /// How much the keeper has made stable.
     logged: AtomicU64,
 }
@@ -28,7 +29,11 @@ impl World {
         self.lock.with(|| {
             region.see(&self.ring(), self.trail.get());
             let release = if outermost { Region::finish } else { Region::publish };
-            self.trail.set(release(region, &self.ring(), &value.to_le_bytes()));
+            let key = release(region, &self.ring(), &value.to_le_bytes());
+            if !outermost {
+                self.ring().note_shown(key);
+            }
+            self.trail.set(key);
         });
     }
 }
@@ -101,6 +106,34 @@ fn a_region_is_kept_whole_and_only_with_what_it_saw() {
     check(16, &[nested, plain], look_once, |crash, end| {
         assert!([&[3, 1, 2], &[1, 3, 2], &[1, 2, 3]].iter().any(|order| end == *order), "{end:?}");
         assert_eq!(crash.contains(&1), crash.contains(&2));
+    });
+}
+
+/// The batch has a section of another lock in it, which must not wait for the unfinished region.
+#[test]
+fn a_batch_is_kept_whole_and_takes_nothing_that_saw_an_unfinished_region() {
+    fn unfinished(world: &World) {
+        world.section(&mut Region::default(), 9, false);
+    }
+    fn batched(world: &World) {
+        let (mut region, ring, batch) = (Region::default(), world.ring(), &world.batch);
+        let mut commit = |value: u64, seen| {
+            region.see(&ring, seen);
+            match batch.admit(&ring) {
+                true => region.add_to_batch(&ring, batch.key(), &value.to_le_bytes(), true),
+                false => region.finish(&ring, &value.to_le_bytes()),
+            }
+        };
+        commit(1, NONE);
+        world.lock.with(|| world.trail.set(commit(2, world.trail.get())));
+        if batch.key() != NONE {
+            ring.push(Kind::Part, batch.key(), &[], &3_u64.to_le_bytes());
+        }
+        batch.close(&ring);
+    }
+    check(32, &[unfinished, batched], look_once, |crash, end| {
+        assert!(end.contains(&1) && !end.contains(&9), "{end:?}");
+        assert!(crash.is_empty() || crash.contains(&3) == end.contains(&3), "{crash:?} {end:?}");
     });
 }
 

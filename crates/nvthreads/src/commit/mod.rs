@@ -6,12 +6,14 @@
 //! [`Dependence`] holds a region back until it and all that it transitively saw are finished.
 //! Only kept regions reach the log, so recovery knows nothing of threads.
 
+mod batch;
 mod dependence;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod region;
 mod ring;
 
+pub use batch::Batch;
 pub use dependence::{Dependence, Kept};
 pub use region::{Region, Trail};
 pub use ring::{Cursors, Entry, Kind, Ring};

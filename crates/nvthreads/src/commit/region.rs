@@ -68,6 +68,18 @@ impl Region {
         seen
     }
 
+    /// Like [`Region::finish`] if `last`, for a region that has joined the batch `key`.
+    pub fn add_to_batch(&mut self, ring: &Ring<'_>, key: Key, diffs: &[u8], last: bool) -> Key {
+        let saw = &self.saw[..std::mem::take(&mut self.count)];
+        if !diffs.is_empty() || saw.iter().any(|&seen| seen != key) {
+            ring.push(Kind::Part, key, saw, diffs);
+        }
+        if last {
+            self.see(ring, key);
+        }
+        key
+    }
+
     /// Ties this region to a barrier's round, so that all arrivals are kept together. The round is
     /// a region itself, which depends on each arrival as each depends on it.
     pub fn join_round(&mut self, ring: &Ring<'_>, round: &Trail, last: bool) {

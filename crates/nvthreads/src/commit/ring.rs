@@ -6,7 +6,7 @@
 //! there, at a prefix that is consistent.
 
 use super::{Key, NONE};
-use crate::wait::{Acquire, AtomicU64, Bell, GaveUp, Park, Relaxed, Release};
+use crate::wait::{AcqRel, Acquire, AtomicU64, Bell, GaveUp, Park, Relaxed, Release};
 
 const FIXED: usize = 2;
 
@@ -23,6 +23,8 @@ pub enum Kind {
     Discard,
     /// Commit now, even under `--commit explicit`.
     Checkpoint,
+    /// How many regions a batch stands for, beyond the first.
+    Count,
 }
 
 /// An entry as the keeper reads it.
@@ -53,6 +55,12 @@ pub struct Cursors {
     stable: AtomicU64,
     /// Someone waits for `stable` to reach this.
     wanted: AtomicU64,
+    /// The keeper should read up to here soon, although nobody waits.
+    pressing: AtomicU64,
+    /// The keeper ends an epoch to have all batches closed.
+    epoch: AtomicU64,
+    /// The latest region that a thread has let others see before it was finished.
+    shown: Apart<AtomicU64>,
     /// Wakes the keeper.
     work: Apart<Bell>,
     /// Wakes those who wait for the keeper.
@@ -105,6 +113,30 @@ impl Ring<'_> {
         }
     }
 
+    /// Has the keeper read all that was pushed so far, without waiting for it.
+    pub fn hurry(&self) {
+        self.cursors.pressing.fetch_max(self.claimed(), Relaxed);
+        self.nudge();
+    }
+
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.cursors.epoch.load(Acquire)
+    }
+
+    /// Call before another thread can see the unfinished region `key`.
+    #[inline]
+    pub fn note_shown(&self, key: Key) {
+        if self.cursors.shown.0.load(Relaxed) < key {
+            self.cursors.shown.0.fetch_max(key, Relaxed);
+        }
+    }
+
+    /// Whether the caller may have seen an unfinished region other than a batch.
+    pub fn has_shown_regions(&self) -> bool {
+        !self.is_kept(self.cursors.shown.0.load(Relaxed))
+    }
+
     /// Whether the region is known to be kept. The answer lags, and may wait for older regions.
     #[inline]
     pub fn is_kept(&self, key: Key) -> bool {
@@ -138,7 +170,8 @@ impl Ring<'_> {
     #[inline]
     pub fn pop<'b>(&self, position: &mut u64, buffer: &'b mut Vec<u64>) -> Option<Entry<'b>> {
         let header = self.word(*position).load(Acquire);
-        let kinds = [Kind::Part, Kind::Last, Kind::Structure, Kind::Discard, Kind::Checkpoint];
+        let kinds =
+            [Kind::Part, Kind::Last, Kind::Structure, Kind::Discard, Kind::Checkpoint, Kind::Count];
         let kind = *kinds.get(((header >> 56) as usize).checked_sub(1)?)?;
         let (start, length) = (*position, header as u32);
         buffer.clear();
@@ -157,6 +190,10 @@ impl Ring<'_> {
     /// Where the last entry that any writer has begun ends.
     pub fn claimed(&self) -> u64 {
         self.cursors.claimed.0.load(Relaxed)
+    }
+
+    pub fn end_epoch(&self) {
+        self.cursors.epoch.fetch_add(1, AcqRel);
     }
 
     /// Lets writers reuse the words before `position`.
@@ -185,7 +222,9 @@ impl Ring<'_> {
     /// `position` may be still being written.
     pub fn is_urgent(&self, position: u64) -> bool {
         let unread = self.cursors.claimed.0.load(Relaxed).saturating_sub(position);
-        self.is_awaited() || unread >= self.words.len() as u64 / 4
+        self.is_awaited()
+            || self.cursors.pressing.load(Relaxed) > position
+            || unread >= self.words.len() as u64 / 4
     }
 
     /// Sleeps until there is something urgent, or `also` holds after a [`Ring::nudge`].

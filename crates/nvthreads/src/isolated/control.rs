@@ -11,6 +11,7 @@ use super::mapping::MemoryFile;
 use super::signal::{Actions, Pending};
 use super::supervisor::{Answer, ExecBuffer, Request};
 use super::threads::Threads;
+use super::view::Frames;
 use super::volatile::Areas;
 use crate::commit::Cursors;
 use crate::wait::Bell;
@@ -45,6 +46,7 @@ pub struct Control {
     pub pending: Pending,
     pub signal_files: SignalFiles,
     pub heap: Heap,
+    pub frames: Frames,
 
     pub requests: Mailbox<Request, Answer>,
     pub exec: Locked<ExecBuffer>,

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `VIEW` | persistent memory as the program sees it | copy-on-write |
 //! | `SHARED_VIEW` | what threads have published | yes |
-//! | `TWINS` | each owned page as it was last published or refreshed | no |
+//! | `FRAMES` | twins: owned pages as they were last published or refreshed | yes |
 //! | `SHARED_TABLES` | control block, ring, versions of pages | yes, with the supervisor too |
 //! | `PRIVATE_TABLES` | a thread's own state and the engine's stacks | no |
 //! | `TOKENS` | tokens | as volatile memory |
@@ -23,7 +23,7 @@ use pmo::heap::{BASE, BLOCK, CAPACITY};
 
 use super::control::Control;
 use super::local::Local;
-use super::view::Hot;
+use super::view::{Hot, PageState, Scratch};
 use crate::commit::Ring;
 
 const GIB: usize = 1 << 30;
@@ -40,8 +40,8 @@ const fn after(before: Range<usize>, size: usize) -> Range<usize> {
 
 pub const VIEW: Range<usize> = BASE as usize..BASE as usize + SIZE;
 pub const SHARED_VIEW: Range<usize> = after(VIEW, SIZE);
-pub const TWINS: Range<usize> = after(SHARED_VIEW, SIZE);
-pub const SHARED_TABLES: Range<usize> = after(TWINS, 8 * GIB);
+pub const FRAMES: Range<usize> = after(SHARED_VIEW, SIZE);
+pub const SHARED_TABLES: Range<usize> = after(FRAMES, 32 * GIB);
 pub const PRIVATE_TABLES: Range<usize> = after(SHARED_TABLES, 16 * GIB);
 pub const TOKENS: Range<usize> = after(PRIVATE_TABLES, 256 * GIB);
 /// What the program must neither map nor unmap.
@@ -99,10 +99,19 @@ pub fn adopted() -> &'static [AtomicU8] {
     table(shared(3), (CAPACITY / BLOCK) as usize)
 }
 
-/// By page, twice the number of changes to the shared view, plus one during a change.
+/// By block, whether a thread writes it directly in the shared view.
+pub fn direct_blocks() -> &'static [AtomicU8] {
+    table(shared(10), (CAPACITY / BLOCK) as usize)
+}
+
 #[inline(always)]
-pub fn versions() -> &'static [AtomicU32] {
-    table(shared(4), PAGES)
+pub fn page_states() -> &'static [PageState] {
+    table(shared(11), PAGES)
+}
+
+/// By free frame, the next one.
+pub fn frame_links() -> &'static [AtomicU32] {
+    table(shared(28), PAGES)
 }
 
 #[inline(always)]
@@ -134,10 +143,16 @@ pub fn ownership() -> &'static [AtomicU8] {
     table(private(2), PAGES)
 }
 
-/// By owned page, the version that its twin matches.
+/// By owned page, the version that its twin matches. For one that was given up, when it last changed.
 #[inline(always)]
 pub fn twin_versions() -> &'static [Cell<u32>] {
     table(private(3), PAGES)
+}
+
+/// By owned page that this thread has not claimed, the frame with its twin.
+#[inline(always)]
+pub fn twin_frames() -> &'static [Cell<u32>] {
+    table(private(11), PAGES)
 }
 
 /// Room for the list of owned pages.
@@ -146,9 +161,8 @@ pub fn hot_pages() -> &'static [Cell<Hot>] {
     table(private(5), PAGES)
 }
 
-/// Room for diffs on their way to the ring.
 #[inline(always)]
-pub fn staging() -> &'static Cell<[u8; 1 << 16]> {
+pub fn scratch() -> &'static Cell<Scratch> {
     &table(private(10), 1)[0]
 }
 

@@ -57,6 +57,14 @@ pub struct Settings {
     pub files: Vec<std::ffi::CString>,
 }
 
+impl Settings {
+    /// Whether threads may form batches. The other settings send each region to the disk, or wait
+    /// for the keeper within a critical stretch.
+    pub fn has_batches(&self) -> bool {
+        !self.always && !self.explicit && self.files.is_empty()
+    }
+}
+
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
 
 #[inline(always)]

@@ -14,7 +14,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::files::MOST_FILES;
 use super::keeper::Keeper;
 use super::layout::{
-    self, ARENA, ENGINE, PRIVATE_TABLES, SHARED_TABLES, SHARED_VIEW, SIDE_STACK, TOP, VIEW, control,
+    self, ARENA, ENGINE, FRAMES, PRIVATE_TABLES, SHARED_TABLES, SHARED_VIEW, SIDE_STACK, TOP, VIEW,
+    control,
 };
 use super::local::{Stage, enter_stage, stage};
 use super::mapping::{self, PRIVATE, READ_WRITE, SHARED};
@@ -126,7 +127,9 @@ fn reserve(file_size: Rlimit) -> io::Result<()> {
         for range in [ENGINE, ARENA] {
             mapping::claim(&range, libc::PROT_NONE, PRIVATE).map_err(explain(addresses))?;
         }
-        mapping::replace(&SHARED_TABLES, READ_WRITE, SHARED, -1, 0).map_err(explain(addresses))?;
+        for shared in [FRAMES, SHARED_TABLES] {
+            mapping::replace(&shared, READ_WRITE, SHARED, -1, 0).map_err(explain(addresses))?;
+        }
         mapping::replace(&PRIVATE_TABLES, READ_WRITE, PRIVATE, -1, 0)
             .map_err(explain(addresses))?;
         let _ = mapping::advise(&PRIVATE_TABLES, libc::MADV_NOHUGEPAGE);

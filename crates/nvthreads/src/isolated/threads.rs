@@ -7,14 +7,14 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
-use super::layout::control;
+use super::layout::{control, ring};
 use super::local::Local;
 use super::locked::Locked;
 use super::report::stop;
 use super::signal::{self, Action};
 use super::sys::{self, Outcome};
 use super::volatile::Areas;
-use crate::commit::Key;
+use crate::commit::{Batch, Key};
 use crate::wait::Bell;
 
 /// The most threads that a program can have at once.
@@ -31,6 +31,7 @@ pub struct Slot {
     pub accepts: AtomicU64,
     /// How many of its mutexes other threads have unlocked.
     pub unlocked_by_others: AtomicU32,
+    pub batch: Batch,
     /// The number of the last order that it carried out.
     obeyed: AtomicU32,
 }
@@ -76,6 +77,11 @@ impl Threads {
 
     pub fn live(&self) -> impl Iterator<Item = (i32, &Slot)> {
         self.unreaped().filter(|(_, slot)| !slot.ended.load(Acquire))
+    }
+
+    /// The processes whose batches should have closed.
+    pub fn with_due_batches(&self) -> impl Iterator<Item = i32> {
+        self.live().filter(|(_, slot)| slot.batch.is_due(&ring())).map(|(pid, _)| pid)
     }
 
     /// Prepares a free slot, which stays free until it has a process id.

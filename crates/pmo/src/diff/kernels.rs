@@ -2,7 +2,7 @@
 
 use super::lanes::{Lanes, Line};
 use super::record::{packed_length, set_bits};
-use super::{Changes, Conflict, HEADER, LINE, MAX_RECORD, Page, Record, WORD};
+use super::{Changed, Changes, Conflict, HEADER, LINE, MAX_RECORD, Page, Record, WORD};
 
 #[inline(always)]
 fn lines(page: &Page) -> &[Line] {
@@ -16,12 +16,12 @@ fn lines_mut(page: &mut Page) -> &mut [Line] {
 
 /// The lines that differ. There is no branch, which scattered changes would mispredict.
 #[inline(always)]
-fn changed_lines<L: Lanes>(lanes: L, a: &Page, b: &Page) -> impl Iterator<Item = usize> + use<L> {
+pub(super) fn changed_lines(lanes: impl Lanes, a: &Page, b: &Page) -> u64 {
     let mut summaries = [0; LINE];
     for (summary, (a, b)) in summaries.iter_mut().zip(lines(a).iter().zip(lines(b))) {
         *summary = lanes.summary(a, b);
     }
-    set_bits(lanes.differing(&summaries, &[0; LINE]))
+    lanes.differing(&summaries, &[0; LINE])
 }
 
 #[inline(always)]
@@ -73,7 +73,7 @@ pub(super) fn encode(
     out: &mut [u8; MAX_RECORD],
 ) -> usize {
     let mut encoder = Encoder::new(out);
-    for line in changed_lines(lanes, old, new) {
+    for line in set_bits(changed_lines(lanes, old, new)) {
         let (old, new) = (&lines(old)[line], &lines(new)[line]);
         encoder.line(lanes, line, new, lanes.differing(old, new));
     }
@@ -113,18 +113,35 @@ pub(super) fn gather(lanes: impl Lanes, record: &Record<'_>, changes: &mut Chang
 #[inline(always)]
 pub(super) fn merge(
     lanes: impl Lanes,
-    record: &Record<'_>,
-    twin: &mut Page,
+    changed: Changed<'_>,
+    mut twin: Option<&mut Page>,
     shared: &mut Page,
-) -> Result<(), Conflict> {
-    for (line, mask, words) in record.lines() {
-        let (twin, shared) = (&mut lines_mut(twin)[line], &mut lines_mut(shared)[line]);
-        disjoint(line, mask, lanes.differing(twin, shared))?;
-        let new = lanes.unpack(words, mask);
-        lanes.blend(shared, &new, mask);
-        lanes.blend(twin, &new, mask);
+    out: &mut [u8; MAX_RECORD],
+) -> Result<usize, Conflict> {
+    let mut encoder = Encoder::new(out);
+    for line in set_bits(changed.lines) {
+        let (mine, shared) = (&lines(changed.bytes)[line], &mut lines_mut(shared)[line]);
+        let mask = match &mut twin {
+            Some(twin) => {
+                let twin = &mut lines_mut(twin)[line];
+                let mask = lanes.differing(twin, mine);
+                disjoint(line, mask, lanes.differing(twin, shared))?;
+                *twin = *mine;
+                mask
+            }
+            None => lanes.differing(shared, mine),
+        };
+        lanes.blend(shared, mine, mask);
+        encoder.line(lanes, line, mine, mask);
     }
-    Ok(())
+    Ok(encoder.finish(changed.page))
+}
+
+#[inline(always)]
+pub(super) fn copy_lines(_: impl Lanes, changed: Changed<'_>, to: &mut Page) {
+    for line in set_bits(changed.lines) {
+        lines_mut(to)[line] = lines(changed.bytes)[line];
+    }
 }
 
 #[inline(always)]
@@ -133,8 +150,10 @@ pub(super) fn refresh(
     mine: &mut Page,
     twin: &mut Page,
     shared: &Page,
+    suspects: u64,
 ) -> Result<(), Conflict> {
-    for line in changed_lines(lanes, twin, shared) {
+    let is_narrow = suspects.count_ones() < 24;
+    for line in set_bits(if is_narrow { suspects } else { changed_lines(lanes, twin, shared) }) {
         let (mine, twin) = (&mut lines_mut(mine)[line], &mut lines_mut(twin)[line]);
         let shared = &lines(shared)[line];
         let theirs = lanes.differing(twin, shared);

@@ -43,6 +43,17 @@ pub struct Conflict {
     pub offset: usize,
 }
 
+/// A page that has changed.
+#[derive(Clone, Copy)]
+pub struct Changed<'a> {
+    /// Its number.
+    pub page: u64,
+    /// What it holds now.
+    pub bytes: &'a Page,
+    /// What [`Path::changed_lines`] said of it.
+    pub lines: u64,
+}
+
 /// Changes to one page, gathered so that a byte written many times is encoded once.
 #[derive(Clone)]
 #[repr(C, align(64))]
@@ -81,6 +92,12 @@ pub fn encode(page: u64, old: &Page, new: &Page, out: &mut Vec<u8>) -> bool {
     let mut buffer = [0; MAX_RECORD];
     let record = Path::best().encode(page, old, new, &mut buffer);
     record.inspect(|record| out.extend_from_slice(record.bytes())).is_some()
+}
+
+/// Encodes the diff of `page` that changes nothing.
+pub fn encode_empty(page: u64, out: &mut [u8; MAX_RECORD]) -> Record<'_> {
+    out[..HEADER].copy_from_slice(&u128::from(page).to_le_bytes());
+    Record(&out[..HEADER])
 }
 
 /// Appends diffs that store `bytes` at byte `offset` of the memory, whatever is there now.

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::lanes::{Avx2, Avx512, Portable};
-use super::{Changes, Conflict, MAX_RECORD, Page, Record, kernels};
+use super::{Changed, Changes, Conflict, MAX_RECORD, Page, Record, kernels};
 
 /// An implementation of the page diff that this CPU can run. All give the same bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,30 +81,51 @@ impl Path {
         (length > 0).then(|| Record(&out[..length]))
     }
 
-    /// Publishes a diff that was taken against `twin`, to both `shared` and `twin`.
+    /// A bit for each 64-byte line in which the pages differ.
+    #[inline]
+    pub fn changed_lines(self, a: &Page, b: &Page) -> u64 {
+        dispatch!(self, changed_lines(a: &Page, b: &Page) -> u64)
+    }
+
+    /// Publishes where `changed` differs from its twin, to both `shared` and the twin, and encodes
+    /// that diff. Without a `twin`, `shared` is the twin. Returns the length of the diff.
     ///
     /// Fails, part done, at a byte of the diff that someone else has changed in `shared`.
     #[inline]
     pub fn merge(
         self,
-        record: &Record<'_>,
-        twin: &mut Page,
+        changed: Changed<'_>,
+        twin: Option<&mut Page>,
         shared: &mut Page,
-    ) -> Result<(), Conflict> {
+        out: &mut [u8; MAX_RECORD],
+    ) -> Result<usize, Conflict> {
         dispatch!(
             self,
-            merge(record: &Record<'_>, twin: &mut Page, shared: &mut Page) -> Result<(), Conflict>
+            merge(changed: Changed<'_>, twin: Option<&mut Page>, shared: &mut Page, out: &mut [u8; MAX_RECORD]) -> Result<usize, Conflict>
         )
     }
 
-    /// Brings what others changed in `shared` into `mine` and its `twin`.
+    /// Copies the changed lines, whole.
+    #[inline]
+    pub fn copy_lines(self, changed: Changed<'_>, to: &mut Page) {
+        dispatch!(self, copy_lines(changed: Changed<'_>, to: &mut Page) -> ());
+    }
+
+    /// Brings what others changed in `shared` into `mine` and its `twin`. The lines that they
+    /// changed must be among `suspects`.
     ///
     /// Fails, part done, at such a byte that also has an unpublished change in `mine`.
     #[inline]
-    pub fn refresh(self, mine: &mut Page, twin: &mut Page, shared: &Page) -> Result<(), Conflict> {
+    pub fn refresh(
+        self,
+        mine: &mut Page,
+        twin: &mut Page,
+        shared: &Page,
+        suspects: u64,
+    ) -> Result<(), Conflict> {
         dispatch!(
             self,
-            refresh(mine: &mut Page, twin: &mut Page, shared: &Page) -> Result<(), Conflict>
+            refresh(mine: &mut Page, twin: &mut Page, shared: &Page, suspects: u64) -> Result<(), Conflict>
         )
     }
 

@@ -25,10 +25,22 @@ pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malf
 }
 
 impl<'a> Record<'a> {
+    /// The diff whose [`bytes`](Self::bytes) these are. With any others, using it may panic.
+    #[inline]
+    pub fn encoded(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
     /// The number of the page.
     #[inline]
     pub fn page(&self) -> u64 {
         word(self.0, 0).unwrap_or_default()
+    }
+
+    /// Whether it changes no line.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == HEADER
     }
 
     /// The encoding.
@@ -45,6 +57,7 @@ impl<'a> Record<'a> {
     }
 
     /// Stores the changed bytes in `page`.
+    #[inline]
     pub fn apply(&self, page: &mut Page) {
         Path::best().apply(self, page);
     }

@@ -60,15 +60,24 @@ proptest! {
         let both = overlaid(&shared, &base, &mine);
         let expect = |pages| clash.map_or(Ok(pages), |offset| Err(Conflict { offset }));
         for path in Path::available() {
-            let (mut page, mut twin) = (mine, base);
-            let refreshed = path.refresh(&mut page, &mut twin, &shared);
-            prop_assert_eq!(refreshed.map(|()| (page, twin)), expect((both, shared)));
-
-            let (mut page, mut twin, mut buffer) = (shared, base, [0; MAX_RECORD]);
-            if let Some(record) = path.encode(0, &base, &mine, &mut buffer) {
-                let merged = path.merge(&record, &mut twin, &mut page);
-                prop_assert_eq!(merged.map(|()| (page, twin)), expect((both, mine)));
+            for suspects in [path.changed_lines(&base, &shared), u64::MAX] {
+                let (mut page, mut twin) = (mine, base);
+                let refreshed = path.refresh(&mut page, &mut twin, &shared, suspects);
+                prop_assert_eq!(refreshed.map(|()| (page, twin)), expect((both, shared)));
             }
+
+            let changed = Changed { page: 5, bytes: &mine, lines: path.changed_lines(&base, &mine) };
+            let (mut diff, mut buffer) = (Vec::new(), [0; MAX_RECORD]);
+            encode(5, &base, &mine, &mut diff);
+            let (mut page, mut twin) = (shared, base);
+            let merged = path.merge(changed, Some(&mut twin), &mut page, &mut buffer);
+            prop_assert_eq!(merged.map(|_| (page, twin)), expect((both, mine)));
+            prop_assert!(merged.is_err() || merged.is_ok_and(|length| buffer[..length] == diff));
+
+            let (mut page, mut copy) = (base, base);
+            let length = path.merge(changed, None, &mut page, &mut buffer).unwrap();
+            path.copy_lines(changed, &mut copy);
+            prop_assert_eq!((page, copy, &buffer[..length]), (mine, mine, &diff[..]));
         }
     }
 
@@ -110,4 +119,13 @@ proptest! {
         let found: Vec<_> = records(&log[..1 + cut.index(log.len() - 1)]).map(Result::err).collect();
         prop_assert_eq!(found, [Some(Malformed)]);
     }
+}
+
+#[test]
+fn the_widest_instructions_of_this_processor_are_chosen() {
+    let flags = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    let has = |flag| flags.split_whitespace().any(|word| word == flag);
+    let vector =
+        [("avx512bw", "AVX-512"), ("avx2", "AVX2")].into_iter().find(|(flag, _)| has(*flag));
+    assert_eq!(Path::best().name(), vector.map_or("portable", |(_, name)| name));
 }

@@ -83,16 +83,20 @@ pub(super) fn words<M: Read>(
     mut visit: impl FnMut(u64, u64) -> Result<(), M::Error>,
 ) -> Result<(), M::Error> {
     let (mut start, end) = (object.offset, object.offset + object.size);
+    let mut piece = BLOCK;
     while start < end {
         // Pieces overlap, so that a word across two of them is seen.
-        buffer.resize((end - start).min(BLOCK + 7) as usize, 0);
+        buffer.resize((end - start).min(piece + 7) as usize, 0);
         memory.read(start, buffer)?;
         for (at, word) in buffer.windows(8).enumerate().step_by(step) {
             visit(start + at as u64, word.try_into().map_or(0, u64::from_le_bytes))?;
         }
-        start += BLOCK;
+        start += piece;
         if start < end {
-            start = start.max((memory.skip_zeros(start) & !7).saturating_sub(8));
+            let skipped = (memory.skip_zeros(start) & !7).saturating_sub(8).saturating_sub(start);
+            start += skipped;
+            // Each read of a store may replay much of its log, so dense data is read in large pieces.
+            piece = if skipped < piece { (2 * piece).min(256 * BLOCK) } else { BLOCK };
         }
     }
     Ok(())

@@ -33,8 +33,10 @@ pub fn end_thread(local: &'static Local) -> ! {
         key
     };
     thread_trail(sys::thread_pointer()).add(&ring(), key);
+    local.close_batch();
     local.settle();
     set_mask(u64::MAX);
+    local.tracker.abandon();
     local.slot().inspect(|slot| control().threads.retire(slot));
     control().pending.route();
     // SAFETY: glibc gave this word for the kernel to clear.

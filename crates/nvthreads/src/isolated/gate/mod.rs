@@ -34,6 +34,7 @@ use super::sys::{Errno, Outcome};
 #[inline(never)]
 pub fn pass(local: &'static Local, context: &mut Context) {
     local.enter();
+    local.close_batch();
     let result = match dispatch(&mut Call::of(local, context)) {
         Ok(result) => result as i64,
         Err(Errno(errno)) => -i64::from(errno),

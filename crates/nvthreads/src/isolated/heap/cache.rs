@@ -101,7 +101,7 @@ impl Cache {
             if discard {
                 memory.discard(offset..offset + bytes)?;
             }
-            central::acquire(local, offset..offset + bytes);
+            central::acquire_blocks(local, offset..offset + bytes);
             Ok((offset, discard))
         })
     }

@@ -91,6 +91,12 @@ pub(super) fn acquire(local: &Local, space: Range<u64>) {
     local.tracker.refresh_pages(space.start as usize / PAGE..(space.end as usize).div_ceil(PAGE));
 }
 
+/// Like [`acquire`], for the blocks of a large object.
+pub(super) fn acquire_blocks(local: &Local, blocks: Range<u64>) {
+    local.tracker.offer(blocks.start as usize / PAGE..blocks.end as usize / PAGE);
+    acquire(local, blocks);
+}
+
 /// Makes sure that the allocator has read the record of `object`, before that changes. Read later,
 /// its space would pass for free while a thread still holds it.
 #[inline]
@@ -111,7 +117,7 @@ pub(super) fn extend(local: &'static Local, blocks: Range<u64>) -> Result<bool, 
     with(local, |central, memory| {
         let taken = central.allocator.extend(memory, blocks.clone())?;
         if taken {
-            acquire(local, blocks);
+            acquire_blocks(local, blocks);
         }
         Ok(taken)
     })

@@ -20,7 +20,7 @@ use crate::isolated::files::{
 use crate::isolated::futex::Deadline;
 use crate::isolated::layout::{control, ring};
 use crate::isolated::report::say;
-use crate::isolated::{settings, sys};
+use crate::isolated::{settings, signal, sys};
 use crate::options::{Options, SyncPolicy};
 
 const DEFAULT_SYNC: Duration = Duration::from_millis(100);
@@ -89,46 +89,81 @@ impl Collector {
         let (ring, explicit, mut buffer) = (ring(), settings().explicit, Vec::new());
         let mut due = Deadline::after(period);
         loop {
-            let (end, start, awaited) = (END.get().copied(), self.position, ring.is_awaited());
-            // Reading stops at what was there, so that a busy program cannot put a commit off.
-            let claimed = ring.claimed();
-            let mut freed = start;
-            while self.position < claimed
-                && let Some(entry) = ring.pop(&mut self.position, &mut buffer)
-            {
-                self.read(&entry)?;
-                if self.position - freed >= STRIDE {
-                    freed = self.position;
-                    ring.free(freed);
-                }
+            let (end, awaited) = (END.get().copied(), ring.is_awaited());
+            let is_due = due.remaining().is_zero();
+            let mut whole = ring.claimed();
+            if (awaited || is_due) && settings().has_batches() {
+                // What is published after this may join a batch of the new epoch.
+                self.close_batches(&mut buffer, (!awaited).then_some(period))?;
             }
-            ring.free(self.position);
-            let kept = self.dependence.settle();
-            self.keep(kept)?;
-            ring.report_kept(self.dependence.oldest().map_or(self.position, |key| key - 1));
+            self.catch_up(&mut buffer)?;
+            whole = whole.min(self.position);
             if awaited || end.is_some() {
                 if explicit {
                     self.window.writer().drain()
                 } else {
                     self.window.commit()?
                 }
-                ring.report_stable(self.position);
-            } else if due.remaining().is_zero() {
+                ring.report_stable(whole);
+            } else if is_due {
                 if !explicit {
                     self.close_window();
                 }
                 self.watch_oldest();
+                control().frames.trim();
                 due = Deadline::after(period);
             }
             if let Some(end) = end {
                 return Ok(end);
-            } else if self.position == start && self.position < claimed {
-                // A thread is in the middle of its entry.
-                sys::yield_now();
             }
             let rest = Deadline::after(due.remaining().min(LONGEST_REST));
             let _ = ring.rest(self.position, &rest, || END.get().is_some());
         }
+    }
+
+    /// Reads what is in the ring. It stops there, so that a busy program cannot put a commit off.
+    fn catch_up(&mut self, buffer: &mut Vec<u64>) -> Result<()> {
+        let (ring, start) = (ring(), self.position);
+        let (claimed, mut freed) = (ring.claimed(), start);
+        while self.position < claimed
+            && let Some(entry) = ring.pop(&mut self.position, buffer)
+        {
+            self.read(&entry)?;
+            if self.position - freed >= STRIDE {
+                freed = self.position;
+                ring.free(freed);
+            }
+        }
+        ring.free(self.position);
+        let kept = self.dependence.settle();
+        self.keep(kept)?;
+        ring.report_kept(self.dependence.oldest().map_or(self.position, |key| key - 1));
+        if self.position == start && self.position < claimed {
+            // A thread is in the middle of its entry.
+            sys::yield_now();
+        }
+        Ok(())
+    }
+
+    /// Ends the epoch, and reads on until its batches are closed or `patience` runs out.
+    fn close_batches(&mut self, buffer: &mut Vec<u64>, patience: Option<Duration>) -> Result<()> {
+        const NAP: Duration = Duration::from_micros(200);
+        let (threads, deadline) = (&control().threads, patience.map(Deadline::after));
+        let goes_on = || END.get().is_none() && deadline.is_none_or(|at| !at.remaining().is_zero());
+        ring().end_epoch();
+        for nap in
+            (0_u64..).take_while(|_| threads.with_due_batches().next().is_some() && goes_on())
+        {
+            // Again now and then, for a batch that opened just as the epoch ended.
+            threads.with_due_batches().filter(|_| nap % 100 == 0).for_each(signal::ring_doorbell);
+            std::thread::sleep(NAP);
+            self.catch_up(buffer)?;
+        }
+        let closed = ring().claimed();
+        while self.position < closed && goes_on() {
+            self.catch_up(buffer)?;
+        }
+        Ok(())
     }
 
     fn read(&mut self, entry: &Entry<'_>) -> Result<()> {
@@ -140,8 +175,11 @@ impl Collector {
             _ if self.dependence.passes(entry) => {
                 self.window.add(diffs, u64::from(!diffs.is_empty()))?
             }
-            Kind::Part | Kind::Last => {
-                let part = (!diffs.is_empty()).then(|| self.held.put(diffs)).transpose()?;
+            Kind::Part | Kind::Last | Kind::Count => {
+                let part = match entry.kind {
+                    Kind::Count => Some(Part::Count(entry.payload[0])),
+                    _ => (!diffs.is_empty()).then(|| self.held.put(diffs)).transpose()?,
+                };
                 let kept = self.dependence.add(entry, part);
                 self.keep(kept)?;
             }
@@ -151,7 +189,8 @@ impl Collector {
 
     fn keep(&mut self, kept: Kept<Part>) -> Result<()> {
         for (_, part) in kept.parts {
-            self.window.add(&self.held.take(part)?, 0)?;
+            let regions = if let Part::Count(regions) = part { regions } else { 0 };
+            self.window.add(&self.held.take(part)?, regions)?;
         }
         self.window.add(&[], kept.regions)
     }

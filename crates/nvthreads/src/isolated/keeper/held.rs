@@ -10,7 +10,12 @@ const MOST_IN_MEMORY: usize = 32 << 20;
 
 pub enum Part {
     InMemory(Vec<u8>),
-    Spilled { offset: u64, length: usize },
+    Spilled {
+        offset: u64,
+        length: usize,
+    },
+    /// No diffs, but a number of regions.
+    Count(u64),
 }
 
 pub struct Held {
@@ -55,6 +60,7 @@ impl Held {
                 return Ok(diffs);
             }
             Part::Spilled { offset, length } => (offset, length),
+            Part::Count(_) => return Ok(Vec::new()),
         };
         let (file, mut diffs) = (self.file.as_ref().expect("a part was spilled"), vec![0; length]);
         file.read_exact_at(&mut diffs, offset)

@@ -3,36 +3,46 @@
 use std::ops::Range;
 
 use pmo::Result;
-use pmo::diff::{self, Changes};
+use pmo::diff::{self, Changes, MAX_RECORD, Path, Record};
 
 use super::files::Files;
 use super::writer::{Job, Writer};
+use crate::isolated::view::collect_loan;
 
 /// How many pages can be merged at a time, each in the place given by its number. Diffs of a page
 /// whose place is taken are logged as they come.
 const PLACES: usize = 8192;
 
 /// Diffs go to the writer in pieces of about this size.
-const PIECE: usize = 1 << 20;
+const PIECE: usize = 1 << 18;
 
 pub struct Window {
     writer: Writer,
     files: Files,
-    pages: Vec<Option<u64>>,
-    changes: Vec<Option<Box<Changes>>>,
+    places: Vec<Place>,
+    /// The places that hold changes.
     taken: Vec<usize>,
     diffs: Vec<u8>,
     /// How many regions there are to commit; `None` if nothing at all has changed.
     regions: Option<u64>,
 }
 
+/// Most pages are written once, so a page is merged only from its second diff on.
+#[derive(Clone, Default)]
+struct Place {
+    /// The last page that came here while the place was free.
+    page: Option<u64>,
+    is_taken: bool,
+    changes: Option<Box<Changes>>,
+}
+
 impl Window {
     pub fn new(writer: Writer, files: Files) -> Self {
-        let (pages, changes) = (vec![None; PLACES], vec![None; PLACES]);
-        Self { writer, files, pages, changes, taken: Vec::new(), diffs: Vec::new(), regions: None }
+        let places = vec![Place::default(); PLACES];
+        Self { writer, files, places, taken: Vec::new(), diffs: Vec::new(), regions: None }
     }
 
-    /// Adds diffs, and counts `regions` as whole with them.
+    /// Adds diffs, and counts `regions` as whole with them. An empty diff stands for a loan.
     #[inline]
     pub fn add(&mut self, diffs: &[u8], regions: u64) -> Result<()> {
         if diffs.is_empty() && regions == 0 {
@@ -41,32 +51,52 @@ impl Window {
         *self.regions.get_or_insert(0) += regions;
         for record in diff::records(diffs) {
             let record = record.expect("threads encode whole diffs");
-            let page = self.files.in_store(record.page(), &mut self.diffs)?;
-            let place = (page ^ page >> 17) as usize % PLACES;
-            if self.pages[place].is_none() {
-                self.pages[place] = Some(page);
-                self.taken.push(place);
-            }
-            if self.pages[place] == Some(page) {
-                self.changes[place].get_or_insert_default().add(&record);
+            if record.is_empty() {
+                self.add_loan(record.page())?
             } else {
-                record.append_as(page, &mut self.diffs);
+                self.add_record(&record)?
             }
+            self.send_if_long();
         }
-        self.send_if_long();
+        Ok(())
+    }
+
+    fn add_loan(&mut self, page: u64) -> Result<()> {
+        let mut room = [0; MAX_RECORD];
+        let length = collect_loan(page as usize, |zero, lent| {
+            Path::best().encode(page, zero, lent, &mut room).map(|record| record.bytes().len())
+        });
+        length.map_or(Ok(()), |length| self.add_record(&Record::encoded(&room[..length])))
+    }
+
+    #[inline]
+    fn add_record(&mut self, record: &Record<'_>) -> Result<()> {
+        let page = self.files.in_store(record.page(), &mut self.diffs)?;
+        let index = (page ^ page >> 17) as usize % PLACES;
+        let place = &mut self.places[index];
+        if place.page == Some(page) {
+            if !std::mem::replace(&mut place.is_taken, true) {
+                self.taken.push(index);
+            }
+            place.changes.get_or_insert_default().add(record);
+        } else {
+            place.page = if place.is_taken { place.page } else { Some(page) };
+            record.append_as(page, &mut self.diffs);
+        }
         Ok(())
     }
 
     pub fn discard(&mut self, pages: Range<u64>) {
         self.regions.get_or_insert(0);
-        for &place in &self.taken {
-            if let (Some(page), Some(changes)) = (self.pages[place], &mut self.changes[place])
-                && pages.contains(&page)
+        for &index in &self.taken {
+            if let Place { page: Some(page), changes: Some(changes), .. } = &mut self.places[index]
+                && pages.contains(page)
             {
-                changes.drain(page, &mut Vec::new());
+                changes.drain(*page, &mut Vec::new());
             }
         }
-        self.writer.submit(Job::Append(std::mem::take(&mut self.diffs)));
+        let append = self.take_diffs();
+        self.writer.submit(append);
         self.writer.submit(Job::Discard(pages));
     }
 
@@ -92,23 +122,27 @@ impl Window {
 
     fn jobs(&mut self) -> Option<[Job; 2]> {
         let regions = self.regions.take()?;
-        self.taken.sort_unstable_by_key(|&place| std::cmp::Reverse(self.pages[place]));
-        while let Some(place) = self.taken.pop() {
-            if let (Some(page), Some(changes)) =
-                (self.pages[place].take(), &mut self.changes[place])
-            {
+        self.taken.sort_unstable_by_key(|&index| std::cmp::Reverse(self.places[index].page));
+        while let Some(index) = self.taken.pop() {
+            let place = &mut self.places[index];
+            place.is_taken = false;
+            if let (Some(page), Some(changes)) = (place.page, &mut place.changes) {
                 changes.drain(page, &mut self.diffs);
             }
             self.send_if_long();
         }
-        Some([Job::Append(std::mem::take(&mut self.diffs)), Job::Commit(regions)])
+        Some([self.take_diffs(), Job::Commit(regions)])
     }
 
     #[inline]
     fn send_if_long(&mut self) {
         if self.diffs.len() >= PIECE {
-            let next = Vec::with_capacity(PIECE + PIECE / 8);
-            self.writer.submit(Job::Append(std::mem::replace(&mut self.diffs, next)));
+            let append = self.take_diffs();
+            self.writer.submit(append);
         }
+    }
+
+    fn take_diffs(&mut self) -> Job {
+        Job::Append(std::mem::replace(&mut self.diffs, self.writer.buffer()))
     }
 }

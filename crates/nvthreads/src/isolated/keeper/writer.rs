@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use pmo::Result;
 use pmo::store::Store;
 
-/// How many jobs may wait, each of about a mebibyte.
+/// How many jobs may wait, each of about 256 KiB.
 const QUEUED: usize = 32;
 
 pub enum Job {
@@ -18,11 +18,11 @@ pub enum Job {
 }
 
 impl Job {
-    fn run(self, store: &mut Store) -> Result<()> {
+    fn run(&self, store: &mut Store) -> Result<()> {
         match self {
-            Self::Append(diffs) => store.append(&diffs),
-            Self::Discard(pages) => store.discard(pages),
-            Self::Commit(regions) => store.commit(regions),
+            Self::Append(diffs) => store.append(diffs),
+            Self::Discard(pages) => store.discard(pages.clone()),
+            Self::Commit(regions) => store.commit(*regions),
         }
     }
 }
@@ -48,7 +48,9 @@ impl SharedStore {
 pub struct Writer {
     store: SharedStore,
     jobs: mpsc::SyncSender<Job>,
-    done: mpsc::Receiver<()>,
+    done: mpsc::Receiver<Job>,
+    /// The buffers of jobs that are done. Fresh ones would each cost their page faults.
+    spare: Vec<Vec<u8>>,
     /// Counts of jobs: so far, those that are known to be done, and up to the last commit.
     submitted: usize,
     finished: usize,
@@ -62,11 +64,11 @@ impl Writer {
         super::spawn(move || -> Result<Infallible> {
             for job in queue {
                 shared.with(|store| job.run(store))?;
-                let _ = report.send(());
+                let _ = report.send(job);
             }
             super::rest_for_good()
         });
-        Self { store, jobs, done, submitted: 0, finished: 0, last_commit: 0 }
+        Self { store, jobs, done, spare: Vec::new(), submitted: 0, finished: 0, last_commit: 0 }
     }
 
     pub fn submit(&mut self, job: Job) {
@@ -80,22 +82,41 @@ impl Writer {
 
     /// Whether a commit that was submitted has yet to be made.
     pub fn has_commit_outstanding(&mut self) -> bool {
-        self.finished += self.done.try_iter().count();
+        self.note_done();
         self.finished < self.last_commit
+    }
+
+    /// An empty buffer for diffs.
+    pub fn buffer(&mut self) -> Vec<u8> {
+        self.note_done();
+        self.spare.pop().unwrap_or_default()
+    }
+
+    fn note_done(&mut self) {
+        while let Ok(job) = self.done.try_recv() {
+            self.finished += 1;
+            self.recycle(job);
+        }
+    }
+
+    fn recycle(&mut self, job: Job) {
+        if let Job::Append(mut buffer) = job {
+            buffer.clear();
+            self.spare.push(buffer);
+        }
     }
 
     pub fn drain(&mut self) {
         while self.finished < self.submitted {
-            if self.done.recv().is_err() {
-                super::rest_for_good();
-            }
+            let Ok(job) = self.done.recv() else { super::rest_for_good() };
             self.finished += 1;
+            self.recycle(job);
         }
     }
 
     /// Runs `job` on this thread, after all that were submitted.
     pub fn run_now(&mut self, job: Job) -> Result<()> {
         self.drain();
-        self.store.with(|store| job.run(store))
+        self.store.with(|store| job.run(store)).map(|()| self.recycle(job))
     }
 }

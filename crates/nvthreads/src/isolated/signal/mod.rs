@@ -136,6 +136,7 @@ pub fn catch_up(local: &Local) {
 fn attend(local: &Local) {
     local.put_off.store(false, Relaxed);
     local.enter();
+    local.close_due_batch();
     if local.signals.refresh_due.swap(false, Relaxed) {
         local.signals.refreshes.iter().for_each(|key| local.acquire(key.swap(0, Relaxed)));
     }

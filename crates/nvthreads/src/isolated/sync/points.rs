@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::mutex::Robust;
-use crate::commit::{Key, Kind, NONE, Trail};
+use crate::commit::{Batch, Key, Kind, NONE, Trail};
 use crate::isolated::layout::{control, ring};
 use crate::isolated::local::Local;
 use crate::isolated::settings;
@@ -16,6 +16,8 @@ pub struct Holdings {
     pub(super) robust: Robust,
     /// The program asked for a sync inside the current region.
     sync_at_end: Cell<bool>,
+    /// The last wait for a token was short.
+    pub(super) spins: Cell<bool>,
 }
 
 impl Local {
@@ -67,15 +69,52 @@ impl Local {
                 cache.drop_dead_stores(self);
             }
             let (ring, mut region) = (ring(), self.region.borrow_mut());
-            let key = self.tracker.publish(|diffs, last| match last && finish {
-                true => region.finish(&ring, diffs),
-                false => region.publish(&ring, diffs),
+            let may_join = finish && !region.is_open();
+            let batch = self.tracker.wants_batch().then(|| self.batch(may_join)).flatten();
+            let key = self.tracker.publish(batch, |diffs, last| match batch {
+                Some(batch) => region.add_to_batch(&ring, batch.key(), diffs, last),
+                None if last && finish => region.finish(&ring, diffs),
+                None => region.publish(&ring, diffs),
             });
             if finish {
                 self.finished.set((self.finished.get().0 + 1, key));
+            } else {
+                ring.note_shown(key);
             }
             key
         })
+    }
+
+    /// The batch that takes the current region.
+    #[inline(never)]
+    fn batch(&self, may_join: bool) -> Option<&'static Batch> {
+        let batch = &self.slot()?.batch;
+        self.close_due_batch();
+        let is_wanted = may_join && settings().has_batches() && self.tracker.wants_batch();
+        (is_wanted && batch.admit(&ring())).then_some(batch)
+    }
+
+    /// Call before anything that may wait within a critical stretch, where no doorbell is answered.
+    #[inline]
+    pub fn close_batch(&self) {
+        if let Some(slot) = self.slot().filter(|_| self.tracker.wants_batch()) {
+            self.critical(|| {
+                self.tracker.pay_debts();
+                slot.batch.close(&ring());
+            });
+        }
+    }
+
+    pub fn close_due_batch(&self) {
+        if self.slot().is_some_and(|slot| slot.batch.is_due(&ring())) {
+            self.close_batch();
+        }
+    }
+
+    /// Waits until all that is published is stable, unless it is held back.
+    pub fn await_stable(&self) {
+        self.close_batch();
+        ring().await_stable();
     }
 
     /// Commits, and returns a trail that names this thread's own region, which is finished.
@@ -114,10 +153,13 @@ impl Local {
     /// After a commit, and with the token let go: waits for stable storage if that was asked for.
     #[inline]
     pub fn settle(&self) {
+        if self.tracker.has_expired_pages() && !self.holds_locks() {
+            self.critical(|| self.tracker.drop_expired());
+        }
         let asked = settings().always || self.holdings.sync_at_end.get();
         if (asked || control().overdue.load(Relaxed)) && !self.holds_locks() {
             self.holdings.sync_at_end.set(false);
-            ring().await_stable();
+            self.await_stable();
         }
     }
 
@@ -134,7 +176,7 @@ impl Local {
                 ring().push(Kind::Checkpoint, NONE, &[], &[]);
             }
         });
-        ring().await_stable();
+        self.await_stable();
         true
     }
 }

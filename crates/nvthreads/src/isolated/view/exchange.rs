@@ -1,111 +1,97 @@
 //! The exchange of changes between a thread's pages and the shared view.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Acquire;
 
 use pmo::PAGE;
-use pmo::diff::{Conflict, MAX_RECORD, Path};
+use pmo::diff::{Conflict, Path};
 
+use super::outbox::{LENDS_FROM, Outbox};
 use super::own::state;
-use super::page::{self, SharedPage};
-use super::{Hot, Tracker, UNOWNED};
-use crate::isolated::layout::{VIEW, hot_pages, twin_versions, versions};
+use super::pace::Pace;
+use super::shared::{self, SharedPage};
+use super::{Hot, Tracker, UNOWNED, page};
+use crate::commit::Batch;
+use crate::isolated::layout::{VIEW, hot_pages, ring, twin_versions};
 use crate::isolated::report::stop;
 
-/// About as many comparisons of a page as cost the same as faulting it in again.
-const IDLE_RELEASES: u16 = 48;
-
-/// How many contested pages are merged as one.
-const TOGETHER: usize = 256;
-
-/// Diffs on their way to `send`.
-struct Outbox<'a, F> {
-    path: Path,
-    staging: &'a mut [u8],
-    used: usize,
-    send: F,
-}
-
-impl<R, F: FnMut(&[u8], bool) -> R> Outbox<'_, F> {
-    /// Merges a page's changes, if it has any, and says whether others had changed it too.
-    /// `locked` is its shared page, if that is held already.
-    #[inline(always)]
-    fn merge(&mut self, page: usize, locked: Option<&mut SharedPage>) -> Option<bool> {
-        if self.staging.len() - self.used < MAX_RECORD {
-            (self.send)(&self.staging[..std::mem::take(&mut self.used)], false);
-        }
-        let (path, room) =
-            (self.path, self.staging[self.used..].first_chunk_mut().expect("room was made"));
-        let (length, was_current) = page::with_copies(
-            page,
-            #[inline(always)]
-            |mine, twin| {
-                let record = path.encode(page as u64, twin, mine, room)?;
-                let mut own_lock = None;
-                let shared = match locked {
-                    Some(shared) => shared,
-                    None => own_lock.insert(SharedPage::lock(page)),
-                };
-                let was_current = shared.version == twin_versions()[page].get();
-                path.merge(&record, twin, shared.change()).unwrap_or_else(|at| race(page, at));
-                if was_current {
-                    twin_versions()[page].set(shared.version);
-                }
-                Some((record.bytes().len(), was_current))
-            },
-        )?;
-        self.used += length;
-        Some(!was_current)
-    }
-
-    #[inline(never)]
-    fn merge_together(&mut self, pages: &mut [u32]) {
-        pages.sort_unstable();
-        let mut locks = [const { None }; TOGETHER];
-        for (lock, &page) in locks.iter_mut().zip(&*pages) {
-            *lock = Some(SharedPage::lock(page as usize));
-        }
-        for (lock, &page) in locks.iter_mut().zip(&*pages) {
-            self.merge(page as usize, lock.as_mut());
-        }
-    }
-}
+/// A release is heavy when it changes this many lines. Batches are not for threads that write little,
+/// whose every finished region can be kept even if they are killed.
+const HEAVY: u32 = 64;
+/// A page that changes in this many heavy releases of an epoch is worth a batch.
+const OFTEN: u8 = 8;
 
 impl Tracker {
     /// Merges this thread's changes into the shared view. Their diffs go to `send(diffs, last)` in
-    /// pieces, and the result of the last call, which may have no diffs, is returned.
+    /// pieces, and the result of the last call, which may have no diffs, is returned. If the region
+    /// has joined a `batch`, the diffs of pages that are often rewritten are left owing.
     ///
     /// Pages that other threads write too go last, and as one. Some programs, GNU sort among them,
     /// advance a pointer there that another thread reads under a different lock, and count on the
     /// processor to show it no sooner than the data behind it.
     #[inline]
-    pub fn publish<R>(&self, send: impl FnMut(&[u8], bool) -> R) -> R {
-        page::with_staging(|staging| {
-            let (mut outbox, alone) =
-                (Outbox { path: Path::best(), staging, used: 0, send }, self.owned.get() == 1);
-            let (mut last, mut count) = (None, 0);
-            self.retain(|hot| {
-                let changed = if alone || !hot.contested || count == TOGETHER {
-                    outbox
-                        .merge(hot.page as usize, None)
-                        .inspect(|others| hot.contested |= others)
-                        .is_some()
-                } else {
-                    let changed = hot.has_changes();
-                    last.get_or_insert([0; TOGETHER])[count] = hot.page;
-                    count += usize::from(changed);
-                    changed
-                };
-                hot.idle = if changed { 0 } else { hot.idle + 1 };
-                hot.idle < IDLE_RELEASES
+    pub fn publish<R>(&self, batch: Option<&Batch>, send: impl FnMut(&[u8], bool) -> R) -> R {
+        if self.has_expired_pages() {
+            self.drop_expired();
+        }
+        let (owned, epoch) = (self.owned.get(), Some(ring().epoch()));
+        let is_new_epoch = self.epoch.replace(epoch) != epoch;
+        let was_heavy = self.was_heavy.get();
+        self.pace.tick();
+        page::with_scratch(|staging, last| {
+            let (mut outbox, mut count) = (Outbox::new(staging, send), 0);
+            let mut weight = u32::from(!self.direct.is_empty() && outbox.send_direct(&self.direct));
+            self.each_owned(|hot| {
+                let page = hot.page as usize;
+                hot.rewrites *= u8::from(!is_new_epoch);
+                if owned >= LENDS_FROM && outbox.try_lend(page) {
+                    (hot.idle, weight) = (0, weight.max(1));
+                    return;
+                }
+                let lines = page::changed_lines(outbox.path, page);
+                if lines == 0 {
+                    hot.idle = hot.idle.saturating_add(1);
+                    return self.has_expired.update(|others| others || hot.idle >= hot.life);
+                }
+                hot.life = Pace::longer_life(hot.life, std::mem::take(&mut hot.idle), owned);
+                hot.rewrites = hot.rewrites.saturating_add(was_heavy.into());
+                weight = weight.saturating_add(lines.count_ones());
+                if hot.contested && owned > 1 && count < last.len() {
+                    last[count] = (hot.page, lines);
+                    count += 1;
+                } else if hot.rewrites < OFTEN || hot.contested {
+                    hot.contested |= outbox.merge(page, lines, SharedPage::lock);
+                } else if batch.is_none() || !outbox.try_owe(page, lines) {
+                    hot.contested = outbox.merge(page, lines, SharedPage::lock);
+                    self.wants_batch.set(true);
+                }
             });
-            match last.as_mut().map_or(&mut [][..], |pages| &mut pages[..count]) {
+            match &mut last[..count] {
                 [] => {}
-                [page] => _ = outbox.merge(*page as usize, None),
+                [(page, lines)] => _ = outbox.merge(*page as usize, *lines, SharedPage::lock),
                 pages => outbox.merge_together(pages),
             }
-            (outbox.send)(&outbox.staging[..outbox.used], true)
+            self.was_heavy.set(weight >= HEAVY);
+            batch.filter(|_| weight > 0).inspect(|batch| batch.count());
+            let result = outbox.finish();
+            if outbox.has_lent {
+                ring().hurry();
+            }
+            result
         })
+    }
+
+    /// Whether pages are rewritten often enough for a batch. True as long as one is open.
+    #[inline]
+    pub fn wants_batch(&self) -> bool {
+        self.wants_batch.get()
+    }
+
+    /// Sends all diffs that are owing.
+    pub fn pay_debts(&self) {
+        let pages = hot_pages()[..self.owned.get()].iter().map(|hot| hot.get().page as usize);
+        pages.filter(|&page| shared::is_owing(page)).for_each(|page| SharedPage::lock(page).pay());
+        self.wants_batch.set(false);
+        self.epoch.set(None);
     }
 
     /// Brings what others have published into all owned pages.
@@ -140,19 +126,28 @@ impl Tracker {
 
 #[inline(always)]
 pub(super) fn is_stale(page: usize) -> bool {
-    versions()[page].load(Acquire) != twin_versions()[page].get()
+    shared::version(page) != twin_versions()[page].get()
 }
 
 fn refresh(page: usize) {
+    let shared = SharedPage::lock(page);
     page::with_copies(page, |mine, twin| {
-        let shared = SharedPage::lock(page);
-        Path::best().refresh(mine, twin, shared.bytes()).unwrap_or_else(|at| race(page, at));
-        twin_versions()[page].set(shared.version);
+        if let Some(twin) = twin {
+            Path::best()
+                .refresh(
+                    mine,
+                    twin,
+                    shared.bytes(),
+                    shared.changed_since(twin_versions()[page].get()),
+                )
+                .unwrap_or_else(|at| race(page, at));
+        }
     });
+    twin_versions()[page].set(shared.version);
 }
 
 #[cold]
-fn race(page: usize, conflict: Conflict) -> ! {
+pub(super) fn race(page: usize, conflict: Conflict) -> ! {
     let address = VIEW.start + page * PAGE + conflict.offset;
     stop(format_args!(
         "data race: two threads wrote the persistent byte at {address:#x} with no lock between \

@@ -7,9 +7,15 @@
 //!
 //! All of this runs in signal handlers: it allocates nothing and calls nothing that is interposed.
 
+mod direct;
 mod exchange;
+mod frames;
+mod loan;
+mod outbox;
 mod own;
+mod pace;
 mod page;
+mod shared;
 mod stored;
 mod structure;
 
@@ -17,9 +23,13 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 
+pub use frames::Frames;
+pub use loan::collect_loan;
 pub use own::resolve;
-pub use page::{copy_for_child, fill_page, map_view};
+pub use page::{Scratch, copy_for_child, map_view};
 use pmo::PAGE;
+use pmo::diff::Path;
+pub use shared::{PageState, fill_page};
 pub use stored::fill_all;
 pub use structure::Memory;
 
@@ -35,28 +45,24 @@ const PARKED: u8 = 2;
 #[derive(Clone, Copy)]
 pub struct Hot {
     page: u32,
-    /// Releases since it last had a change.
-    idle: u16,
+    /// Releases since it last had a change, and after how many it is given up.
+    idle: u8,
+    life: u8,
+    /// In how many heavy releases of this epoch it has changed.
+    rewrites: u8,
     /// Whether another thread has changed it while this one owned it.
     contested: bool,
 }
 
 impl Hot {
     #[inline]
-    fn new(page: usize) -> Self {
-        Self { page: page as u32, idle: 0, contested: false }
+    fn new(page: usize, life: u8) -> Self {
+        Self { page: page as u32, idle: 0, life, rewrites: 0, contested: false }
     }
 
     fn has_changes(self) -> bool {
-        page::with_copies(self.page as usize, |mine, twin| mine != twin)
+        page::changed_lines(Path::best(), self.page as usize) != 0
     }
-}
-
-/// Pages that were last owned together, which the next fault may continue.
-#[derive(Clone, Copy, Default)]
-struct Stream {
-    start: usize,
-    end: usize,
 }
 
 #[derive(Default)]
@@ -65,8 +71,14 @@ pub struct Tracker {
     owned: Cell<usize>,
     /// About how many separate runs of writable pages there are. Each costs two mappings.
     islands: AtomicU32,
-    streams: [Cell<Stream>; 8],
-    next_stream: Cell<usize>,
+    pace: pace::Pace,
+    /// The epoch in which rewrites were counted.
+    epoch: Cell<Option<u64>>,
+    was_heavy: Cell<bool>,
+    wants_batch: Cell<bool>,
+    /// Whether the last release found pages that have outlived their use.
+    has_expired: Cell<bool>,
+    direct: direct::Direct,
     /// Whether stored chunks are unreadable in this process until they are opened.
     has_closed_chunks: Cell<bool>,
 }

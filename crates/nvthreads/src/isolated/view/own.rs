@@ -1,16 +1,16 @@
 //! Taking and giving up pages.
 
+use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use domains::fault::{Access, Fault};
 
-use super::{Hot, PARKED, Stream, Tracker, UNOWNED, WRITABLE, page, pages_of, runs};
-use crate::isolated::layout::{PAGES, hot_pages, local, ownership, twin_versions, versions};
+use super::pace::WIDEST;
+use super::shared::{SharedPage, drop_twin};
+use super::{Hot, PARKED, Tracker, UNOWNED, WRITABLE, page, pages_of, runs};
+use crate::isolated::layout::{PAGES, hot_pages, local, ownership, twin_versions};
 use crate::isolated::mapping::READ_WRITE;
-
-/// The most pages that one fault takes.
-const WIDEST: usize = 128;
 
 /// Leaves the program most of the default `vm.max_map_count` of 65,530.
 const MOST_ISLANDS: u32 = 12_000;
@@ -28,7 +28,7 @@ pub fn resolve(fault: Fault) -> bool {
         tracker.make_room();
         match (fault.access, state(pages.start)) {
             (Access::Read, _) => tracker.open(&pages),
-            (Access::Write, UNOWNED) => tracker.own(&tracker.window(pages.start)),
+            (Access::Write, UNOWNED) => tracker.own(&tracker.pace.window(pages.start)),
             // This may interrupt a walk over the owned pages, so it must add none.
             (Access::Write, PARKED) => tracker.own(&parked_around(pages.start)),
             (Access::Write | Access::Execute, _) => return false,
@@ -45,35 +45,19 @@ fn parked_around(page: usize) -> Range<usize> {
 }
 
 impl Tracker {
-    /// The pages to take for a write to `page`: twice as many as last time if it continues a run.
-    fn window(&self, page: usize) -> Range<usize> {
-        let continued = self.streams.iter().find_map(|stream| {
-            let Stream { start, end } = stream.get();
-            let width = (2 * (end - start)).clamp(1, WIDEST);
-            let forwards = (page == end).then(|| page..(page + width).min(PAGES));
-            let backwards = (page + 1 == start).then(|| start.saturating_sub(width)..start);
-            Some((stream, forwards.or(backwards)?))
-        });
-        let (stream, window) = continued.unwrap_or_else(|| {
-            let oldest =
-                self.next_stream.replace((self.next_stream.get() + 1) % self.streams.len());
-            (&self.streams[oldest], page..page + 1)
-        });
-        stream.set(Stream { start: window.start, end: window.end });
-        window
-    }
-
     /// Makes `pages` writable.
     pub fn own(&self, pages: &Range<usize>) {
         self.open(pages);
-        for run in runs(pages.clone(), |page| state(page) != WRITABLE) {
+        for run in
+            runs(pages.clone(), |page| state(page) != WRITABLE && !self.direct.contains(page))
+        {
             page::check(page::protect(&run, READ_WRITE));
             self.count_island(|page| state(page) == WRITABLE, &run, true);
             for new in runs(run.clone(), |page| state(page) == UNOWNED) {
                 for page in new.clone() {
-                    // Read before the copy, so a change that overlaps the copy shows as a later one.
-                    twin_versions()[page].set(versions()[page].load(Acquire) & !1);
-                    hot_pages()[self.owned.replace(self.owned.get() + 1)].set(Hot::new(page));
+                    let owned = self.owned.replace(self.owned.get() + 1);
+                    let life = self.pace.life(twin_versions()[page].get(), owned);
+                    hot_pages()[owned].set(Hot::new(page, life));
                 }
                 page::copy(&new);
             }
@@ -81,31 +65,63 @@ impl Tracker {
         }
     }
 
-    /// Gives up the owned pages for which `keep` returns false. It may update their entries.
+    /// Calls `visit` for each owned page. The direction alternates, so that the pages that were
+    /// looked at last, which are still in the cache, come first.
     #[inline(always)]
-    pub(super) fn retain(&self, mut keep: impl FnMut(&mut Hot) -> bool) {
-        let (mut kept, mut dropped) = (0, 0..0);
+    pub(super) fn each_owned(&self, mut visit: impl FnMut(&mut Hot)) {
         let entries = &hot_pages()[..self.owned.get()];
-        for (index, entry) in entries.iter().enumerate() {
-            entries.get(index + 1).inspect(|next| page::prefetch(next.get().page as usize));
+        let (mut index, step) = match self.pace.time(0) % 2 {
+            0 => (0_usize, 1),
+            _ => (entries.len().wrapping_sub(1), -1),
+        };
+        while let Some(entry) = entries.get(index) {
+            index = index.wrapping_add_signed(step);
+            entries.get(index).inspect(|next| page::prefetch(next.get().page as usize));
             let mut hot = entry.get();
+            visit(&mut hot);
+            entry.set(hot);
+        }
+    }
+
+    /// Gives up the owned pages for which `keep` returns false.
+    fn retain(&self, keep: impl Fn(Hot) -> bool) {
+        let (mut kept, mut dropped) = (0, 0..0);
+        for hot in hot_pages()[..self.owned.get()].iter().map(Cell::get) {
             let page = hot.page as usize;
-            if keep(&mut hot) {
+            if keep(hot) {
                 hot_pages()[kept].set(hot);
                 kept += 1;
-            } else if page == dropped.end {
+                continue;
+            }
+            twin_versions()[page].set(self.pace.time(hot.idle));
+            if page == dropped.end {
                 dropped.end += 1;
+            } else if page + 1 == dropped.start {
+                dropped.start -= 1;
             } else {
                 self.disown(std::mem::replace(&mut dropped, page..page + 1));
             }
         }
-        if !dropped.is_empty() {
-            self.disown(dropped);
-        }
+        self.disown(dropped);
         self.owned.set(kept);
     }
 
+    #[inline]
+    pub fn has_expired_pages(&self) -> bool {
+        self.has_expired.get()
+    }
+
+    /// Gives up the pages that have been idle for too long. It is slow, so best done with no token.
+    #[inline(never)]
+    pub fn drop_expired(&self) {
+        self.has_expired.set(false);
+        self.retain(|hot| hot.idle < hot.life || hot.has_changes());
+    }
+
     fn disown(&self, pages: Range<usize>) {
+        if pages.is_empty() {
+            return;
+        }
         self.make_room();
         for run in runs(pages.clone(), |page| state(page) == WRITABLE) {
             page::check(page::protect(&run, libc::PROT_READ));
@@ -120,14 +136,28 @@ impl Tracker {
         self.retain(|hot| hot.has_changes());
     }
 
+    /// For a thread that ends. Its copies go with its process.
+    pub fn abandon(&self) {
+        for hot in &hot_pages()[..self.owned.replace(0)] {
+            drop_twin(hot.get().page as usize);
+        }
+    }
+
     /// Whether anything is unpublished.
     pub fn has_changes(&self) -> bool {
-        hot_pages()[..self.owned.get()].iter().any(|hot| hot.get().has_changes())
+        self.direct.touched().next().is_some()
+            || hot_pages()[..self.owned.get()].iter().any(|hot| hot.get().has_changes())
     }
 
     /// Undoes the unpublished changes to `pages`, which hold no object any more.
     pub fn revert(&self, pages: Range<usize>) {
-        let revert = |page| page::with_copies(page, |mine, twin| *mine = *twin);
+        self.direct.revert(&pages);
+        let revert = |page| {
+            let shared = SharedPage::lock(page);
+            page::with_copies(page, |mine, twin| {
+                *mine = *twin.as_deref().unwrap_or(shared.bytes())
+            });
+        };
         let owned = &hot_pages()[..self.owned.get()];
         if pages.len() <= owned.len() {
             pages.filter(|&page| state(page) != UNOWNED).for_each(revert);
@@ -142,6 +172,7 @@ impl Tracker {
 
     /// Gives up `pages`, which hold no object any more, changes and all.
     pub fn forget(&self, pages: &Range<usize>) {
+        self.direct.revert(pages);
         self.retain(|hot| !pages.contains(&(hot.page as usize)));
     }
 
@@ -172,6 +203,7 @@ impl Tracker {
                 .compare_exchange(WRITABLE, PARKED, Relaxed, Relaxed);
         }
         page::check(page::protect(&(0..PAGES), libc::PROT_READ));
+        self.direct.make_writable();
         self.close_all();
         self.islands.store(0, Relaxed);
     }

@@ -1,46 +1,72 @@
-//! The three copies of a page, and the mappings behind them.
+//! A thread's copies of pages and their twins, and the mappings behind them.
 
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut as pointer;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::{AtomicU8, fence};
 
 use pmo::PAGE;
-use pmo::diff::Page;
+use pmo::diff::{MAX_RECORD, Page, Path};
 
+use super::frames::{self, Frame};
+use super::shared::{self, SharedPage, twin_of};
 use crate::isolated::layout::{
-    PAGES, SHARED_VIEW, TWINS, VIEW, VIEW_TABLES, control, hot_pages, staging, versions,
+    FRAMES, PAGES, SHARED_VIEW, VIEW, VIEW_TABLES, control, hot_pages, scratch, twin_frames,
+    twin_versions,
 };
 use crate::isolated::local::Local;
 use crate::isolated::mapping::{self, PRIVATE, READ_WRITE};
 use crate::isolated::report::stop;
 use crate::isolated::sys::{self, Errno, Outcome};
 
-fn within(space: Range<usize>, pages: &Range<usize>) -> Range<usize> {
+pub(super) fn within(space: Range<usize>, pages: &Range<usize>) -> Range<usize> {
     assert!(pages.start <= pages.end && pages.end <= PAGES);
     space.start + pages.start * PAGE..space.start + pages.end * PAGE
 }
 
 #[inline(always)]
-fn at(space: Range<usize>, page: usize) -> *mut Page {
+pub(super) fn at(space: Range<usize>, page: usize) -> *mut Page {
     assert!(page < PAGES);
     pointer(space.start + page * PAGE)
 }
 
-/// Lends this thread's copy of an owned page, and its twin.
 #[inline(always)]
-pub(super) fn with_copies<R>(page: usize, work: impl FnOnce(&mut Page, &mut Page) -> R) -> R {
-    // SAFETY: both are private to this process, whose program stands still in a critical stretch.
-    unsafe { work(&mut *at(VIEW, page), &mut *at(TWINS, page)) }
+fn twin_at(twin: Option<Frame>, page: usize) -> *mut Page {
+    twin.map_or_else(|| at(SHARED_VIEW, page), frames::pointer)
+}
+
+/// The lines in which this thread's copy of an owned page differs from its twin.
+#[inline(always)]
+pub(super) fn changed_lines(path: Path, page: usize) -> u64 {
+    loop {
+        let twin = twin_of(page);
+        // SAFETY: the program stands still in a critical stretch. Only a twin that is the shared page
+        // can change, and then the result is dropped.
+        let lines = unsafe { path.changed_lines(&*at(VIEW, page), &*twin_at(twin, page)) };
+        fence(Acquire);
+        if twin.is_some() || twin_of(page).is_none() {
+            return lines;
+        }
+    }
+}
+
+/// Lends this thread's copy of an owned page, and its twin unless the shared page is that.
+#[inline(always)]
+pub(super) fn with_copies<R>(
+    page: usize,
+    work: impl FnOnce(&mut Page, Option<&mut Page>) -> R,
+) -> R {
+    // SAFETY: both are this process's alone, and its program stands still in a critical stretch.
+    unsafe { work(&mut *at(VIEW, page), twin_of(page).map(|twin| &mut *frames::pointer(twin))) }
 }
 
 /// Starts to fetch an owned page and its twin, whose translations are seldom cached either.
 #[inline(always)]
 pub(super) fn prefetch(page: usize) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-    for copy in [at(VIEW, page), at(TWINS, page)] {
+    for copy in [at(VIEW, page), twin_at(twin_of(page), page)] {
         for line in 0..8 {
             // SAFETY: a prefetch never faults, and every x86-64 has it.
             unsafe { _mm_prefetch::<_MM_HINT_T0>(copy.cast::<i8>().wrapping_add(64 * line)) };
@@ -48,82 +74,20 @@ pub(super) fn prefetch(page: usize) {
     }
 }
 
-/// Lends the room for diffs.
+/// What a release needs, and the program's stack may be too small for.
+pub struct Scratch {
+    /// Diffs on their way to the ring.
+    staging: [u8; 1 << 16],
+    /// Pages that are merged as one, with their changed lines.
+    together: [(u32, u64); 256],
+    pub(super) debt: [u8; MAX_RECORD],
+}
+
 #[inline(always)]
-pub(super) fn with_staging<R>(work: impl FnOnce(&mut [u8]) -> R) -> R {
-    // SAFETY: only a release borrows it, and releases do not nest.
-    work(unsafe { &mut *staging().as_ptr() })
-}
-
-/// A page of the shared view, locked against other writers.
-pub(super) struct SharedPage {
-    page: usize,
-    /// The version that it will have when it is let go.
-    pub version: u32,
-}
-
-impl SharedPage {
-    #[inline(always)]
-    pub fn lock(page: usize) -> Self {
-        let mut version = versions()[page].fetch_or(1, Acquire);
-        if version & 1 != 0 {
-            version = contend(&versions()[page]);
-        }
-        Self { page, version }
-    }
-
-    #[inline(always)]
-    pub fn bytes(&self) -> &Page {
-        // SAFETY: the lock keeps writers away.
-        unsafe { &*at(SHARED_VIEW, self.page) }
-    }
-
-    #[inline(always)]
-    pub fn change(&mut self) -> &mut Page {
-        self.version = self.version.wrapping_add(2);
-        // SAFETY: the lock keeps writers away, and other processes only read bytes that stay as they are.
-        unsafe { &mut *at(SHARED_VIEW, self.page) }
-    }
-}
-
-impl Drop for SharedPage {
-    #[inline(always)]
-    fn drop(&mut self) {
-        versions()[self.page].store(self.version, Release);
-    }
-}
-
-#[cold]
-fn contend(word: &AtomicU32) -> u32 {
-    loop {
-        for _ in 0..200 {
-            if word.load(Relaxed) & 1 == 0 {
-                let version = word.fetch_or(1, Acquire);
-                if version & 1 == 0 {
-                    return version;
-                }
-            }
-            std::hint::spin_loop();
-        }
-        sys::yield_now();
-    }
-}
-
-/// Puts a stored page into the shared view, where nobody has looked yet.
-pub fn fill_page(page: usize, bytes: &Page) {
-    // SAFETY: no process uses a chunk before it is filled.
-    unsafe { at(SHARED_VIEW, page).write(*bytes) };
-}
-
-/// Zeroes free pages of the shared view and returns their memory.
-pub(super) fn punch(pages: Range<usize>) {
-    for extent in control().view_file.extents(within(0..0, &pages)) {
-        // SAFETY: the pages hold no object.
-        unsafe { control().view_file.punch(&extent) };
-        for page in extent.start / PAGE..extent.end / PAGE {
-            SharedPage::lock(page).change();
-        }
-    }
+pub(super) fn with_scratch<R>(work: impl FnOnce(&mut [u8], &mut [(u32, u64)]) -> R) -> R {
+    let scratch = scratch().as_ptr();
+    // SAFETY: only a release borrows these, and releases do not nest.
+    unsafe { work(&mut (*scratch).staging, &mut (*scratch).together) }
 }
 
 pub(super) fn protect(pages: &Range<usize>, prot: i32) -> Outcome {
@@ -139,17 +103,20 @@ pub(super) fn check(outcome: Outcome) {
     }
 }
 
-/// Gives writable pages their private copies, and takes twins from those.
+/// Gives writable pages their private copies, and twins to those that this thread cannot claim.
 pub(super) fn copy(pages: &Range<usize>) {
-    if pages.len() > 1 {
-        for space in [VIEW, TWINS] {
-            // SAFETY: no contents change. Where the kernel lacks this, the loop below faults instead.
-            let _ = unsafe { mapping::advise(&within(space, pages), libc::MADV_POPULATE_WRITE) };
-        }
-    }
+    // Read before the copy, so a change that overlaps the copy shows as a later one.
+    pages.clone().for_each(|page| twin_versions()[page].set(shared::version(page) & !1));
+    // SAFETY: no contents change. Where the kernel lacks this, the loop below faults instead.
+    let _ = unsafe { mapping::advise(&within(VIEW, pages), libc::MADV_POPULATE_WRITE) };
     for page in pages.clone() {
         touch(at(VIEW, page).addr());
-        with_copies(page, |mine, twin| *twin = *mine);
+        if shared::id()
+            .is_some_and(|id| !SharedPage::lock(page).try_claim(id, twin_versions()[page].get()))
+        {
+            // SAFETY: the copy is private, and the program stands still.
+            twin_frames()[page].set(frames::copy_of(unsafe { &*at(VIEW, page) }));
+        }
     }
 }
 
@@ -161,10 +128,9 @@ fn touch(address: usize) {
 
 /// Drops the private copies and twins of pages, which show the shared view again.
 pub(super) fn uncopy(pages: &Range<usize>) {
-    for space in [VIEW, TWINS] {
-        // SAFETY: the caller has published their changes, or they hold no object.
-        check(unsafe { mapping::advise(&within(space, pages), libc::MADV_DONTNEED) });
-    }
+    pages.clone().for_each(shared::drop_twin);
+    // SAFETY: the caller has published their changes, or they hold no object.
+    check(unsafe { mapping::advise(&within(VIEW, pages), libc::MADV_DONTNEED) });
 }
 
 pub(super) fn clear(table: &[AtomicU8]) {
@@ -187,23 +153,45 @@ pub(super) fn write(offset: usize, bytes: &[u8]) {
     unsafe { bytes.as_ptr().copy_to_nonoverlapping(pointer(VIEW.start + offset), bytes.len()) };
 }
 
+fn map(pages: &Range<usize>, flags: i32) -> Outcome {
+    let (range, fd) = (within(VIEW, pages), control().view_file.fd());
+    // SAFETY: the callers have no private copy there.
+    unsafe {
+        mapping::replace(&range, READ_WRITE, flags | libc::MAP_NORESERVE, fd, pages.start * PAGE)
+    }
+    .inspect(|_| keep_sparse(&range))
+}
+
+fn keep_sparse(range: &Range<usize>) {
+    mapping::never_dump(range);
+    // SAFETY: no contents change.
+    let _ = unsafe { mapping::advise(range, libc::MADV_NOHUGEPAGE) };
+}
+
+/// Lets the program store to the shared view at `pages`, none of which is owned.
+pub(super) fn map_shared(pages: &Range<usize>) -> Outcome {
+    map(pages, libc::MAP_SHARED)
+}
+
+/// Maps `pages`, none of which is owned, copy-on-write and read-only.
+pub(super) fn map_private(pages: &Range<usize>) -> Outcome {
+    map(pages, libc::MAP_PRIVATE)?;
+    // The kernel merges the pieces of a mapping again only if it was written before it was split.
+    touch(at(VIEW, pages.start).addr());
+    // SAFETY: the copy is the same as the shared page.
+    unsafe {
+        mapping::advise(&within(VIEW, &(pages.start..pages.start + 1)), libc::MADV_DONTNEED)
+    }?;
+    protect(pages, libc::PROT_READ)
+}
+
 /// Maps a fresh view, in a new thread's process, which owns no page.
 pub fn map_view(local: &Local) -> Outcome {
-    let flags = libc::MAP_PRIVATE | libc::MAP_NORESERVE;
+    map_private(&(0..PAGES))?;
     // SAFETY: whatever this process inherited here was published by its creator.
-    unsafe {
-        mapping::replace(&VIEW, READ_WRITE, flags, control().view_file.fd(), 0)?;
-        mapping::replace(&TWINS, READ_WRITE, PRIVATE, -1, 0)?;
-        mapping::replace(&VIEW_TABLES, READ_WRITE, PRIVATE, -1, 0)?;
-        for sparse in [VIEW, TWINS, VIEW_TABLES] {
-            mapping::never_dump(&sparse);
-            let _ = mapping::advise(&sparse, libc::MADV_NOHUGEPAGE);
-        }
-    }
-    // The kernel merges the pieces of a mapping again only if it was written before it was split.
-    touch(VIEW.start);
-    uncopy(&(0..1));
-    local.tracker.protect_all();
+    unsafe { mapping::replace(&VIEW_TABLES, READ_WRITE, PRIVATE, -1, 0) }?;
+    keep_sparse(&VIEW_TABLES);
+    local.tracker.close_all();
     Ok(0)
 }
 
@@ -221,6 +209,6 @@ pub fn copy_for_child(local: &Local) -> Outcome {
             }
         })?;
         mapping::never_dump(&VIEW);
-        sys::call(libc::SYS_munmap, [SHARED_VIEW.start, TWINS.end - SHARED_VIEW.start])
+        sys::call(libc::SYS_munmap, [SHARED_VIEW.start, FRAMES.end - SHARED_VIEW.start])
     }
 }

@@ -14,6 +14,11 @@ fn stored_chunks(pages: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
     control().stored_chunks().map(move |stored| stored.start.max(first)..stored.end.min(end))
 }
 
+/// Whether `pages` were all zero at the start.
+pub(super) fn started_as_zero(pages: &Range<usize>) -> bool {
+    stored_chunks(pages).all(|chunks| chunks.is_empty())
+}
+
 fn ask(chunks: Range<usize>, skip: bool) {
     for run in runs(chunks, |chunk| filled()[chunk].load(Acquire) == 0) {
         control().fills.ask(Fill { first: run.start, end: run.end, skip }, || {});

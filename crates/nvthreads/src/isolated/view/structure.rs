@@ -7,8 +7,8 @@ use pmo::{PAGE, diff};
 
 use super::exchange::is_stale;
 use super::own::state;
-use super::page::{self, SharedPage};
-use super::{UNOWNED, stored};
+use super::shared::{self, SharedPage};
+use super::{UNOWNED, page, stored};
 use crate::commit::{Kind, NONE};
 use crate::isolated::layout::ring;
 use crate::isolated::local::Local;
@@ -57,7 +57,7 @@ impl Write for Memory {
         let mut diffs = Vec::new();
         diff::encode_bytes(offset, bytes, &mut diffs);
         for record in diff::records(&diffs).flatten() {
-            record.apply(SharedPage::lock(record.page() as usize).change());
+            record.apply(SharedPage::lock(record.page() as usize).change(shared::ALL_LINES));
         }
         ring().push(Kind::Structure, NONE, &[], &diffs);
         Ok(())
@@ -66,7 +66,7 @@ impl Write for Memory {
     fn discard(&mut self, range: Range<u64>) -> Result<(), Fault> {
         let pages = pages(range.start, (range.end - range.start) as usize);
         stored::fill_around(&pages);
-        page::punch(pages.clone());
+        shared::punch(pages.clone());
         let bounds = [pages.start, pages.end].map(usize::to_le_bytes);
         ring().push(Kind::Discard, NONE, &[], bounds.as_flattened());
         Ok(())

@@ -1,0 +1,129 @@
+//! Large new objects, which their maker writes straight into the shared view.
+//!
+//! Until its next release no other thread can know of such an object, and if the space was zero no
+//! twin is needed either. So filling it costs what filling ordinary memory does.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
+
+use pmo::PAGE;
+use pmo::heap::BLOCK;
+
+use super::{Tracker, page, shared};
+use crate::isolated::layout::{CHUNK_PAGES, control, direct_blocks};
+use crate::isolated::mapping::READ_WRITE;
+
+const BLOCK_PAGES: usize = BLOCK as usize / PAGE;
+
+/// A smaller object does not repay the mapping, and a larger one is seldom filled.
+const SIZES: Range<usize> = 64..1 << 24;
+
+/// Each may leave the view in more pieces for good, so a thread gets no more than this many.
+const MOST_EVER: usize = 4096;
+
+/// The ranges of pages that this thread maps shared.
+#[derive(Default)]
+pub(super) struct Direct {
+    ranges: [Cell<(usize, usize)>; 32],
+    count: Cell<usize>,
+    ever: Cell<usize>,
+}
+
+impl Direct {
+    #[inline]
+    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.ranges[..self.count.get()].iter().map(|range| range.get().0..range.get().1)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.count.get() == 0
+    }
+
+    pub fn contains(&self, page: usize) -> bool {
+        self.ranges().any(|range| range.contains(&page))
+    }
+
+    /// The pages that were used since they were mapped.
+    pub fn touched(&self) -> impl Iterator<Item = Range<usize>> {
+        self.ranges().flat_map(in_use)
+    }
+
+    /// Undoes the stores to those of `pages` that are mapped shared.
+    pub fn revert(&self, pages: &Range<usize>) {
+        let parts =
+            self.ranges().map(|range| range.start.max(pages.start)..range.end.min(pages.end));
+        parts.filter(|part| !part.is_empty()).for_each(shared::punch);
+    }
+
+    pub fn make_writable(&self) {
+        self.ranges().for_each(|range| page::check(page::protect(&range, READ_WRITE)));
+    }
+
+    /// Makes all of the view private again, once what was touched is published.
+    pub fn end(&self) {
+        for range in self.ranges() {
+            page::check(page::map_private(&range));
+            mark(&range, 0);
+        }
+        self.count.set(0);
+    }
+
+    fn add(&self, Range { start, end }: Range<usize>) {
+        match self.ranges[..self.count.get()].iter().find(|range| range.get().1 == start) {
+            Some(before) => before.set((before.get().0, end)),
+            None => {
+                self.ranges[self.count.replace(self.count.get() + 1)].set((start, end));
+                self.ever.set(self.ever.get() + 1);
+            }
+        }
+    }
+}
+
+impl Tracker {
+    /// Offers whole blocks that were just taken from the free space of all threads.
+    pub fn offer(&self, mut pages: Range<usize>) {
+        let direct = &self.direct;
+        pages.start = pages.start.max(control().heap_chunks.load(Relaxed) * CHUNK_PAGES);
+        if !SIZES.contains(&pages.len())
+            || direct.count.get() == direct.ranges.len()
+            || direct.ever.get() == MOST_EVER
+        {
+            return;
+        }
+        // A write to the object before may have taken some of its first pages too.
+        if let Some(used) = in_use(pages.clone()).next() {
+            pages.start = used.end.next_multiple_of(BLOCK_PAGES);
+        }
+        if !SIZES.contains(&pages.len()) {
+            return;
+        }
+        mark(&pages, 1);
+        // A thread that claims a page has it in use before it looks for the mark.
+        fence(SeqCst);
+        if in_use(pages.clone()).next().is_some() {
+            return mark(&pages, 0);
+        }
+        self.forget(&pages);
+        page::check(page::map_shared(&pages));
+        direct.add(pages);
+    }
+}
+
+/// Whether some thread may be changing the shared page without its lock.
+pub(super) fn is_direct(page: usize) -> bool {
+    direct_blocks()[page / BLOCK_PAGES].load(SeqCst) != 0
+}
+
+fn mark(pages: &Range<usize>, value: u8) {
+    let blocks = &direct_blocks()[pages.start / BLOCK_PAGES..pages.end / BLOCK_PAGES];
+    blocks.iter().for_each(|block| block.store(value, Release));
+}
+
+/// The runs among `pages` that have memory in the shared view. All others are zero.
+pub(super) fn in_use(pages: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let extents = control().view_file.extents(page::within(0..0, &pages));
+    extents.map(|bytes| bytes.start / PAGE..bytes.end / PAGE)
+}

@@ -1,0 +1,142 @@
+//! The ways in which one page's changes reach the shared view and the keeper.
+
+use pmo::diff::{self, Changed, MAX_RECORD, Path};
+
+use super::direct::Direct;
+use super::exchange::race;
+use super::loan::ZERO;
+use super::page;
+use super::shared::{ALL_LINES, SharedPage, twin_of};
+use super::stored::started_as_zero;
+use crate::isolated::layout::twin_versions;
+
+/// Lending pays from this many pages on.
+pub(super) const LENDS_FROM: usize = 256;
+
+/// Diffs on their way to `send`.
+pub(super) struct Outbox<'a, F> {
+    pub path: Path,
+    staging: &'a mut [u8],
+    used: usize,
+    pub has_lent: bool,
+    send: F,
+}
+
+impl<'a, R, F: FnMut(&[u8], bool) -> R> Outbox<'a, F> {
+    #[inline(always)]
+    pub fn new(staging: &'a mut [u8], send: F) -> Self {
+        Self { path: Path::best(), staging, used: 0, has_lent: false, send }
+    }
+
+    #[inline(always)]
+    pub fn finish(&mut self) -> R {
+        (self.send)(&self.staging[..self.used], true)
+    }
+
+    /// Room for one more diff, made by sending what is staged if need be.
+    #[inline(always)]
+    fn room(&mut self) -> &mut [u8; MAX_RECORD] {
+        if self.staging.len() - self.used < MAX_RECORD {
+            (self.send)(&self.staging[..std::mem::take(&mut self.used)], false);
+        }
+        self.staging[self.used..].first_chunk_mut().expect("room was made")
+    }
+
+    /// Merges the changed `lines` of a page and stages their diff. Says whether others had changed it too.
+    #[inline(always)]
+    pub fn merge(&mut self, page: usize, lines: u64, lock: fn(usize) -> SharedPage) -> bool {
+        let (path, room) = (self.path, self.room());
+        let mut shared = lock(page);
+        let was_current = shared.version == twin_versions()[page].get();
+        let merged = page::with_copies(
+            page,
+            #[inline(always)]
+            |mine, twin| {
+                let target = match twin {
+                    Some(_) => shared.change(lines),
+                    None => shared.change_as_twin(lines),
+                };
+                path.merge(Changed { page: page as u64, bytes: mine, lines }, twin, target, room)
+            },
+        );
+        self.used += merged.unwrap_or_else(|at| race(page, at));
+        if was_current {
+            twin_versions()[page].set(shared.version);
+        }
+        !was_current
+    }
+
+    /// Merges pages, each with its changed lines, so that no thread sees some without the others.
+    #[inline(never)]
+    pub fn merge_together(&mut self, pages: &mut [(u32, u64)]) {
+        pages.sort_unstable();
+        pages.iter().for_each(|&(page, _)| SharedPage::lock(page as usize).hold());
+        for &(page, lines) in &*pages {
+            self.merge(page as usize, lines, SharedPage::held);
+        }
+    }
+
+    /// Merges the changed `lines` and leaves their diff owing to the thread's open batch, unless
+    /// another thread has changed the page.
+    #[inline]
+    pub fn try_owe(&mut self, page: usize, lines: u64) -> bool {
+        let mut shared = SharedPage::lock(page);
+        page::with_copies(page, |mine, twin| {
+            if twin.is_none() {
+                let changed = Changed { page: page as u64, bytes: mine, lines };
+                self.path.copy_lines(changed, shared.change_on_credit(lines));
+                twin_versions()[page].set(shared.version);
+            }
+            twin.is_none()
+        })
+    }
+
+    /// Publishes a page by lending it, if nobody has published it before and it looks finished.
+    #[inline]
+    pub fn try_lend(&mut self, page: usize) -> bool {
+        twin_versions()[page].get() == 0
+            && started_as_zero(&(page..page + 1))
+            && page::with_copies(page, |mine, _| {
+                if [mine.first_chunk(), mine.last_chunk()].contains(&Some(&[0; 64])) {
+                    return false;
+                }
+                let mut shared = SharedPage::lock(page);
+                let is_first = shared.version == 0 && twin_of(page).is_none();
+                if is_first {
+                    *shared.change_as_twin(ALL_LINES) = *mine;
+                    twin_versions()[page].set(shared.version);
+                    self.send_whole(page, &shared, true);
+                }
+                is_first
+            })
+    }
+
+    /// Publishes what was written directly, and says whether there was any.
+    #[inline(never)]
+    pub fn send_direct(&mut self, direct: &Direct) -> bool {
+        let mut any = false;
+        for run in direct.touched() {
+            let lends = run.len() >= LENDS_FROM;
+            for page in run {
+                let mut shared = SharedPage::lock(page);
+                shared.change(ALL_LINES);
+                self.send_whole(page, &shared, lends);
+            }
+            any = true;
+        }
+        direct.end();
+        any
+    }
+
+    /// Stages the diff of a shared page that was zero.
+    fn send_whole(&mut self, page: usize, shared: &SharedPage, lends: bool) {
+        let (path, is_lent) = (self.path, lends && shared.try_lend());
+        let record = match is_lent {
+            true => Some(diff::encode_empty(page as u64, self.room())),
+            false => path.encode(page as u64, &ZERO, shared.bytes(), self.room()),
+        };
+        let length = record.map_or(0, |record| record.bytes().len());
+        self.used += length;
+        self.has_lent |= is_lent;
+    }
+}

@@ -1,0 +1,92 @@
+//! How many pages a fault takes, and for how long they are kept.
+//!
+//! A fault and the later drop cost as much as comparing the page some dozens or hundreds of times.
+//! Time is counted in the thread's releases, since each one compares.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use crate::isolated::layout::PAGES;
+
+/// The most pages that one fault takes.
+pub(super) const WIDEST: usize = 128;
+
+/// For how many idle releases a page is kept that is not known to be written again.
+const FIRST_LIFE: u8 = 12;
+/// The same for one that is written again, but too seldom to be worth keeping.
+const SHORT_LIFE: u8 = 4;
+
+/// Pages that were last owned together, which the next fault may continue.
+#[derive(Clone, Copy, Default)]
+struct Stream {
+    start: usize,
+    end: usize,
+    time: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Pace {
+    releases: Cell<u32>,
+    streams: [Cell<Stream>; 32],
+    next_stream: Cell<usize>,
+}
+
+/// The number of comparisons that cost as much as a fault. Few pages stay in the caches.
+#[inline]
+fn break_even(owned: usize) -> u8 {
+    match owned {
+        ..256 => 128,
+        256..2048 => 64,
+        _ => 40,
+    }
+}
+
+impl Pace {
+    #[inline]
+    pub fn tick(&self) {
+        self.releases.set(self.releases.get().wrapping_add(1));
+    }
+
+    /// The time `ago` releases back. It is never 0.
+    #[inline]
+    pub fn time(&self, ago: u8) -> u32 {
+        self.releases.get().wrapping_sub(ago.into()).max(1)
+    }
+
+    /// The life of a page that this thread last changed at `time`, or never if that is 0.
+    pub fn life(&self, time: u32, owned: usize) -> u8 {
+        match self.time(0).wrapping_sub(time) {
+            _ if time == 0 => FIRST_LIFE,
+            gap if gap < break_even(owned).into() => break_even(owned),
+            _ => SHORT_LIFE,
+        }
+    }
+
+    /// The life of a page that has changed after `idle` releases.
+    #[inline]
+    pub fn longer_life(life: u8, idle: u8, owned: usize) -> u8 {
+        life.max(idle.saturating_mul(4).min(break_even(owned)))
+    }
+
+    /// The pages to take for a write to `page`. If it continues a run, that is up to twice as many
+    /// as last time, but no more than will be written before they would be dropped.
+    pub fn window(&self, page: usize) -> Range<usize> {
+        let now = self.time(0);
+        let continued = self.streams.iter().find_map(|stream| {
+            let Stream { start, end, time } = stream.get();
+            let in_time =
+                (end - start) * usize::from(FIRST_LIFE) / (now.wrapping_sub(time) as usize + 1);
+            let width = in_time.min(2 * (end - start)).clamp(1, WIDEST);
+            let forwards = (page == end).then(|| page..(page + width).min(PAGES));
+            let backwards = (page + 1 == start).then(|| start.saturating_sub(width)..start);
+            Some((stream, forwards.or(backwards)?))
+        });
+        let (stream, window) = continued.unwrap_or_else(|| {
+            let oldest =
+                self.next_stream.replace((self.next_stream.get() + 1) % self.streams.len());
+            (&self.streams[oldest], page..page + 1)
+        });
+        stream.set(Stream { start: window.start, end: window.end, time: now });
+        window
+    }
+}
