@@ -31,6 +31,7 @@ struct Shape {
     store: TokenStream,
     load: TokenStream,
     owned: TokenStream,
+    fields: TokenStream,
 }
 
 fn shape(path: TokenStream, name: &str, fields: &Fields) -> Shape {
@@ -51,6 +52,7 @@ fn shape(path: TokenStream, name: &str, fields: &Fields) -> Shape {
         store: quote!(#(#types::store(#bindings, ::pmo::derive::next_mut(&mut __bytes, #types::SIZE));)*),
         load: quote!(#path { #(#members: #types::load(::pmo::derive::next(&mut __bytes, #types::SIZE))?),* }),
         owned: quote!(#(#types::owned(#bindings, __owned);)*),
+        fields: quote!(#(#types::fields(__next, __fields); __next += #types::SIZE;)*),
     }
 }
 
@@ -83,6 +85,14 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         (column(|it| &it.store), column(|it| &it.load), column(|it| &it.owned));
     let numbers: Vec<u16> = (0..=u16::MAX).take(shapes.len()).collect();
     let number_size = if is_enum { size_of::<u16>() } else { 0 };
+    let fields = shapes.iter().zip(&numbers).map(|(Shape { fields, .. }, number)| {
+        let fields = quote!(let mut __next = __at + #number_size; #fields);
+        if is_enum {
+            quote!(__fields.variant(__at, #number, |__fields| { #fields });)
+        } else {
+            fields
+        }
+    });
 
     input
         .generics
@@ -118,6 +128,11 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
                 match self {
                     #(#patterns => { #owneds })*
                 }
+            }
+
+            #[allow(unused_assignments, unused_mut)]
+            fn fields(__at: usize, __fields: &mut ::pmo::pool::Fields) {
+                #(#fields)*
             }
         }
     })

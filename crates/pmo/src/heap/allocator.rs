@@ -17,6 +17,8 @@ pub struct Allocator {
     slabs: HashMap<u64, Vec<u16>, BuildHasherDefault<DefaultHasher>>,
     /// By class, the slabs that have a free slot or have not been read.
     candidates: [BTreeSet<u64>; Class::COUNT],
+    /// By class, a slab whose free slots are known to be in order.
+    sorted: [u64; Class::COUNT],
 }
 
 impl Allocator {
@@ -35,7 +37,7 @@ impl Allocator {
                 BTreeSet::insert(&mut candidates[class.index()], offset);
             }
         }
-        Self { free, slabs: HashMap::default(), candidates }
+        Self { free, slabs: HashMap::default(), candidates, sorted: [0; _] }
     }
 
     /// Reserves space at a multiple of `align`. It may hold old bytes.
@@ -49,6 +51,54 @@ impl Allocator {
             Shape::Slot(class) => self.reserve_slot(memory, class),
             Shape::Blocks(bytes) => self.reserve_blocks(memory, bytes, align),
         }
+    }
+
+    /// Reserves low space for the object at `offset`, if there is any below it. A slab that has
+    /// room goes before a new one.
+    pub(crate) fn reserve_below<M: Write>(
+        &mut self,
+        memory: &mut M,
+        shape: Shape,
+        offset: u64,
+    ) -> Result<Option<u64>, M::Error> {
+        let Shape::Slot(class) = shape else {
+            return self.take_below(memory, shape.size(), offset);
+        };
+        let own = offset - offset % BLOCK;
+        let lowest = loop {
+            let Some(&slab) = self.candidates[class.index()].range(..=own).next() else {
+                break None;
+            };
+            self.adopt(memory, class, slab)?;
+            if self.candidates[class.index()].contains(&slab) {
+                break Some(slab);
+            }
+        };
+        if lowest.is_none_or(|slab| slab == own)
+            && let Some(slab) = self.take_below(memory, BLOCK, own)?
+        {
+            self.format(memory, class, slab)?;
+            return self.reserve_slot(memory, class).map(Some);
+        }
+        let Some(slab) = lowest else { return Ok(None) };
+        let free = self.slabs.entry(slab).or_default();
+        if std::mem::replace(&mut self.sorted[class.index()], slab) != slab {
+            free.sort_unstable_by(|a, b| b.cmp(a));
+        }
+        let is_lower =
+            free.last().is_some_and(|&slot| slab + u64::from(slot) * class.size() < offset);
+        is_lower.then(|| self.reserve_slot(memory, class)).transpose()
+    }
+
+    fn take_below<M: Write>(
+        &mut self,
+        memory: &mut M,
+        bytes: u64,
+        bound: u64,
+    ) -> Result<Option<u64>, M::Error> {
+        let Some(offset) = self.free.take_lowest(bytes, bound) else { return Ok(None) };
+        self.prepare(memory, offset).inspect_err(|_| self.free.insert(offset..offset + bytes))?;
+        Ok(Some(offset))
     }
 
     /// Reserves the blocks of `range`, which follow a large object, if all of them are free.
@@ -107,6 +157,7 @@ impl Allocator {
             return Err(damaged(offset, "a freed slot is in no known slab"));
         };
         free.push(slot as u16);
+        self.sorted[class.index()] = 0;
         let candidates = &mut self.candidates[class.index()];
         candidates.insert(slab);
         // The last slab with room stays, or one object coming and going would format it each time.
@@ -138,7 +189,10 @@ impl Allocator {
         loop {
             let slab = match self.candidates[class.index()].first() {
                 Some(&slab) => slab,
-                None => self.format(memory, class)?,
+                None => {
+                    let slab = self.reserve_blocks(memory, BLOCK, BLOCK)?;
+                    self.format(memory, class, slab).map(|()| slab)?
+                }
             };
             self.adopt(memory, class, slab)?;
             let free = self.slabs.entry(slab).or_default();
@@ -153,15 +207,19 @@ impl Allocator {
         }
     }
 
-    fn format<M: Write>(&mut self, memory: &mut M, class: Class) -> Result<u64, M::Error> {
-        let slab = self.reserve_blocks(memory, BLOCK, BLOCK)?;
+    fn format<M: Write>(
+        &mut self,
+        memory: &mut M,
+        class: Class,
+        slab: u64,
+    ) -> Result<(), M::Error> {
         let records = record_of(class.slots() - 1);
         memory.write_structure(slab + records, &vec![0; (BLOCK - records) as usize])?;
         let entry = Entry::Slab(class).encode();
         memory.write_structure(table::place_of_reserved(memory, slab)?, &entry)?;
         self.slabs.insert(slab, (0..class.slots() as u16).rev().collect());
         self.candidates[class.index()].insert(slab);
-        Ok(slab)
+        Ok(())
     }
 
     fn reserve_blocks<M: Write>(

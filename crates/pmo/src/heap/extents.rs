@@ -38,6 +38,13 @@ impl Extents {
         self.take_exactly(start..start + length).then_some(start)
     }
 
+    /// Takes the lowest `length` bytes that start below `bound`.
+    pub(super) fn take_lowest(&mut self, length: u64, bound: u64) -> Option<u64> {
+        let (&start, _) =
+            self.by_start.range(..bound).find(|&(start, end)| end - start >= length)?;
+        self.take_exactly(start..start + length).then_some(start)
+    }
+
     /// Takes `range` if all of it is free.
     pub fn take_exactly(&mut self, range: Range<u64>) -> bool {
         let Some(free) = self.at_or_before(range.start).filter(|free| range.end <= free.end) else {

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use super::class::record_of;
 use super::object::{in_slot, within};
 use super::table::{self, Entry};
 use super::{BLOCK, CAPACITY, Class, Object, Read, Shape, damaged};
+use crate::PAGE;
 
 /// Every slab, table and large object of a heap.
 #[derive(Debug)]
@@ -75,4 +77,32 @@ pub(super) fn objects_of<M: Read>(
         Entry::Slab(class) => in_slot(memory, start, class, slot).transpose(),
         _ => within(memory, start, entry, start).transpose(),
     })
+}
+
+/// The live objects that start in the block at `block`, lowest first.
+pub(crate) fn objects_in<M: Read>(memory: &M, block: u64) -> Result<Vec<Object>, M::Error> {
+    objects_of(memory, block, table::entry(memory, block)?).collect()
+}
+
+/// The whole pages of the slab or large object at `block` that hold no live byte and no record.
+pub(crate) fn idle_pages<M: Read>(memory: &M, block: u64) -> Result<Vec<Range<u64>>, M::Error> {
+    const BYTES: u64 = PAGE as u64;
+    match table::entry(memory, block)? {
+        Entry::Empty => Ok(Vec::new()),
+        Entry::Large { size, .. } => {
+            let tail = block + size.next_multiple_of(BYTES)..block + Shape::blocks(size).size();
+            Ok(Vec::from_iter(Some(tail).filter(|tail| !tail.is_empty())))
+        }
+        entry @ Entry::Slab(class) => {
+            let mut used = [false; (BLOCK / BYTES) as usize];
+            for object in objects_of(memory, block, entry) {
+                let Object { offset, size, .. } = object?;
+                let start = offset - block;
+                used[(start / BYTES) as usize..(start + size).div_ceil(BYTES) as usize].fill(true);
+                used[(record_of(start / class.size()) / BYTES) as usize] = true;
+            }
+            let pages = (block..).step_by(PAGE).zip(used);
+            Ok(pages.filter(|(_, used)| !used).map(|(page, _)| page..page + BYTES).collect())
+        }
+    }
 }

@@ -5,6 +5,7 @@
 //! the program disguises its only pointer.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::map::objects_of;
 use super::table::{self, Entry};
@@ -61,7 +62,7 @@ pub(super) fn reached<M: Read>(map: &Map, memory: &M) -> Result<Marks, M::Error>
     let mut work: Vec<_> = map.names(memory)?.into_iter().map(|name| name.object).collect();
     work.retain(|object| marks.insert(object));
     while let Some(object) = work.pop() {
-        words(memory, &object, 1, &mut buffer, |_, word| {
+        words(memory, object.offset..object.offset + object.size, 1, &mut buffer, |_, word| {
             let offset = (word & ADDRESS).wrapping_sub(BASE);
             if offset < CAPACITY {
                 work.extend(map.containing(memory, offset)?.filter(|target| marks.insert(target)));
@@ -72,17 +73,17 @@ pub(super) fn reached<M: Read>(map: &Map, memory: &M) -> Result<Marks, M::Error>
     Ok(marks)
 }
 
-/// Visits the offset and value of each word of `object` that starts at a multiple of `step`.
+/// Visits the offset and value of each word within `bytes` that starts at a multiple of `step`.
 /// Words within long runs of zeros may be passed over.
 #[inline]
-pub(super) fn words<M: Read>(
+pub(crate) fn words<M: Read>(
     memory: &M,
-    object: &Object,
+    bytes: Range<u64>,
     step: usize,
     buffer: &mut Vec<u8>,
     mut visit: impl FnMut(u64, u64) -> Result<(), M::Error>,
 ) -> Result<(), M::Error> {
-    let (mut start, end) = (object.offset, object.offset + object.size);
+    let Range { mut start, end } = bytes;
     let mut piece = BLOCK;
     while start < end {
         // Pieces overlap, so that a word across two of them is seen.

@@ -52,13 +52,19 @@ pub fn volatile_pointers<M: Read>(
         if marks.as_ref().is_some_and(|marks| !marks.contains(&object)) {
             continue;
         }
-        words(memory, &object, 8, &mut buffer, |offset, value| {
-            let before = &ranges[..ranges.partition_point(|range| range.start <= value)];
-            if before.last().is_some_and(|range| value < range.end) {
-                visit(VolatilePointer { object, offset, value });
-            }
-            Ok(())
-        })?;
+        words(
+            memory,
+            object.offset..object.offset + object.size,
+            8,
+            &mut buffer,
+            |offset, value| {
+                let before = &ranges[..ranges.partition_point(|range| range.start <= value)];
+                if before.last().is_some_and(|range| value < range.end) {
+                    visit(VolatilePointer { object, offset, value });
+                }
+                Ok(())
+            },
+        )?;
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock};
 use domains::{Backend, Guarantee};
 
 use super::attachment::Attachment;
+use super::guard::Guards;
 use super::header::Header;
 use super::home::{Hold, Label};
 use super::memory::{Pin, Placement, View, load};
@@ -37,10 +38,6 @@ impl Request<'_> {
     /// Refuses a guarantee that cannot be given, before anything is made or locked.
     fn is_possible(&self) -> Result<()> {
         Ok(self.guarded.map(Backend::of).transpose().map(drop)?)
-    }
-
-    fn key_digest(&self) -> Option<[u8; 32]> {
-        ring::digest::digest(&ring::digest::SHA256, self.key?).as_ref().try_into().ok()
     }
 }
 
@@ -92,6 +89,7 @@ impl Attachment {
         let _attaching = lock(&process.attaching);
         let (label, _) = home.peek(name)?;
         home.refuse_copy(name, label.id)?;
+        label.permit(name, request.access)?;
         let directory = home.directory(name)?;
         if let Some(pool) = process.find(label.id) {
             if pool.directory != directory
@@ -159,6 +157,7 @@ impl Attachment {
             Some(pool) => (pool.home.clone(), pool.name.clone()),
             None => Home::from_env().and_then(|home| Ok((home.clone(), home.name_of(id)?)))?,
         };
+        home.peek(&name)?.0.permit(&name, access)?;
         let files = home.files(&name)?;
         files.open(crate::store::LOG, access)?;
         // This process's own hold as a reader would hide those of others.
@@ -179,7 +178,7 @@ impl Attachment {
 
     /// Attaches the pool once more. One that was only followed for reading can become writable.
     fn share(&self, request: Request<'_>) -> Result<()> {
-        if request.explicit && request.key_digest() != self.key_digest {
+        if request.explicit && request.key != self.key.as_ref() {
             return Err(Error::Key {
                 path: self.directory.clone(),
                 cause: "the key is wrong, missing or not wanted",
@@ -230,7 +229,8 @@ impl Attachment {
             directory: home.directory(name)?,
             label,
             view,
-            key_digest: request.key_digest(),
+            key: request.key.copied(),
+            guards: Guards::default(),
             writer: store
                 .map(|store| Mutex::new(Writer::new(store, digests)))
                 .map_or_else(OnceLock::new, OnceLock::from),

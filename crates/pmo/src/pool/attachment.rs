@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use domains::Rights;
 
+use super::guard::Guards;
 use super::home::{Hold, Label};
 use super::memory::{Pin, Table, View};
 use super::process::{Process, lock};
 use super::writer::{Locked, Writer};
 use super::{Home, heap_error};
 use crate::heap::{BLOCK, Fault};
+use crate::store::Key;
 use crate::{Error, Result};
 
 pub(crate) struct Attachment {
@@ -20,8 +22,9 @@ pub(crate) struct Attachment {
     pub(super) directory: PathBuf,
     pub(super) label: Label,
     pub(super) view: View,
-    /// Recognises the key when the pool is attached again.
-    pub(super) key_digest: Option<[u8; 32]>,
+    /// For attaching the pool again, and for reading its files.
+    pub(super) key: Option<Key>,
+    pub(super) guards: Guards,
     /// Set while the pool is attached for writing.
     pub(super) writer: OnceLock<Mutex<Writer>>,
     /// Someone asked for reading alone, as opposed to following an ObjectID here.
@@ -74,14 +77,20 @@ impl Attachment {
         }
     }
 
-    /// The exclusive right to allocate and commit.
-    pub(super) fn lock(&self) -> Result<Locked<'_>> {
+    /// In a forked child, the parent's checkpoints change the image under the view.
+    pub(super) fn refuse_after_fork(&self) -> Result<()> {
         if !self.process.is_current() {
             return Err(self.refuse(
                 libc::EBADF,
                 "it was attached before a fork; the child must attach it itself",
             ));
         }
+        Ok(())
+    }
+
+    /// The exclusive right to allocate and commit.
+    pub(super) fn lock(&self) -> Result<Locked<'_>> {
+        self.refuse_after_fork()?;
         match self.writer.get() {
             Some(writer) => {
                 let writer = lock(writer);

@@ -8,6 +8,8 @@ pub(crate) struct Header;
 impl Header {
     pub const SIZE: u64 = 0;
     pub const ROOT: u64 = 8;
+    /// The bit of an object's tag that pins it.
+    pub const PINNED: u16 = 1 << 15;
     /// The word `LAYOUTS + 8 * tag` is the fingerprint of the objects with that tag, from 1 on.
     const LAYOUTS: u64 = 56;
     const TAGS: u16 = ((OWNER_HEADER.end - Self::LAYOUTS) / 8) as u16;
@@ -41,6 +43,7 @@ impl Header {
 
     /// The fingerprint of the objects with `tag`, or 0 for untyped ones.
     pub fn layout<M: Read>(memory: &M, tag: u16) -> Result<u64, M::Error> {
+        let tag = tag & !Self::PINNED;
         if (1..Self::TAGS).contains(&tag) {
             word(memory, Self::LAYOUTS + 8 * u64::from(tag))
         } else {
@@ -48,19 +51,26 @@ impl Header {
         }
     }
 
-    /// The tag for `layout`, added if it is new; `None` if the table is full.
-    pub fn tag<M: Write>(memory: &mut M, layout: u64) -> Result<Option<u16>, M::Error> {
-        if layout == 0 {
-            return Ok(Some(0));
-        }
-        for tag in 1..Self::TAGS {
+    /// The tag for `layout`, if it has one. That for 0 is 0.
+    pub fn find_tag<M: Read>(memory: &M, layout: u64) -> Result<Option<u16>, M::Error> {
+        for tag in 0..Self::TAGS {
             match Self::layout(memory, tag)? {
-                0 => memory
-                    .write_structure(Self::LAYOUTS + 8 * u64::from(tag), &layout.to_le_bytes())?,
-                stored if stored != layout => continue,
+                stored if stored == layout => return Ok(Some(tag)),
+                0 if tag > 0 => break,
                 _ => {}
             }
-            return Ok(Some(tag));
+        }
+        Ok(None)
+    }
+
+    /// A new tag for `layout`; `None` if the table is full.
+    pub fn add_tag<M: Write>(memory: &mut M, layout: u64) -> Result<Option<u16>, M::Error> {
+        for tag in 1..Self::TAGS {
+            if Self::layout(memory, tag)? == 0 {
+                memory
+                    .write_structure(Self::LAYOUTS + 8 * u64::from(tag), &layout.to_le_bytes())?;
+                return Ok(Some(tag));
+            }
         }
         Ok(None)
     }

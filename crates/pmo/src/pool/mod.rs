@@ -5,7 +5,10 @@
 //! | `home` | pools as directories: names, ids, permissions, holds, decisions |
 //! | `attach`, `attachment`, `process` | the pools that this process has attached |
 //! | `memory` | a pool's addresses, and which of its pages were written |
-//! | `writer`, `header` | allocation, undo and commits in one pool |
+//! | `writer`, `header` | allocation, undo, commits and compaction in one pool |
+//! | `layout`, `survey` | where ObjectIDs are; what refers to what; collection |
+//! | `guard` | checking a range against the allocator's records |
+//! | `upkeep` | snapshots and compaction of an attached pool |
 //! | `permit` | opening a guarded pool to a thread |
 //! | `transaction` | a thread's transaction over any pools |
 //! | [`raw`] | the untyped interface of pmo.h |
@@ -13,17 +16,21 @@
 
 mod attach;
 mod attachment;
+mod guard;
 mod header;
 mod home;
+mod layout;
 mod memory;
 mod options;
 mod permit;
 mod process;
 pub mod raw;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod transaction;
 pub(crate) mod typed;
+mod upkeep;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -31,7 +38,10 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 pub use home::{Home, Info, Usage};
+pub use layout::Fields;
 pub use options::Options;
+pub use survey::{BlockUse, CollectOptions, Collection, Dangling, Garbage, Unread};
+pub use writer::{CompactOptions, Compaction};
 
 use self::attachment::Attachment;
 use crate::heap::{BLOCK, Fault};

@@ -14,7 +14,7 @@ pub use super::memory::Slot;
 use super::memory::Table;
 use super::process::{Process, lock};
 use super::{Home, Pool, transaction};
-use crate::heap::BLOCK;
+use crate::heap::{BLOCK, Object};
 use crate::storage::Access;
 use crate::store::Key;
 use crate::{Error, Result};
@@ -87,10 +87,12 @@ impl Raw {
     pub fn root(self, pool: u32, size: u64) -> Result<u64> {
         let pool = attached(pool)?;
         let (locked, _open) = (pool.lock(), pool.view.reach(Rights::Read)?);
+        let is_rust =
+            |root: &Object| Header::layout(&pool.view, root.tag).is_ok_and(|it| it & 1 == 1);
         let root = match Header::root(&pool.view).map_err(|fault| pool.fault(fault))? {
             Some(root) if root.size >= size => root,
             None if size == 0 => return Err(pool.refuse(libc::ENOENT, "it has no root yet")),
-            Some(root) if root.tag != 0 => {
+            Some(root) if is_rust(&root) => {
                 return Err(pool.refuse(libc::EINVAL, "its root has a Rust type, and cannot grow"));
             }
             old => {
@@ -183,7 +185,7 @@ fn hold(pool: Arc<Attachment>, attaches: usize) -> Arc<Attachment> {
     pool
 }
 
-fn attached(pool: u32) -> Result<Arc<Attachment>> {
+pub(super) fn attached(pool: u32) -> Result<Arc<Attachment>> {
     Process::current().find(pool).ok_or_else(not_attached)
 }
 
@@ -192,7 +194,7 @@ fn not_attached() -> Error {
 }
 
 /// The pool that `oid` names, attached for `access` if need be, and the offset in it.
-fn follow(oid: u64, access: Access) -> Result<(Arc<Attachment>, u64)> {
+pub(super) fn follow(oid: u64, access: Access) -> Result<(Arc<Attachment>, u64)> {
     let ready = Process::current().find(pool_id(oid)?);
     let pool = match ready.filter(|pool| access == Access::Read || pool.writer.get().is_some()) {
         Some(pool) => pool,
@@ -206,12 +208,12 @@ fn follow(oid: u64, access: Access) -> Result<(Arc<Attachment>, u64)> {
 }
 
 /// Like `follow`, for a call that changes the object.
-fn changeable(oid: u64) -> Result<(Arc<Attachment>, u64)> {
+pub(super) fn changeable(oid: u64) -> Result<(Arc<Attachment>, u64)> {
     let (pool, offset) = follow(oid, Access::Write)?;
     pool.permitted(Access::Write).map(|()| (pool, offset))
 }
 
-fn nonzero(size: u64) -> Result<u64> {
+pub(super) fn nonzero(size: u64) -> Result<u64> {
     if size == 0 {
         Err(Error::refused(libc::EINVAL, "an object cannot have size 0"))
     } else {

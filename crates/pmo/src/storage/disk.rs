@@ -119,6 +119,20 @@ impl Storage for Disk {
         self.file(name, fs::File::options().write(access == Access::Write), O_NOFOLLOW)
     }
 
+    fn clone_file(&self, source: &Path, name: &str) -> Result<bool> {
+        let open = |path: &Path, write| {
+            let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+            let file = fs::File::options().read(true).write(write).custom_flags(flags).open(path);
+            file.map_err(Error::io(path, "open"))
+        };
+        let (source, copy) = (open(source, false)?, open(&self.path.join(name), true)?);
+        if rustix::fs::ioctl_ficlone(&copy, &source).is_ok() {
+            return Ok(true);
+        }
+        // It may have failed half way.
+        copy.set_len(0).map(|()| false).map_err(Error::io(&self.path.join(name), "set the length"))
+    }
+
     fn rename(&self, from: &str, to: &str) -> Result<()> {
         let from = self.path.join(from);
         self.before_link(false)

@@ -54,6 +54,11 @@ pub trait Storage: Send + Sync {
     /// Makes all creations, renames and removals durable.
     fn sync(&self) -> Result<()>;
 
+    /// Makes the empty file `name` share the blocks of `source`, and says whether it could.
+    fn clone_file(&self, _source: &Path, _name: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Opens a file whose absence is damage.
     fn require(&self, name: &str, access: Access) -> Result<Arc<dyn File>> {
         self.open(name, access).map_err(|error| match error.errno() {

@@ -92,7 +92,7 @@ impl Store {
     }
 
     /// Seals pages and writes them in place, as holes where they are zero.
-    fn write_image(&self, numbers: &[u64], pages: &mut [Page]) -> Result<Vec<Edit>> {
+    pub(super) fn write_image(&self, numbers: &[u64], pages: &mut [Page]) -> Result<Vec<Edit>> {
         let mut batch = self.contents.sealer.batch();
         let seal = |(&number, page): (&u64, &mut Page)| match *page == [0; PAGE] {
             true => (number..number + 1, Seal::hole()),

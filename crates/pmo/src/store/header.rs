@@ -40,11 +40,17 @@ pub(crate) struct Summary {
     pub label: Label,
     pub encrypted: bool,
     pub clean: bool,
+    pub sequence: u64,
 }
 
 pub(crate) fn summary(storage: &dyn Storage) -> Result<Summary> {
     let (header, _) = Header::read(&*storage.require(super::LOG, Access::Read)?)?;
-    Ok(Summary { label: header.label, encrypted: header.is_encrypted(), clean: header.has(CLEAN) })
+    Ok(Summary {
+        label: header.label,
+        encrypted: header.is_encrypted(),
+        clean: header.has(CLEAN),
+        sequence: header.sequence,
+    })
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]

@@ -8,9 +8,11 @@
 mod checkpoint;
 mod commit;
 mod contents;
+mod copy;
 mod header;
 mod log;
 mod options;
+mod restore;
 mod seal;
 mod segments;
 mod snapshot;
@@ -103,7 +105,9 @@ impl Store {
             storage.create(SEALS)?;
             Header::new(pool.label.unwrap_or([0; _]), &sealer).write(&*log, &sealer)?;
             log.sync()?;
-            directory.publish()?;
+            if !pool.unpublished {
+                directory.publish()?;
+            }
         }
         let (contents, tail) = Contents::open(&storage, Access::Write, pool, &options.progress)?;
         let seen = look(&contents)?;
@@ -172,13 +176,18 @@ impl Store {
         self.roll_back();
         self.refuse_if_halted()?;
         self.checkpoint_if_space(&Progress::default())?;
+        self.tidy_seals()?;
+        self.close_clean()
+    }
+
+    fn tidy_seals(&mut self) -> Result<()> {
         if !self.tidy {
             let tree = &self.contents.tree;
             tree.gaps(self.contents.header.root, |gap| tree.file.punch_hole(gap))?;
             tree.file.sync()?;
             self.tidy = true;
         }
-        self.close_clean()
+        Ok(())
     }
 
     /// Frees the caches of a store that may now be idle for long, and a buffer larger than `bytes`.

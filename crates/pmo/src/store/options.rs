@@ -35,8 +35,14 @@ impl Progress {
         Self(Some(Arc::new(report)))
     }
 
-    pub(super) fn report(&self, done: u64, total: u64) {
+    pub(crate) fn report(&self, done: u64, total: u64) {
         self.0.iter().for_each(|report| report(done, total));
+    }
+
+    /// The progress of a job that is one of `parts`, after `earlier` others.
+    pub(crate) fn part(&self, earlier: u64, parts: u64) -> Self {
+        let whole = self.clone();
+        Self::new(move |done, total| whole.report(earlier * total + done, parts * total))
     }
 }
 
@@ -46,6 +52,8 @@ pub(crate) struct PoolOptions<'a> {
     pub key: Option<&'a Key>,
     /// For a new store.
     pub label: Option<Label>,
+    /// A new store does not exist until its directory is published.
+    pub unpublished: bool,
     /// Whether a prepared transaction was decided.
     pub decided: Option<&'a dyn Fn(u64) -> Result<bool>>,
 }

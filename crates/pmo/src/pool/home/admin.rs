@@ -1,7 +1,8 @@
 //! Making, opening, changing and destroying the store of a pool.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -21,8 +22,23 @@ impl Home {
         (limit, mode): (u64, u32),
         key: Option<&Key>,
     ) -> Result<(Hold, Store)> {
-        let path = self.directory(name)?;
         check_mode(mode)?;
+        self.make_store(name, |directory| {
+            let label = Label::new(self.claim_id(name)?, name, limit);
+            self.sync()?;
+            let pool = PoolOptions { key, label: Some(label.bytes()), ..PoolOptions::default() };
+            Ok((Store::in_directory(directory, &options(), &pool)?, mode))
+        })
+    }
+
+    /// Holds a new directory for `name`, which `fill` publishes and chooses the mode of. After an
+    /// error, nothing is left of it.
+    pub(super) fn make_store<T>(
+        &self,
+        name: &str,
+        fill: impl FnOnce(Directory) -> Result<(T, u32)>,
+    ) -> Result<(Hold, T)> {
+        let path = self.directory(name)?;
         let is_vacant = || match directory::kind(&path) {
             Err(error) if error.errno() == libc::ENOENT => Ok(()),
             _ => Err(Error::refused(
@@ -31,20 +47,34 @@ impl Home {
             )),
         };
         is_vacant()?;
-        directory::create_durably(&path)?;
+        self.make_private(&path)?;
         let hold = Hold::acquire(&path, Access::Write)
             .map_err(|error| is_vacant().err().unwrap_or(error))?;
         is_vacant()?;
         let create = || {
-            let label = Label::new(self.claim_id(name)?, name, limit);
-            self.sync()?;
-            let directory = Directory::on(self.files(name)?, Kind::Pool)?;
-            let pool = PoolOptions { key, label: Some(label.bytes()), decided: None };
-            let store = Store::in_directory(directory, &options(), &pool)?;
-            set_mode(&path, mode).map(|()| store)
+            let (made, mode) = fill(Directory::on(self.files(name)?, Kind::Pool)?)?;
+            set_mode(&path, mode).map(|()| made)
         };
-        let store = create().inspect_err(|_| drop(remove(&path)))?;
-        Ok((hold, store))
+        let made = create().inspect_err(|_| drop(remove(&path)))?;
+        Ok((hold, made))
+    }
+
+    /// Makes a directory, or takes an empty one over, unless another user could change its files.
+    fn make_private(&self, path: &Path) -> Result<()> {
+        directory::create_durably(self.path())?;
+        match DirBuilder::new().mode(0o700).create(path) {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+            made => return made.map_err(Error::io(path, "create the directory")),
+        }
+        for found in [path.symlink_metadata(), path.metadata()] {
+            let owner = found.map_err(Error::io(path, "inspect"))?.uid();
+            if !self.trusts(owner) {
+                let path = path.display();
+                let message = format!("{path}: a directory of this name belongs to user {owner}");
+                return Err(Error::refused(libc::EEXIST, message));
+            }
+        }
+        chmod(path, 0o700)
     }
 
     /// Opens a pool that the caller holds for writing, lets `look` read it, and then recovers it.
@@ -71,8 +101,8 @@ impl Home {
     ) -> T {
         open(&PoolOptions {
             key,
-            label: None,
             decided: Some(&|transaction| self.is_decided(transaction)),
+            ..PoolOptions::default()
         })
     }
 
@@ -139,12 +169,13 @@ fn check_mode(mode: u32) -> Result<()> {
     Ok(())
 }
 
+fn chmod(path: &Path, mode: u32) -> Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(mode))
+        .map_err(Error::io(path, "change the mode"))
+}
+
 /// The data gets `mode`. The owner keeps the use of the rest, so as to change or delete the pool.
 fn set_mode(directory: &Path, mode: u32) -> Result<()> {
-    let chmod = |path: &Path, mode| {
-        fs::set_permissions(path, Permissions::from_mode(mode))
-            .map_err(Error::io(path, "change the mode"))
-    };
     let (disk, readers) = (Disk::new(directory)?, mode & 0o444);
     chmod(directory, 0o700 | readers | readers >> 2)?;
     for name in disk.list()? {
@@ -165,5 +196,6 @@ fn remove(path: &Path) -> Result<()> {
         .iter()
         .filter(|name| directory::is_frame(name))
         .try_for_each(|name| disk.remove(name))?;
-    fs::remove_dir(path).map_err(Error::io(path, "remove the directory"))
+    let removed = if path.is_symlink() { fs::remove_file(path) } else { fs::remove_dir(path) };
+    removed.map_err(Error::io(path, "remove the directory"))
 }

@@ -6,6 +6,9 @@ use super::{Home, RESERVED};
 use crate::storage::Access;
 use crate::{Error, Result, checksum};
 
+/// More than the ids of all the pools that a process can attach.
+const LONGEST: u64 = 1 << 20;
+
 fn file_name(transaction: u64) -> String {
     format!("{RESERVED}tx-{transaction:016x}")
 }
@@ -49,6 +52,11 @@ impl Home {
         for name in
             self.entries().unwrap_or_default().iter().filter(|name| name.starts_with(&prefix))
         {
+            // In a shared home, anyone can put a pipe or a huge file here.
+            let found = self.path().join(name).symlink_metadata();
+            if !found.is_ok_and(|file| file.is_file() && file.len() <= LONGEST) {
+                continue;
+            }
             let bytes = self.storage.open(name, Access::Read).and_then(|file| file.read_all());
             let Ok(Ok((sum, pools))) = bytes.as_deref().map(u64::read_from_prefix) else {
                 continue;

@@ -80,6 +80,10 @@ impl Storage for PoolFiles {
         }))
     }
 
+    fn clone_file(&self, source: &Path, name: &str) -> Result<bool> {
+        self.disk.clone_file(source, name)
+    }
+
     fn rename(&self, from: &str, to: &str) -> Result<()> {
         self.disk.rename(from, to)
     }

@@ -1,11 +1,12 @@
 //! Describing and checking a pool without attaching it.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
 
 use super::Home;
-use crate::heap::{self, Map, Pages};
+use crate::heap::Map;
 use crate::pool::header::Header;
-use crate::pool::heap_error;
+use crate::pool::layout::Layouts;
 use crate::store::{Counters, Key, Progress, Snapshot, State};
 use crate::{Error, Result, directory};
 
@@ -31,6 +32,10 @@ pub struct Info {
     pub disk_bytes: u64,
     /// The pool that it was copied from, while they have the same id.
     pub copy_of: Option<String>,
+    /// For a snapshot, when it was taken.
+    pub taken: Option<SystemTime>,
+    /// For a snapshot, the pool that it was taken of, while that exists.
+    pub snapshot_of: Option<String>,
 }
 
 /// What a pool holds.
@@ -68,6 +73,8 @@ impl Home {
             owner: log.uid(),
             group: log.gid(),
             disk_bytes: self.files(name)?.list()?.iter().map(blocks).sum::<u64>() * 512,
+            taken: label.taken(),
+            snapshot_of: label.snapshot_of().and_then(|id| self.name_of(id).ok()),
             copy_of: self
                 .refuse_copy(name, label.id)
                 .err()
@@ -91,41 +98,18 @@ impl Home {
         key: Option<&Key>,
         first: impl Fn(&Snapshot) -> Result<()>,
     ) -> Result<Usage> {
-        let (path, (label, _)) = (self.directory(name)?, self.peek(name)?);
-        let count = |snapshot: &Snapshot| -> Result<Usage, Failure> {
-            let pages = Pages::new(
-                |page, out: &mut [u8]| snapshot.read(page, out).map_err(Failure::Store),
-                |page| snapshot.next_used(page),
-            );
-            let size = Header::size(&pages, label.limit)?;
+        self.read_heap(name, key, |snapshot, label, pages| {
+            first(snapshot)?;
+            let size = Header::size(pages, label.limit)?;
             let mut usage =
                 Usage { size, objects: 0, live_bytes: 0, counters: snapshot.counters() };
-            for object in Map::load(&pages)?.objects(&pages) {
+            for object in Map::load(pages)?.objects(pages) {
                 usage.objects += 1;
                 usage.live_bytes += Header::within(object?, size)?.size;
             }
-            Header::root(&pages)?;
+            Header::root(pages)?;
+            Layouts::load(pages)?;
             Ok(usage)
-        };
-        self.with_options(key, |pool| {
-            Snapshot::retry(&path, pool, |snapshot| {
-                first(&snapshot)?;
-                count(&snapshot).map_err(|failure| match failure {
-                    Failure::Store(error) => error,
-                    Failure::Heap(fault) => heap_error(&path, fault),
-                })
-            })
         })
-    }
-}
-
-enum Failure {
-    Store(Error),
-    Heap(heap::Fault),
-}
-
-impl From<heap::Fault> for Failure {
-    fn from(fault: heap::Fault) -> Self {
-        Self::Heap(fault)
     }
 }

@@ -7,7 +7,10 @@ mod hold;
 mod info;
 mod label;
 mod registry;
+mod snapshots;
+mod stored;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -68,7 +71,8 @@ impl Home {
                 Err(Error::Foreign { path: culprit, .. }) => culprit != path,
                 Err(error) => !matches!(error.errno(), libc::ENOENT | libc::ENOTDIR),
             };
-            name != "lost+found" && self.directory(name).is_ok_and(is_pool)
+            (name != "lost+found" || self.peek(name).is_ok())
+                && self.directory(name).is_ok_and(is_pool)
         });
         Ok(names)
     }
@@ -91,9 +95,27 @@ impl Home {
                 (libc::EINVAL, "names that begin so are the registry's")
             }
             _ if name.len() > LONGEST_NAME => (libc::ENAMETOOLONG, "it is longer than 255 bytes"),
-            _ => return Ok(self.path().join(name)),
+            _ => return self.unless_planted(self.path().join(name)),
         };
         Err(Error::refused(errno, format!("{name:?} is no name for a pool: {rule}")))
+    }
+
+    /// Refuses a symbolic link by which another user of a shared home could lead to any directory.
+    fn unless_planted(&self, path: PathBuf) -> Result<PathBuf> {
+        match path.symlink_metadata() {
+            Ok(link) if link.is_symlink() && !self.trusts(link.uid()) => {
+                let (path, owner) = (path.display(), link.uid());
+                let message = format!("{path}: a symbolic link of user {owner} is not followed");
+                Err(Error::refused(libc::EACCES, message))
+            }
+            _ => Ok(path),
+        }
+    }
+
+    /// Whether `user` is the caller, or could replace the caller's pools anyway.
+    fn trusts(&self, user: u32) -> bool {
+        [0, rustix::process::geteuid().as_raw()].contains(&user)
+            || self.path().metadata().is_ok_and(|home| home.uid() == user)
     }
 
     /// What can be known of a pool without its key or a hold on it.

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -53,8 +53,15 @@ impl Home {
         }
         let labels =
             self.entries()?.into_iter().filter_map(|name| Some((self.peek(&name).ok()?.0, name)));
+        // In a shared home, anyone can make a pool whose label claims another user's id.
+        let owner = |path: PathBuf| path.symlink_metadata().ok().map(|file| file.uid());
+        let claimant = owner(self.hint_path(id)).filter(|&user| user != 0);
+        let is_entitled = |name: &String| {
+            let owner = owner(self.path().join(name));
+            claimant.is_none() || owner == claimant || owner.is_some_and(|user| self.trusts(user))
+        };
         let best = labels
-            .filter(|(label, _)| label.id == id)
+            .filter(|(label, name)| label.id == id && is_entitled(name))
             .min_by_key(|(label, name)| !label.was_made_as(name));
         let Some((_, name)) = best else {
             let fate = if hint.is_some() { "was destroyed" } else { "does not exist" };
@@ -88,6 +95,14 @@ impl Home {
     pub(super) fn retire_id(&self, id: u32, name: &str) {
         // It exists unless the registry was lost, and a full disk must not stop a removal.
         let _ = self.write_hint(id, name);
+    }
+
+    /// Every id that was ever given, as far as the registry knows.
+    pub(in crate::pool) fn given_ids(&self) -> Result<Vec<u32>> {
+        let id = |name: &String| {
+            u32::from_str_radix(name.strip_prefix(RESERVED)?.strip_prefix("id-")?, 16).ok()
+        };
+        Ok(self.entries()?.iter().filter_map(id).filter(|&id| id != 0).collect())
     }
 
     fn hint_path(&self, id: u32) -> PathBuf {

@@ -1,7 +1,7 @@
 //! The table through which `pmo_direct` turns an ObjectID into an address, inline in the caller.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use zerocopy::FromZeros;
 
@@ -18,14 +18,16 @@ pub struct Slot {
     count: AtomicU64,
     first: AtomicU64,
     base: AtomicUsize,
-    /// The id of the pool that has the slot, or 0.
-    owner: AtomicU64,
+    /// The address of the pool's words for the inline `pmo_guard`, or 0.
+    blocks: AtomicUsize,
 }
 
 /// A slot for each value of a pool id's low 16 bits. A pool whose slot is taken does without.
 pub(in crate::pool) struct Table;
 
 static TABLE: OnceLock<Box<[Slot]>> = OnceLock::new();
+/// The id of the pool that has each slot, or 0.
+static OWNERS: [AtomicU32; SLOTS] = [const { AtomicU32::new(0) }; SLOTS];
 
 impl Table {
     pub fn slots() -> &'static [Slot] {
@@ -45,31 +47,47 @@ impl Table {
     /// Enters a pool of `size` bytes at `address`, or notes its new size.
     pub fn publish(id: u32, address: usize, size: u64) {
         let slot = &Self::slots()[id as usize % SLOTS];
-        let owner = slot.owner.compare_exchange(0, id.into(), Ordering::AcqRel, Ordering::Acquire);
-        if owner.is_ok() || owner == Err(id.into()) {
+        let owner = OWNERS[id as usize % SLOTS].compare_exchange(
+            0,
+            id,
+            Ordering::AcqRel,
+            Ordering::Acquire,
+        );
+        if owner.is_ok() || owner == Err(id) {
             slot.base.store(address + BLOCK as usize, Ordering::Release);
             slot.first.store(u64::from(id) << 32 | BLOCK, Ordering::Release);
             slot.count.store(size - BLOCK, Ordering::Release);
         }
     }
 
+    /// `blocks` must last until the pool is withdrawn.
+    pub fn publish_blocks(id: u32, blocks: &[AtomicU64]) {
+        let index = id as usize % SLOTS;
+        if OWNERS[index].load(Ordering::Acquire) == id {
+            Self::slots()[index]
+                .blocks
+                .store(blocks.as_ptr().expose_provenance(), Ordering::Release);
+        }
+    }
+
     pub fn withdraw(id: u32) {
-        let slot = &Self::slots()[id as usize % SLOTS];
-        if slot.owner.load(Ordering::Acquire) == u64::from(id) {
-            slot.clear();
+        let index = id as usize % SLOTS;
+        if OWNERS[index].load(Ordering::Acquire) == id {
+            Self::clear(index);
         }
     }
 
     /// For a forked child, which holds none of its parent's pools.
     pub fn withdraw_all() {
-        let slots = TABLE.get().into_iter().flatten();
-        slots.filter(|slot| slot.owner.load(Ordering::Relaxed) != 0).for_each(Slot::clear);
+        (0..SLOTS)
+            .filter(|&index| OWNERS[index].load(Ordering::Relaxed) != 0)
+            .for_each(Self::clear);
     }
-}
 
-impl Slot {
-    fn clear(&self) {
-        self.count.store(0, Ordering::Release);
-        self.owner.store(0, Ordering::Release);
+    fn clear(index: usize) {
+        let slot = &Self::slots()[index];
+        slot.count.store(0, Ordering::Release);
+        slot.blocks.store(0, Ordering::Release);
+        OWNERS[index].store(0, Ordering::Release);
     }
 }

@@ -35,7 +35,8 @@ const UFFD_FEATURE_WP_ASYNC: u64 = 1 << 15;
 /// `None` if the page map cannot tell: there is no /proc, or the isolated engine has made the view
 /// shared memory. The first page is always private and never protected, and so shows whether it can.
 pub(in crate::pool) fn private_pages(view: &View, protected: bool) -> Option<Vec<Range<u64>>> {
-    let map = File::open("/proc/self/pagemap").ok()?;
+    // Unlike the process's, the thread's page map also works once the main thread has ended.
+    let map = File::open("/proc/thread-self/pagemap").ok()?;
     let runs = scan(&map, view, protected).or_else(|_| read(&map, view)).ok()?;
     (runs.first()?.start == 0).then_some(runs)
 }

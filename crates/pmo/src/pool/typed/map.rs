@@ -10,11 +10,16 @@ use super::oid::handle;
 use super::reader::Object;
 use super::{Owned, Persistent, Reader, Transaction};
 use crate::derive::layout;
+use crate::pool::Fields;
 use crate::{Result, checksum};
 
 const SLOT: u64 = 16;
 const FEWEST_SLOTS: u64 = 8;
 const TABLE: u64 = layout("PMap table", &[]);
+
+fn table_fields(table: &mut Fields) {
+    table.repeat(0, usize::MAX, SLOT as usize, |slot| slot.oid(8));
+}
 
 /// What a [`PMap`] can be keyed by: `str`, `[u8]`, or a `Persistent` type. Keys are equal when
 /// their stored forms are.
@@ -112,7 +117,7 @@ impl Parts<'_> {
     /// Moves the entries to a table of `slots`.
     fn rehash(&mut self, tx: &mut Transaction<'_>, slots: u64) -> Result<()> {
         let used = self.used().collect::<Result<Vec<_>>>()?;
-        let new = tx.new_object(Some(&self.head), slots * SLOT, TABLE)?;
+        let new = tx.new_object(Some(&self.head), slots * SLOT, TABLE, table_fields)?;
         tx.free_object(&self.table)?;
         (self.table.place, self.mask) = (new.place, slots - 1);
         tx.put(&self.head, 16, &new.oid())?;
@@ -128,8 +133,8 @@ impl<K: MapKey + ?Sized, V: Persistent> PMap<K, V> {
     /// An empty map.
     pub fn new(tx: &mut Transaction<'_>) -> Result<Self> {
         let (head, table) = (
-            tx.new_object(None, 24, Self::HEAD)?,
-            tx.new_object(None, FEWEST_SLOTS * SLOT, TABLE)?,
+            tx.new_object(None, 24, Self::HEAD, |head| head.oid(16))?,
+            tx.new_object(None, FEWEST_SLOTS * SLOT, TABLE, table_fields)?,
         );
         tx.put(&head, 0, &(0u64, crate::random::unique(), table.oid()))?;
         Ok(Self(head.oid(), PhantomData))
@@ -177,7 +182,10 @@ impl<K: MapKey + ?Sized, V: Persistent> PMap<K, V> {
         if 4 * (parts.len + 1) > 3 * (parts.mask + 1) {
             parts.rehash(tx, 2 * (parts.mask + 1))?;
         }
-        let entry = tx.new_object(Some(&parts.head), (V::SIZE + key.len()) as u64, Self::ENTRY)?;
+        // An ObjectID in the key is hashed, so it is not declared, and pins its object.
+        let size = (V::SIZE + key.len()) as u64;
+        let entry =
+            tx.new_object(Some(&parts.head), size, Self::ENTRY, |entry| V::fields(0, entry))?;
         tx.put(&entry, 0, value)?;
         tx.write(&entry, V::SIZE as u64, &key)?;
         let hash = checksum::seeded(parts.seed, &key);

@@ -33,6 +33,17 @@ macro_rules! handle {
                 let free: Option<$crate::pool::typed::oid::Free> = $free;
                 owned.0.extend(free.map(|free| (self.0, free)));
             }
+
+            fn fields(at: usize, fields: &mut $crate::pool::Fields) {
+                fields.oid(at);
+            }
+        }
+
+        impl<$($bounds)*> From<$name<$($parameters)*>> for u64 {
+            /// The ObjectID.
+            fn from(handle: $name<$($parameters)*>) -> Self {
+                handle.0
+            }
         }
 
         impl<$($bounds)*> Clone for $name<$($parameters)*> {

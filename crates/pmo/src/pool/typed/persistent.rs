@@ -2,6 +2,7 @@
 
 use self::derive::layout;
 use super::Owned;
+use crate::pool::Fields;
 
 /// A value with a fixed-size stored form that means the same in every process. Derive it.
 ///
@@ -36,6 +37,9 @@ pub trait Persistent: Sized {
     fn load(bytes: &[u8]) -> Option<Self>;
     /// Lists the objects that are to be freed with this value.
     fn owned(&self, _owned: &mut Owned) {}
+    /// Says where a stored form that starts at byte `at` has ObjectIDs, so that compaction can
+    /// patch them. One that is left out pins its object. Equal `LAYOUT`s must say the same.
+    fn fields(_at: usize, _fields: &mut Fields) {}
 }
 
 /// What the derive macro's code calls.
@@ -136,6 +140,11 @@ impl<T: Persistent> Persistent for Option<T> {
     fn owned(&self, owned: &mut Owned) {
         self.iter().for_each(|value| value.owned(owned));
     }
+
+    /// `None` is all zeros.
+    fn fields(at: usize, fields: &mut Fields) {
+        T::fields(at + 1, fields);
+    }
 }
 
 impl<T: Persistent, const N: usize> Persistent for [T; N] {
@@ -153,6 +162,10 @@ impl<T: Persistent, const N: usize> Persistent for [T; N] {
 
     fn owned(&self, owned: &mut Owned) {
         self.iter().for_each(|value| value.owned(owned));
+    }
+
+    fn fields(at: usize, fields: &mut Fields) {
+        fields.repeat(at, N, T::SIZE, |element| T::fields(0, element));
     }
 }
 
@@ -173,6 +186,10 @@ macro_rules! tuples {
 
             fn owned(&self, owned: &mut Owned) {
                 $(self.$index.owned(owned);)*
+            }
+
+            fn fields(mut at: usize, fields: &mut Fields) {
+                $($field::fields(at, fields); at += $field::SIZE;)*
             }
         }
     )*};

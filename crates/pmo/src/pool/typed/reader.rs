@@ -50,6 +50,7 @@ impl Pool {
 
 impl<'a> Reader<'a> {
     pub(super) fn lock(pools: &[&'a Pool], access: Access) -> Result<Self> {
+        pools.iter().try_for_each(|pool| pool.attachment.refuse_after_fork())?;
         let (open, shared, exclusive) = (Vec::new(), Vec::new(), Vec::new());
         let mut reader = Self {
             pools: pools.into(),
@@ -88,6 +89,26 @@ impl<'a> Reader<'a> {
         Ok(reader)
     }
 
+    /// Keeps out all readers and transactions, of which this thread must have none.
+    pub(in crate::pool) fn lock_alone(pools: &[&'a Pool]) -> Result<Self> {
+        if LOCKED.with_borrow(|locked| !locked.is_empty()) {
+            let message = "objects cannot be moved or collected inside a read or a transaction";
+            return Err(Error::refused(libc::EDEADLK, message));
+        }
+        Self::lock(pools, Access::Write)
+    }
+
+    /// A copy of `length` bytes of any type, or of none, from the ObjectID `oid` on, which may name
+    /// any byte of an object. Like `pmo_guard`, it fails unless they lie within one live object.
+    pub fn guard(&self, oid: impl Into<u64>, length: usize) -> Result<Vec<u8>> {
+        let oid = oid.into();
+        let source = self.source(pool_id(oid)?)?;
+        let offset = source.pool.offset(oid)?;
+        source.pool.guard(offset..offset.saturating_add(length as u64))?;
+        let mut bytes = vec![0; length];
+        source.read(offset, &mut bytes).map(|()| bytes).map_err(|fault| source.pool.fault(fault))
+    }
+
     /// A copy of the value that `oid` names.
     pub fn get<T: Persistent>(&self, oid: Oid<T>) -> Result<T> {
         self.object::<T>(oid.to_bits(), T::LAYOUT)?.get(0)
@@ -124,7 +145,7 @@ impl<'a> Reader<'a> {
         Ok(Object { source, place })
     }
 
-    fn source(&self, id: u32) -> Result<Source<'a>> {
+    pub(super) fn source(&self, id: u32) -> Result<Source<'a>> {
         if let Some(pool) = self.pools.iter().find(|pool| pool.attachment.label.answers_to(id)) {
             return Ok(Source { pool: Cow::Borrowed(&pool.attachment), isolated: self.isolated });
         }

@@ -16,7 +16,7 @@ handle!(PString, [], [], Some(Self::free));
 impl PString {
     /// Stores `text` in a new object.
     pub fn new(tx: &mut Transaction<'_>, text: &str) -> Result<Self> {
-        let object = tx.new_object(None, text.len() as u64, TEXT)?;
+        let object = tx.new_object(None, text.len() as u64, TEXT, |_| {})?;
         tx.write(&object, 0, text.as_bytes()).map(|()| Self(object.oid(), PhantomData))
     }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::reader::Object;
 use super::{Oid, Owned, PBox, Persistent, Reader};
+use crate::pool::attach::pool_id;
 use crate::pool::attachment::Attachment;
 use crate::pool::memory::with_buffer;
 use crate::pool::writer::{Locked, TxId};
-use crate::pool::{Pool, transaction as thread};
+use crate::pool::{Fields, Pool, transaction as thread};
 use crate::storage::Access;
 use crate::{Error, Result};
 
@@ -94,7 +95,7 @@ impl Pool {
 impl<'a> Transaction<'a> {
     /// Stores `value` in a new object: in the first pool, unless within [`in_pool`](Self::in_pool).
     pub fn alloc<T: Persistent>(&mut self, value: &T) -> Result<Oid<T>> {
-        let object = self.new_object(None, T::SIZE as u64, T::LAYOUT)?;
+        let object = self.new_object(None, T::SIZE as u64, T::LAYOUT, |all| T::fields(0, all))?;
         self.put(&object, 0, value).map(|()| Oid::from_bits(object.oid()))
     }
 
@@ -129,6 +130,23 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
+    /// Keeps the object that `handle` names where it is, and from being collected, so that the
+    /// handle stays good outside the pool. The pin is stored with the object.
+    pub fn pin(&mut self, handle: impl Into<u64>) -> Result<()> {
+        self.set_pinned(handle.into(), true)
+    }
+
+    /// Undoes [`pin`](Self::pin), however often that was called.
+    pub fn unpin(&mut self, handle: impl Into<u64>) -> Result<()> {
+        self.set_pinned(handle.into(), false)
+    }
+
+    fn set_pinned(&mut self, oid: u64, pinned: bool) -> Result<()> {
+        let pool = self.source(pool_id(oid)?)?.pool;
+        let offset = pool.offset(oid)?;
+        self.change(&pool, |pool, id| pool.pin(Some(id), offset, pinned))
+    }
+
     /// Calls `change` with new objects going to `pool`, one of the transaction's.
     pub fn in_pool<R>(
         &mut self,
@@ -147,9 +165,13 @@ impl<'a> Transaction<'a> {
         near: Option<&Object<'_>>,
         size: u64,
         layout: u64,
+        fields: fn(&mut Fields),
     ) -> Result<Object<'a>> {
         let pool = near.map_or(&self.target.attachment, |object| &object.source.pool);
-        let place = self.change(pool, |pool, id| pool.alloc(Some(id), size, layout))?;
+        let place = self.change(pool, |pool, id| {
+            let tag = pool.tag(layout, fields)?;
+            pool.alloc(Some(id), size, tag)
+        })?;
         self.object::<()>(pool.oid(place.offset), layout)
     }
 

@@ -26,8 +26,10 @@ impl<T: Persistent> PVec<T> {
 
     /// An empty array.
     pub fn new(tx: &mut Transaction<'_>) -> Result<Self> {
-        let (head, elements) =
-            (tx.new_object(None, 16, Self::HEAD)?, tx.new_object(None, 0, Self::ELEMENTS)?);
+        let head = tx.new_object(None, 16, Self::HEAD, |head| head.oid(8))?;
+        let elements = tx.new_object(None, 0, Self::ELEMENTS, |all| {
+            all.repeat(0, usize::MAX, T::SIZE, |element| T::fields(0, element));
+        })?;
         tx.put(&head, 0, &(0u64, elements.oid())).map(|()| Self(head.oid(), PhantomData))
     }
 
@@ -102,6 +104,8 @@ impl<T: Persistent> PVec<T> {
         let Parts { head, len, elements } = self.parts(tx)?;
         let Some(last) = len.checked_sub(1) else { return Ok(None) };
         let value = elements.get(last * Self::STRIDE)?;
+        // An ObjectID left here would keep its object from being collected.
+        tx.write(&elements, last * Self::STRIDE, &vec![0; T::SIZE])?;
         tx.put(&head, 0, &last).map(|()| Some(value))
     }
 

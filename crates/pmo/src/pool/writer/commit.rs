@@ -110,6 +110,11 @@ impl Locked<'_> {
     pub fn abort(&mut self, tx: TxId) {
         self.writer.store.roll_back();
         let Some(part) = self.writer.parts.remove(&tx) else { return };
+        for &offset in &part.resized {
+            heap::object_at(&self.pool.view, offset)
+                .iter()
+                .for_each(|it| self.pool.guards.forget(it));
+        }
         part.undo.entries().for_each(|(offset, old)| self.pool.view.put(offset, old));
         part.fresh.into_values().for_each(|object| self.give_back(object));
     }
@@ -132,7 +137,13 @@ impl Locked<'_> {
             let discarded = log.discard_blocks(object)?;
             log.view(&pool.view, object.offset..object.offset + object.size, discarded)?;
         }
-        part.undo.ranges().into_iter().try_for_each(|range| log.view(&pool.view, range, false))?;
+        let ranges = part.undo.ranges();
+        if let Some(pass) = &mut writer.pass {
+            let fresh =
+                part.fresh.values().map(|object| object.offset..object.offset + object.size);
+            fresh.chain(ranges.iter().cloned()).for_each(|bytes| pass.index.note_change(&bytes));
+        }
+        ranges.into_iter().try_for_each(|range| log.view(&pool.view, range, false))?;
         part.freed.iter().try_for_each(|object| log.discard_blocks(object).map(drop))
     }
 

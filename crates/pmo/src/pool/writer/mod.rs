@@ -10,15 +10,18 @@
 //! Freed space is reused only once the free is committed.
 
 mod commit;
+mod compact;
 mod digests;
 mod memory;
 mod objects;
 mod psync;
+mod tags;
 mod undo;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::MutexGuard;
 
+pub use compact::{CompactOptions, Compaction};
 pub(super) use digests::Digests;
 
 use self::memory::Structure;
@@ -45,6 +48,8 @@ pub(super) struct Writer {
     parts: BTreeMap<TxId, Part>,
     digests: Digests,
     cold: psync::Cold,
+    /// A compaction, between its slices.
+    pass: Option<Box<compact::Pass>>,
 }
 
 struct Heap {
@@ -58,7 +63,7 @@ struct Part {
     undo: Undo,
     /// Allocated here, so committed whole, with no need for undo.
     fresh: BTreeMap<u64, Object>,
-    /// Given another size in place.
+    /// Given another size or tag in place.
     resized: BTreeSet<u64>,
     freed: Vec<Object>,
 }
@@ -83,11 +88,16 @@ impl Writer {
             parts: BTreeMap::new(),
             digests,
             cold: psync::Cold::default(),
+            pass: None,
         }
     }
 
     pub fn has_open_transactions(&self) -> bool {
         !self.parts.is_empty()
+    }
+
+    pub fn commits(&self) -> u64 {
+        self.store.counters().commits
     }
 
     pub fn close(mut self, home: &Home) -> Result<()> {

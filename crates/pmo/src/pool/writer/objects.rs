@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::memory::Memory;
-use super::{Heap, Locked, TxId, undo};
+use super::{Heap, Locked, Part, TxId, undo};
 use crate::Result;
 use crate::heap::{self, Allocator, BLOCK, Fault, Map, Object, Read, Shape, Write};
 use crate::pool::header::Header;
@@ -20,22 +20,25 @@ impl Locked<'_> {
         self.writer.commit_structure()
     }
 
-    /// A zeroed object, whose type has the fingerprint `layout`, or 0.
-    pub fn alloc(&mut self, tx: Option<TxId>, size: u64, layout: u64) -> Result<Object> {
+    /// A zeroed object, whose type has `tag`.
+    pub fn alloc(&mut self, tx: Option<TxId>, size: u64, tag: u16) -> Result<Object> {
         if size > self.pool.label.limit {
             return Err(self.pool.fault(Fault::Full(size)));
         }
         if self.writer.structure.weight > HEAVY_STRUCTURE {
             self.writer.commit_structure()?;
         }
-        let tag = self.change(None, |_, memory| Header::tag(memory, layout))?;
-        let tag =
-            tag.ok_or_else(|| self.pool.refuse(libc::ENOMEM, "it holds too many different types"))?;
         let shape = Shape::of(size, ALIGN);
-        let object = self.change(tx, |heap, memory| {
-            let offset = heap.allocator.reserve(memory, shape, ALIGN)?;
-            let object =
-                Header::within(Object { offset, size, shape, tag }, memory.pool.view.size())?;
+        let offset =
+            self.change(None, |heap, memory| heap.allocator.reserve(memory, shape, ALIGN))?;
+        self.make_live(tx, Object { offset, size, shape, tag })
+    }
+
+    /// Zeroes and marks an object whose space is reserved.
+    pub(super) fn make_live(&mut self, tx: Option<TxId>, object: Object) -> Result<Object> {
+        let Object { offset, size, shape, .. } = object;
+        self.change(tx, |heap, memory| {
+            Header::within(object, memory.pool.view.size())?;
             heap::mark(memory, &object)?;
             if let Shape::Blocks(bytes) = shape {
                 heap.large.insert(offset);
@@ -43,7 +46,7 @@ impl Locked<'_> {
             } else {
                 memory.pool.view.fill_zero(offset..offset + size);
             }
-            Ok(object)
+            Ok(())
         })?;
         let writer = &mut *self.writer;
         let list =
@@ -57,10 +60,11 @@ impl Locked<'_> {
         self.release(tx, object)
     }
 
-    fn release(&mut self, tx: Option<TxId>, object: Object) -> Result<()> {
+    pub(super) fn release(&mut self, tx: Option<TxId>, object: Object) -> Result<()> {
         self.change(tx, |heap, memory| {
-            if let Shape::Slot(class) = object.shape {
-                heap.allocator.adopt(memory, class, object.offset)?;
+            match object.shape {
+                Shape::Slot(class) => heap.allocator.adopt(memory, class, object.offset)?,
+                Shape::Blocks(_) => memory.pool.guards.forget(&object),
             }
             heap::unmark(memory, &object)
         })?;
@@ -78,6 +82,9 @@ impl Locked<'_> {
         let _ = self.change(None, |heap, memory| {
             heap.allocator.give_back(memory, object.shape, object.offset)?;
             let block = object.offset - object.offset % BLOCK;
+            if heap.allocator.is_free(block) {
+                memory.pool.guards.forget(&object);
+            }
             if let Shape::Blocks(bytes) = object.shape {
                 heap.large.remove(&block);
                 memory.pool.view.drop_pages(block..block + bytes);
@@ -94,12 +101,12 @@ impl Locked<'_> {
     pub fn realloc(&mut self, tx: Option<TxId>, offset: u64, size: u64) -> Result<Object> {
         let old = self.changeable(tx, offset)?;
         if Shape::of(size, ALIGN) != old.shape {
-            let layout = self.change(None, |_, memory| Header::layout(memory, old.tag))?;
-            let new = self.alloc(tx, size, layout)?;
+            let new = self.alloc(tx, size, old.tag)?;
             self.pool.view.copy(offset, new.offset, size.min(old.size));
             return self.release(tx, old).map(|()| new);
         }
         let new = Object { size, ..old };
+        self.pool.guards.forget(&old);
         self.change(tx, |_, memory| {
             memory.write_zeros(offset + old.size.min(size)..offset + size);
             heap::mark(memory, &new)
@@ -114,25 +121,23 @@ impl Locked<'_> {
 
     /// Makes `range`, which must lie within one live object, a part of a transaction.
     pub fn add(&mut self, tx: TxId, range: Range<u64>) -> Result<()> {
-        let found = self.change(None, |heap, memory| {
-            let large = heap.large.range(..=range.start).next_back();
-            match heap::object_within(memory, range.start - range.start % BLOCK, range.start)? {
-                None => {
-                    large.map_or(Ok(None), |&start| heap::object_within(memory, start, range.start))
-                }
-                found => Ok(found),
-            }?
-            .map(|object| Header::within(object, memory.pool.view.size()))
-            .transpose()
-        })?;
-        let Some(object) = found.filter(|object| range.end <= object.offset + object.size) else {
-            let (len, start) = (range.end - range.start, range.start);
-            let why =
-                format!("the {len} bytes at offset {start:#x} are not within one live object");
-            return Err(self.pool.refuse(libc::EINVAL, why));
-        };
+        let object = self.pool.enclose(self.containing(range.start)?, range.clone())?;
         self.add_within(tx, &object, range);
         Ok(())
+    }
+
+    /// The live object whose space holds `offset`.
+    pub fn containing(&mut self, offset: u64) -> Result<Option<Object>> {
+        self.change(None, |heap, memory| {
+            let found = match heap::object_within(memory, offset - offset % BLOCK, offset)? {
+                None => match heap.large.range(..=offset).next_back() {
+                    Some(&start) => heap::object_within(memory, start, offset)?,
+                    None => None,
+                },
+                found => found,
+            };
+            found.map(|object| Header::within(object, memory.pool.view.size())).transpose()
+        })
     }
 
     pub fn add_within(&mut self, tx: TxId, object: &Object, range: Range<u64>) {
@@ -146,13 +151,16 @@ impl Locked<'_> {
         self.change(Some(tx), |_, memory| memory.write(Header::ROOT, &offset.to_le_bytes()))
     }
 
-    /// Makes the untyped root, or moves it to a larger object, in a commit of its own.
+    /// Makes a root for C, or moves it to a larger object, in a commit of its own.
     pub fn grow_root(&mut self, old: Option<Object>, size: u64) -> Result<Object> {
         let kept = old.map_or(0..0, |old| old.offset..old.offset + old.size);
         let touches = |range: &Range<u64>| {
             range.start == Header::ROOT || (range.start < kept.end && kept.start < range.end)
         };
-        if self.writer.parts.values().any(|part| part.undo.ranges().iter().any(touches)) {
+        let claims = |part: &Part| {
+            part.resized.contains(&kept.start) || part.undo.ranges().iter().any(touches)
+        };
+        if self.writer.parts.values().any(claims) {
             return Err(self
                 .pool
                 .refuse(libc::EBUSY, "its root cannot grow while a transaction changes it"));
@@ -164,7 +172,7 @@ impl Locked<'_> {
         self.pool.view.get(kept.start, &mut current);
         let tx = transaction::new_id();
         let mut replace = || {
-            let new = self.alloc(Some(tx), size, 0)?;
+            let new = self.alloc(Some(tx), size, old.map_or(0, |old| old.tag))?;
             self.pool.view.put(new.offset, &committed);
             self.set_root(tx, new.offset)?;
             old.map_or(Ok(()), |old| self.release(Some(tx), old))?;
@@ -185,13 +193,18 @@ impl Locked<'_> {
 
     /// The live object at `offset`, unless it is the root or another transaction's.
     fn changeable(&mut self, tx: Option<TxId>, offset: u64) -> Result<Object> {
-        let (object, root) = self.change(None, |_, memory| {
-            let object = Header::within(heap::object_at(memory, offset)?, memory.pool.view.size())?;
-            Ok((object, memory.array(Header::ROOT)?))
-        })?;
+        let root = self.change(None, |_, memory| memory.array(Header::ROOT))?;
         if u64::from_le_bytes(root) == offset {
             return Err(self.pool.refuse(libc::EINVAL, "its root cannot be freed or reallocated"));
         }
+        self.unclaimed(tx, offset)
+    }
+
+    /// The live object at `offset`, unless it is another transaction's.
+    pub(super) fn unclaimed(&mut self, tx: Option<TxId>, offset: u64) -> Result<Object> {
+        let object = self.change(None, |_, memory| {
+            Header::within(heap::object_at(memory, offset)?, memory.pool.view.size())
+        })?;
         let mut others = self.writer.parts.iter().filter(|&(&id, _)| Some(id) != tx);
         if others
             .any(|(_, part)| part.fresh.contains_key(&offset) || part.resized.contains(&offset))

@@ -42,10 +42,12 @@ impl Locked<'_> {
                 .map(|()| comparison)
         });
         let comparison = outcome.inspect_err(|_| self.writer.store.roll_back())?;
-        comparison
-            .changed
-            .into_iter()
-            .for_each(|(page, digest)| self.writer.digests.set(page, digest));
+        for (page, digest) in comparison.changed {
+            self.writer.digests.set(page, digest);
+            if let Some(pass) = &mut self.writer.pass {
+                pass.index.note_change(&(page * BYTES..(page + 1) * BYTES));
+            }
+        }
         self.writer.cold.recheck.clear();
         // Linux 6.12 hangs on touching a hole of a DAX file that is registered for protection.
         if tracked

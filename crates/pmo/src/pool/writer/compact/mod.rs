@@ -1,0 +1,193 @@
+//! Compaction: moving objects down, and giving the pages that are then free to the file system.
+//!
+//! A *pass* goes through three stages in slices, each at most one ordinary commit:
+//!
+//! | Stage | Does |
+//! |---|---|
+//! | scan | notes every place that holds the pool's own id, in the `index` |
+//! | move | goes from the top down, and moves each movable object to the lowest room (`moves`) |
+//! | trim | discards each page on which nothing lives, and empties the log |
+//!
+//! Nothing of a pass is stored, so after a crash the next one simply starts afresh.
+
+mod index;
+mod moves;
+
+use self::index::Index;
+use super::Locked;
+use crate::heap::{self, BLOCK, Object, Write};
+use crate::pool::header::Header;
+use crate::pool::survey::{Outside, Unread};
+use crate::store::Progress;
+use crate::{PAGE, Result, ranges};
+
+/// The slices of a pass that runs to its end.
+const LONG_SLICE: u64 = 16 << 20;
+/// What it counts for to look at an object or a block, in bytes.
+const LOOK: u64 = 64;
+
+/// Options for [`Pool::compact_with`](crate::Pool::compact_with).
+#[derive(Clone, Default)]
+pub struct CompactOptions {
+    /// Stop after reading or moving about this many bytes. The next call goes on from there.
+    pub slice: Option<u64>,
+    /// Move objects even though some other pool cannot be read: it is known not to refer to them.
+    pub ignore_unread: bool,
+    /// Told how far the pass has come.
+    pub progress: Progress,
+}
+
+/// What a pass of compaction has done so far.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Compaction {
+    /// Whether the pass is over. The next call begins another.
+    pub finished: bool,
+    /// How often it moved an object.
+    pub moved_objects: u64,
+    /// Their bytes.
+    pub moved_bytes: u64,
+    /// The pools that could not be searched for ObjectIDs. Unless they are ignored, nothing moves.
+    pub unread: Vec<Unread>,
+}
+
+/// Each with the offset at which to go on.
+#[derive(Clone, Copy)]
+enum Stage {
+    Scan(u64),
+    Move(u64),
+    Trim(u64),
+}
+
+pub(super) struct Pass {
+    stage: Stage,
+    pub index: Index,
+    outside: Outside,
+    /// Free space that dangling ObjectIDs name. It stays reserved, so that they go on dangling.
+    avoided: Vec<Object>,
+    report: Compaction,
+}
+
+impl Locked<'_> {
+    /// Runs a slice or a whole pass. With `psync`, plain stores are committed first; without,
+    /// there must be none.
+    pub fn compact(&mut self, options: &CompactOptions, psync: bool) -> Result<Compaction> {
+        self.pool.label.refuse_space(&self.pool.name)?;
+        if self.writer.has_open_transactions() {
+            return Err(self.pool.refuse(libc::EBUSY, "a transaction on it is still open"));
+        }
+        self.writer.store.refuse_if_halted()?;
+        if psync {
+            self.psync()?;
+        }
+        let mut pass = match self.writer.pass.take() {
+            Some(pass) if options.slice.is_some() => pass,
+            earlier => {
+                earlier.into_iter().for_each(|mut pass| self.end_moves(&mut pass));
+                self.begin_pass()?
+            }
+        };
+        self.advance(&mut pass, options).inspect_err(|_| self.end_moves(&mut pass))?;
+        let report = Compaction { unread: pass.outside.unread.clone(), ..pass.report.clone() };
+        self.writer.pass = (!report.finished).then_some(pass);
+        Ok(report)
+    }
+
+    fn begin_pass(&mut self) -> Result<Box<Pass>> {
+        let typed = self.change(None, |_, memory| Header::layout(memory, 1))? != 0;
+        Ok(Box::new(Pass {
+            stage: if typed { Stage::Scan(BLOCK) } else { Stage::Trim(BLOCK) },
+            index: Index::new(&self.pool.label),
+            outside: Outside::default(),
+            avoided: Vec::new(),
+            report: Compaction::default(),
+        }))
+    }
+
+    fn advance(&mut self, pass: &mut Pass, options: &CompactOptions) -> Result<()> {
+        let (pool, budget, mut searched) = (self.pool, options.slice.unwrap_or(LONG_SLICE), false);
+        pass.index.catch_up(&pool.view).map_err(|fault| pool.fault(fault))?;
+        loop {
+            let size = pool.view.size();
+            let done = match pass.stage {
+                Stage::Scan(at) => self.scan(pass, at, budget).map(|()| at)?,
+                Stage::Move(at) => {
+                    if !std::mem::replace(&mut searched, true) {
+                        let own = [(pool.name.as_str(), pool.id())].into();
+                        pass.outside.search(
+                            &pool.home,
+                            &own,
+                            pool.key.as_ref(),
+                            &Progress::default(),
+                        )?;
+                    }
+                    let blind = !pass.outside.unread.is_empty() && !options.ignore_unread;
+                    pass.stage =
+                        Stage::Move(if blind { BLOCK } else { self.move_down(pass, at, budget)? });
+                    if let Stage::Move(BLOCK) = pass.stage {
+                        self.end_moves(pass);
+                        pass.stage = Stage::Trim(BLOCK);
+                    }
+                    2 * size - at
+                }
+                Stage::Trim(at) => self.trim(pass, at, budget).map(|()| 2 * size + at)?,
+            };
+            options.progress.report(done, 3 * size);
+            if pass.report.finished || options.slice.is_some() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn scan(&mut self, pass: &mut Pass, mut at: u64, budget: u64) -> Result<()> {
+        let (size, mut spent) = (self.pool.view.size(), 0);
+        self.change(None, |heap, memory| {
+            while at < size && spent <= budget {
+                let is_free = heap.allocator.is_free(at);
+                if !is_free {
+                    pass.index.scan(&memory.pool.view, at..at + BLOCK)?;
+                }
+                (at, spent) = (at + BLOCK, spent + if is_free { LOOK } else { BLOCK });
+            }
+            Ok(())
+        })?;
+        pass.stage = if at < size { Stage::Scan(at) } else { Stage::Move(size) };
+        Ok(())
+    }
+
+    fn end_moves(&mut self, pass: &mut Pass) {
+        pass.index = Index::new(&self.pool.label);
+        pass.avoided.drain(..).for_each(|space| self.give_back(space));
+    }
+
+    /// The view shows the last commit here, so a page that is idle in one is idle in the other.
+    fn trim(&mut self, pass: &mut Pass, start: u64, budget: u64) -> Result<()> {
+        let size = self.pool.view.size();
+        let end = size.min(start + (budget / PAGE as u64 + 1).min(1 << 16) * BLOCK);
+        let mut idle = self.change(None, |heap, memory| {
+            let mut idle = Vec::new();
+            for block in (start..end).step_by(BLOCK as usize) {
+                match heap.allocator.is_free(block) {
+                    true => idle.push(block..block + BLOCK),
+                    false => idle.extend(heap::idle_pages(memory, block)?),
+                }
+            }
+            Ok(ranges::joined(idle))
+        })?;
+        idle.retain(|bytes| {
+            let stored = self.writer.store.next_used(bytes.start / PAGE as u64);
+            stored.is_some_and(|page| page < bytes.end / PAGE as u64)
+        });
+        self.change(None, |_, memory| {
+            idle.into_iter().try_for_each(|bytes| memory.discard(bytes))
+        })?;
+        self.writer.commit_structure()?;
+        pass.stage = Stage::Trim(end);
+        if end == size {
+            self.writer.store.trim()?;
+            pass.report.finished = true;
+        }
+        self.writer.store.rest_if_over(0);
+        Ok(())
+    }
+}
