@@ -42,7 +42,11 @@ pub fn of_store(job: &'static str) -> pmo::store::Progress {
     let meter = Mutex::new(Meter::new());
     pmo::store::Progress::new(move |done, total| {
         if let Ok(mut meter) = meter.lock() {
-            meter.show(format_args!("{job}: {:.0}%", 100.0 * done as f64 / total.max(1) as f64));
+            let percent = (100.0 * done as f64 / total.max(1) as f64) as usize;
+            meter.show(format_args!(
+                "{job}: {percent:3}% [{:25}]",
+                "#".repeat(percent.min(100) / 4)
+            ));
         }
     })
 }

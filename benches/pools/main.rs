@@ -14,12 +14,14 @@ const DISK: (&str, &str) = ("disk", env!("CARGO_TARGET_TMPDIR"));
 const TMPFS: (&str, &str) = ("tmpfs", "/dev/shm");
 
 fn main() {
-    let groups: [(&str, fn()); 5] = [
+    let groups: [(&str, fn()); 7] = [
         ("commits", commits),
         ("follow", follow),
         ("kernels", kernels),
         ("attach", attach),
         ("guarded", guarded),
+        ("guards", guards),
+        ("pepper", pepper),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     for (name, group) in groups {
@@ -169,5 +171,37 @@ fn guarded() {
         println!(
             "  {structure:14} {ours:5.1} µs, re-protecting the whole pool {whole:4.0} µs, {ratio:.0}x"
         );
+    }
+}
+
+fn guards() {
+    let program = compile_linked("benches/pools/guards.c", &["-O2"]);
+    for (nodes, operations) in [("1000", "2000000"), ("100000", "1000000"), ("1000000", "300000")] {
+        let [times] = medians(3, [nodes], |nodes| {
+            let times = run(&program, [nodes, operations], TMPFS.1);
+            vec![times[0], times[1], times[1] / times[0]]
+        });
+        let [direct, guarded, ratio] = times[..] else { unreachable!() };
+        println!(
+            "  {nodes:>7} nodes: pmo_direct {direct:6.1} ns, pmo_guard {guarded:6.1} ns, {ratio:.3}x"
+        );
+    }
+}
+
+fn pepper() {
+    let program = compile_linked("benches/pools/pepper.c", &["-O2", "-pthread"]);
+    for (nodes, rates) in [
+        ("16", ["10", "100", "1000"]),
+        ("1024", ["10", "100", "300"]),
+        ("16384", ["5", "10", "20"]),
+    ] {
+        for rate in rates {
+            let [slowdown, reached, pause] = run(&program, [rate, nodes], TMPFS.1)[..] else {
+                unreachable!()
+            };
+            println!(
+                "  {nodes:>5} nodes, {reached:4.0} of {rate:>4} a second: {slowdown:.3}x, pauses of {pause:.0} µs"
+            );
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 #[path = "../harness/mod.rs"]
 mod harness;
+mod upkeep;
 
 mod guarded;
 
@@ -40,6 +41,7 @@ cases! {
     calls: stores bad_input names keys transactions threads cold_pages short_names;
     sharing: holds following copies moves;
     scale: growth;
+    upkeep: guards snapshots compaction a_compacted_pool_stays_guarded psync_after_the_main_thread_ends;
 }
 
 /// There, threads are processes, and the page map does not tell which pages were written.
@@ -48,9 +50,12 @@ fn pools_work_inside_the_isolated_engine() {
     let calls = ["stores", "bad_input", "keys", "transactions", "threads", "cold_pages"]
         .map(|case| ("calls", case));
     for mode in ["named", "heap"] {
-        for (file, case) in
-            calls.into_iter().chain([("sharing", "holds"), ("sharing", "following")])
-        {
+        for (file, case) in calls.into_iter().chain([
+            ("sharing", "holds"),
+            ("sharing", "following"),
+            ("upkeep", "snapshots"),
+            ("upkeep", "compaction"),
+        ]) {
             let scratch = Scratch::new();
             scratch
                 .nvthreads(["run", "--persist", mode, "--"])
@@ -68,6 +73,7 @@ fn second_users_get_what_the_mode_allows() {
         return harness::skip("only root can act as other users");
     }
     case(&Scratch::new(), "sharing", "users").finish().success();
+    case(&Scratch::new(), "sharing", "squatters").finish().success();
 }
 
 #[test]

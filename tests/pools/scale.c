@@ -109,7 +109,7 @@ static void full_disk(void) {
   pmo_oid array = pmo_root(pool, SIZE);
   memset(pmo_direct(array), 1, DATA);
   WORD(array + SIZE - 8) = 1;
-  OK(pmo_psync(pool));
+  OK(pmo_psync(pool) || pmo_snapshot(pool, "saved"));
   reattach(pool, "pool");
   OK(pmo_tx_begin());
   set(array, 2);
@@ -117,6 +117,8 @@ static void full_disk(void) {
   fill_disk();
 
   FAILS(pmo_create("other", 0, 0600, NULL), ENOSPC, "No space");
+  FAILS(pmo_snapshot(pool, "other"), ENOSPC, "No space");
+  CHECK(access("pools/other", F_OK) == -1);
   OK(pmo_tx_begin());
   OK(pmo_tx_add(array, SIZE));
   memset(pmo_direct(array), 3, SIZE);
@@ -126,10 +128,14 @@ static void full_disk(void) {
   FAILS(pmo_psync(pool), ENOSPC, "No space");
   OK(pmo_detach(pool));
   fill_disk();
+  FAILS(pmo_rollback("pool", "saved", NULL), ENOSPC, "No space");
+  OK(pmo_destroy("saved"));
+  fill_disk();
   IN_CHILD(0, CHECK(WORD(array) == 2 && WORD(array + DATA) == 0));
   open_pool("pool", PMO_WRITE);
   memset(pmo_direct(array), 5, SIZE / 2);
   FAILS(pmo_psync(pool), ENOSPC, "No space");
+  FAILS(pmo_compact(pool), ENOSPC, "No space");
   OK(unlink("pools/filler"));
   OK(pmo_psync(pool));
   reattach(pool, "pool");

@@ -124,4 +124,36 @@ static void users(void) {
   });
 }
 
-CASES(CASE(holds), CASE(following), CASE(copies), CASE(moves), CASE(users))
+/* What another user leaves in a shared home neither receives a pool's writes nor redirects them. */
+static void squatters(void) {
+  enum { OWNER = 61001, OTHER, TEAM = 61010, OTHERS };
+  OK(chmod(".", 0755) || mkdir("pools", 0) || chown("pools", 0, TEAM) || chmod("pools", 01770));
+  IN_CHILD(0, become(OWNER, TEAM); stored("books", 0644, 1); stored("diary", 0600, 2));
+  pmo_oid books = pmo_root(open_pool("books", PMO_READ), 0);
+  OK(pmo_detach(pmo_pool_of(books)));
+  IN_CHILD(0, {
+    become(OTHER, TEAM);
+    OK(mkdir("pools/new", 0) || chmod("pools/new", 0777) || symlink("diary", "pools/link"));
+    OK(system("cp -r pools/books pools/a-copy && chmod -R a+rwX pools/a-copy"));
+  });
+  IN_CHILD(0, {
+    become(OWNER, TEAM);
+    FAILS(pmo_create("new", 0, 0600, NULL), EACCES, "belongs to user 61002");
+    FAILS(pmo_attach("link", PMO_WRITE, NULL), EACCES, "symbolic link");
+    FAILS(pmo_destroy("link"), EACCES, "symbolic link");
+    OK(rename("pools/books", "pools/ledger"));
+    *(uint64_t *)pmo_check_direct(books, PMO_WRITE) = 3;
+    CHECK(pmo_psync(pmo_pool_of(books)) == 0 && open_pool("ledger", PMO_READ) == pmo_pool_of(books));
+  });
+  /* A snapshot in another group than its pool's is its owner's alone. */
+  struct stat log;
+  IN_CHILD(0, {
+    OK(setgroups(1, (gid_t[]){TEAM}) || setgid(OTHERS) || setuid(OTHER));
+    OK(pmo_snapshot(open_pool("ledger", PMO_READ), "theirs"));
+  });
+  IN_CHILD(0, become(OWNER, TEAM); OK(pmo_snapshot(open_pool("ledger", PMO_READ), "ours")));
+  CHECK(stat("pools/theirs/log", &log) == 0 && (log.st_mode & 0777) == 0600);
+  CHECK(stat("pools/ours/log", &log) == 0 && (log.st_mode & 0777) == 0644);
+}
+
+CASES(CASE(holds), CASE(following), CASE(copies), CASE(moves), CASE(users), CASE(squatters))

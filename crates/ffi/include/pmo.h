@@ -101,7 +101,11 @@ void *pmo_check_direct(pmo_oid oid, int access);
 /* 0 if pmo_check_direct would be allowed. Attaches nothing. */
 int pmo_check(pmo_oid oid, int access);
 
-/* The address in a copied pool for an ObjectID that names the pool or its original. */
+/* Like pmo_check_direct, and also checks that the `length` bytes from `oid` on lie within one live
+ * object, to the byte. EINVAL: they overrun it, or it was freed and its space not yet reused. */
+void *pmo_guard(pmo_oid oid, size_t length, int access);
+
+/* The address in a snapshot or a copied pool for an ObjectID that names it or its original. */
 void *pmo_direct_in(pmo_pool *pool, pmo_oid oid);
 
 /* A transaction belongs to its thread, and is atomic over all pools of one PMO_HOME that it
@@ -114,35 +118,112 @@ int pmo_tx_add(pmo_oid oid, size_t length);
 int pmo_tx_commit(void);
 int pmo_tx_abort(void);
 
+/* Saves the pool's last psync or commit as a read-only pool of this name, with the same key. Other
+ * threads may go on committing. Walk it with pmo_direct_in, and delete it with pmo_destroy.
+ * EEXIST: the name is taken. */
+int pmo_snapshot(pmo_pool *pool, const char *name);
+
+/* Returns how many snapshots the named pool has. Unless `visit` is NULL, it is called with the name
+ * of each, the oldest first. */
+int pmo_snapshots(const char *name, void (*visit)(const char *snapshot, void *argument),
+                  void *argument);
+
+/* Gives the named pool the contents of one of its snapshots, all or none, and keeps the snapshot.
+ * A pool that was destroyed is made again, with its old id. EBUSY: someone has it attached. */
+int pmo_rollback(const char *name, const char *snapshot, const void *key);
+
+/* A type says where its objects hold ObjectIDs. Only objects with a type are ever moved. 0 is none. */
+typedef uint64_t pmo_type;
+
+/* Stores in the pool that there are ObjectIDs, or zeros, at these `count` byte offsets. In a longer
+ * object they repeat every `size` bytes, as in an array; with size 0 they do not. The same
+ * arguments always give the same type. Each ObjectID must name a byte of its object, not its end. */
+pmo_type pmo_register_type(pmo_pool *pool, size_t size, const size_t *offsets, size_t count);
+
+/* Like pmo_alloc. pmo_realloc keeps the type. EINVAL: it is not registered in this pool. */
+pmo_oid pmo_alloc_typed(pmo_pool *pool, pmo_type type, size_t size);
+
+/* These are stored with the object, as a part of the transaction or else at the next psync.
+ * A pinned object is neither moved nor collected. Pins do not nest. */
+int pmo_set_type(pmo_oid oid, pmo_type type);
+int pmo_pin(pmo_oid oid);
+int pmo_unpin(pmo_oid oid);
+
+/* Does a psync, moves objects together, patches the ObjectIDs that refer to them, and gives all
+ * free pages back to the file system. A crash at any moment loses nothing.
+ * An object moves only if it has a type, is neither pinned nor the root, and is referred to by
+ * fields that types declare in its own pool, and by nothing else in any pool of PMO_HOME. Its
+ * address, and ObjectIDs of it in variables, are then stale: no thread may be using them.
+ * EBUSY: a transaction on the pool is open. */
+int pmo_compact(pmo_pool *pool);
+
+/* Set struct_size to sizeof(struct pmo_compaction), and zero what you do not need. */
+struct pmo_compaction {
+  size_t struct_size;
+  size_t slice;      /* stop after about this many bytes of work, to go on at the next call */
+  int ignore_unread; /* move objects even if another pool cannot be searched for their ObjectIDs */
+  /* The call fills in the rest, for the whole pass so far. */
+  int finished;
+  uint64_t moved_objects, moved_bytes;
+  uint64_t unread_pools; /* for want of a key or permission; unless ignored, they pin everything */
+};
+
+int pmo_compact_with(pmo_pool *pool, struct pmo_compaction *compaction);
+
 /* The calling thread's last failure, valid until its next one. */
 const char *nvthreads_errmsg(void);
 
-/* The rest makes pmo_direct inline, and is not for direct use. */
+/* The rest makes pmo_direct and pmo_guard inline, and is not for direct use. */
 #ifdef __GNUC__
 struct pmo_slot {
   uint64_t count, first;
   char *base;
-  uint64_t reserved;
+  const uint64_t *blocks;
 };
 
 /* 65,536 slots, by the low bits of the pool id. */
 const struct pmo_slot *pmo_slots(void);
 
-static __inline__ void *pmo_direct_inline(pmo_oid oid) {
+static __inline__ const struct pmo_slot *pmo_slot_of(pmo_oid oid) {
   static const struct pmo_slot *known;
   const struct pmo_slot *slots = __atomic_load_n(&known, __ATOMIC_RELAXED);
-  if (__builtin_expect(slots != NULL, 1)) {
-    const struct pmo_slot *slot = slots + (oid >> 32 & 0xffff);
-    uint64_t count = __atomic_load_n(&slot->count, __ATOMIC_ACQUIRE);
-    uint64_t index = oid - __atomic_load_n(&slot->first, __ATOMIC_ACQUIRE);
-    if (__builtin_expect(index < count, 1))
-      return __atomic_load_n(&slot->base, __ATOMIC_RELAXED) + index;
-  } else {
-    __atomic_store_n(&known, pmo_slots(), __ATOMIC_RELAXED);
-  }
+  if (__builtin_expect(slots == NULL, 0)) __atomic_store_n(&known, slots = pmo_slots(), __ATOMIC_RELAXED);
+  return slots + (oid >> 32 & 0xffff);
+}
+
+static __inline__ void *pmo_direct_inline(pmo_oid oid) {
+  const struct pmo_slot *slot = pmo_slot_of(oid);
+  uint64_t count = __atomic_load_n(&slot->count, __ATOMIC_ACQUIRE);
+  uint64_t index = oid - __atomic_load_n(&slot->first, __ATOMIC_ACQUIRE);
+  if (__builtin_expect(index < count, 1)) return __atomic_load_n(&slot->base, __ATOMIC_RELAXED) + index;
   return pmo_direct(oid);
 }
 #define pmo_direct(oid) pmo_direct_inline(oid)
+
+/* The library notes in a word what each block of 64 KiB holds: see its pool/guard.rs. */
+static __inline__ void *pmo_guard_inline(pmo_oid oid, size_t length, int access) {
+  const struct pmo_slot *slot = pmo_slot_of(oid);
+  uint64_t count = __atomic_load_n(&slot->count, __ATOMIC_ACQUIRE);
+  uint64_t index = oid - __atomic_load_n(&slot->first, __ATOMIC_ACQUIRE);
+  const uint64_t *blocks = __atomic_load_n(&slot->blocks, __ATOMIC_ACQUIRE);
+  if (__builtin_expect(index < count && blocks != NULL && access > 0 && access < 4, 1)) {
+    char *base = __atomic_load_n(&slot->base, __ATOMIC_RELAXED);
+    uint64_t block = __atomic_load_n(blocks + (index >> 16), __ATOMIC_RELAXED), at = index & 0xffff;
+    if (__builtin_expect((block & (unsigned)access) == (unsigned)access && length >> 32 == 0, 1)) {
+      if (__builtin_expect(at < (block >> 16 & 0xffff), 1)) {
+        uint64_t number = at * (block >> 32) >> 32;
+        uint16_t size_plus_one;
+        __builtin_memcpy(&size_plus_one, base + (index | 0xffff) - 3 - 4 * number, 2);
+        if (__builtin_expect(at - number * (block & 0xfff0) + length < size_plus_one, 1))
+          return base + index;
+      } else if ((block & 0xfff0) == 0 && index + length <= block >> 32) {
+        return base + index;
+      }
+    }
+  }
+  return pmo_guard(oid, length, access);
+}
+#define pmo_guard(oid, length, access) pmo_guard_inline(oid, length, access)
 #endif
 
 #ifdef __cplusplus

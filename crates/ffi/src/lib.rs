@@ -10,5 +10,6 @@ mod named;
 mod openmp;
 mod pools;
 mod pthread;
+mod upkeep;
 
 pmo::domains::interpose!(@all_but_pthread_create);

@@ -12,7 +12,7 @@ use pmo::store::Key;
 use pmo::{Error, Home, Pool, Result};
 
 // SAFETY: this library uses pools in no other way.
-const RAW: Raw = unsafe { Raw::new() };
+pub const RAW: Raw = unsafe { Raw::new() };
 
 const READ: c_int = 1;
 const WRITE: c_int = 2;
@@ -30,7 +30,7 @@ impl Handle {
         Self(id as usize)
     }
 
-    fn id(self) -> u32 {
+    pub fn id(self) -> u32 {
         self.0.try_into().unwrap_or(0)
     }
 }
@@ -46,11 +46,11 @@ pub struct CreateOptions {
 }
 
 /// The value, or else null or 0 after noting the failure.
-fn value<T: Default>(call: impl FnOnce() -> Result<T>) -> T {
+pub fn value<T: Default>(call: impl FnOnce() -> Result<T>) -> T {
     call().inspect_err(|error| crate::error::fail(error.errno(), error)).unwrap_or_default()
 }
 
-fn status(call: impl FnOnce() -> Result<()>) -> c_int {
+pub fn status(call: impl FnOnce() -> Result<()>) -> c_int {
     if value(|| call().map(|()| true)) { 0 } else { -1 }
 }
 
@@ -70,7 +70,7 @@ fn guarantee(flags: c_int) -> Result<Option<Guarantee>> {
 }
 
 /// The access, whether to verify, and how to guard.
-fn parse(flags: c_int) -> Result<(Access, bool, Option<Guarantee>)> {
+pub fn parse(flags: c_int) -> Result<(Access, bool, Option<Guarantee>)> {
     let access = match flags & !(NO_VERIFY | GUARDED | PROCESS_WIDE) {
         READ => Access::Read,
         flags if flags & !READ == WRITE => Access::Write,
@@ -87,7 +87,7 @@ fn parse(flags: c_int) -> Result<(Access, bool, Option<Guarantee>)> {
 /// # Safety
 ///
 /// `name` is null or a C string.
-unsafe fn text<'a>(name: *const c_char) -> Result<&'a str> {
+pub unsafe fn text<'a>(name: *const c_char) -> Result<&'a str> {
     if name.is_null() {
         return Err(Error::refused(libc::EINVAL, "the pool's name is null"));
     }
@@ -95,6 +95,22 @@ unsafe fn text<'a>(name: *const c_char) -> Result<&'a str> {
     let name = unsafe { CStr::from_ptr(name) };
     name.to_str()
         .map_err(|_| Error::refused(libc::EINVAL, format!("the pool's name {name:?} is not UTF-8")))
+}
+
+/// Refuses a structure that is null or of another release.
+///
+/// # Safety
+///
+/// `structure` is null, or begins with its size.
+pub unsafe fn sized<T>(structure: *const T, name: &str) -> Result<()> {
+    // SAFETY: the caller's promise.
+    if unsafe { structure.cast::<usize>().as_ref() } != Some(&size_of::<T>()) {
+        return Err(Error::refused(
+            libc::EINVAL,
+            format!("struct_size is not sizeof(struct {name})"),
+        ));
+    }
+    Ok(())
 }
 
 #[unsafe(no_mangle)]
@@ -122,13 +138,8 @@ pub unsafe extern "C" fn pmo_create_with(
     options: *const CreateOptions,
 ) -> Handle {
     value(|| {
-        // SAFETY: options of any release begin with their size.
-        if unsafe { options.cast::<usize>().as_ref() } != Some(&size_of::<CreateOptions>()) {
-            return Err(Error::refused(
-                libc::EINVAL,
-                "struct_size is not sizeof(struct pmo_options)",
-            ));
-        }
+        // SAFETY: pmo.h asks for this structure.
+        unsafe { sized(options, "pmo_options") }?;
         // SAFETY: the options are whole, and pmo.h asks for a C string and 32 bytes or null.
         let (name, options, key) = unsafe { (text(name)?, &*options, (*options).key.as_ref()) };
         let limit = if options.limit == 0 { MAX_SIZE } else { options.limit as u64 };

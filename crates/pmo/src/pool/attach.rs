@@ -16,7 +16,7 @@ use super::writer::{Digests, Writer};
 use super::{Home, MAX_SIZE, MIN_LIMIT};
 use crate::heap::BLOCK;
 use crate::storage::Access;
-use crate::store::{Contents, Key, Store};
+use crate::store::{Contents, Key, Progress, Store};
 use crate::{Error, Result, directory};
 
 /// How to attach a pool.
@@ -28,16 +28,21 @@ pub(crate) struct Request<'a> {
     pub guarded: Option<Guarantee>,
     /// The caller named the pool, and did not just follow an ObjectID into it.
     pub explicit: bool,
+    pub progress: Option<&'a Progress>,
 }
 
 impl Request<'_> {
     pub fn following(access: Access) -> Self {
-        Self { access, key: None, verify: true, guarded: None, explicit: false }
+        Self { access, key: None, verify: true, guarded: None, explicit: false, progress: None }
     }
 
     /// Refuses a guarantee that cannot be given, before anything is made or locked.
     fn is_possible(&self) -> Result<()> {
         Ok(self.guarded.map(Backend::of).transpose().map(drop)?)
+    }
+
+    fn progress(&self) -> Progress {
+        self.progress.cloned().unwrap_or_default()
     }
 }
 
@@ -59,8 +64,14 @@ impl Attachment {
         (size, limit, mode): (u64, u64, u32),
         (key, guarded): (Option<&Key>, Option<Guarantee>),
     ) -> Result<Arc<Self>> {
-        let request =
-            Request { access: Access::Write, key, verify: false, guarded, explicit: true };
+        let request = Request {
+            access: Access::Write,
+            key,
+            verify: false,
+            guarded,
+            explicit: true,
+            progress: None,
+        };
         request.is_possible()?;
         if !(MIN_LIMIT..=MAX_SIZE).contains(&limit) || size > limit {
             let rule = format!(
@@ -112,7 +123,7 @@ impl Attachment {
         let (store, loaded) = match request.access {
             Access::Read => (None, load(&*home.open_snapshot(name, request.key)?)?),
             Access::Write => home
-                .open_store(name, request.key, load)
+                .recover_store(name, request.key, request.progress(), load)
                 .map(|(store, loaded)| (Some(store), loaded))?,
         };
         Self::assemble(home, name, loaded, holds, store, request)
@@ -258,7 +269,7 @@ impl Loaded {
         let view = load(
             contents,
             (directory, label.limit),
-            (placement, request.verify),
+            (placement, request.verify.then(|| request.progress())),
             |number, page| {
                 if request.access == Access::Write {
                     digests.set(number, digests.of(page));

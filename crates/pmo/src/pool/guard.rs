@@ -14,6 +14,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use domains::Rights;
 use zerocopy::FromZeros;
 
 use super::attachment::Attachment;
@@ -57,6 +58,7 @@ impl Attachment {
             self.remember(&object, READ | WRITE);
             return Ok(());
         }
+        let _open = self.view.reach(Rights::Read)?;
         let map = self.guards.map.get_or_init(|| Map::load(&self.view));
         let found = map.as_ref().map_err(|&fault| fault).and_then(|map| {
             let found = map.containing(&self.view, range.start)?;
@@ -83,6 +85,10 @@ impl Attachment {
     }
 
     fn remember(&self, object: &Object, access: u64) {
+        // Only the library can tell whether a guarded pool is open to the thread.
+        if self.view.is_guarded() {
+            return;
+        }
         let blocks = self.guards.blocks.get_or_init(|| {
             let count = (self.label.limit / BLOCK) as usize;
             <[AtomicU64]>::new_box_zeroed_with_elems(count).expect("memory for the table")

@@ -9,7 +9,7 @@ use super::attachment::Attachment;
 use super::{Home, MAX_SIZE, Pool};
 use crate::Result;
 use crate::storage::Access;
-use crate::store::Key;
+use crate::store::{Key, Progress};
 
 /// Options for creating or attaching a pool, from [`Pool::options`].
 #[derive(Clone)]
@@ -23,6 +23,7 @@ pub struct Options<'a> {
     size: u64,
     limit: u64,
     mode: u32,
+    progress: Option<&'a Progress>,
 }
 
 impl Default for Options<'_> {
@@ -36,6 +37,7 @@ impl Default for Options<'_> {
             size: 0,
             limit: MAX_SIZE,
             mode: 0o600,
+            progress: None,
         }
     }
 }
@@ -83,6 +85,11 @@ impl<'a> Options<'a> {
         Self { mode, ..self }
     }
 
+    /// Tells `progress` how far recovery and verification have come.
+    pub fn progress(self, progress: &'a Progress) -> Self {
+        Self { progress: Some(progress), ..self }
+    }
+
     /// Makes a pool and attaches it for writing. `EEXIST` if the name is taken.
     pub fn create(&self, name: &str) -> Result<Pool> {
         let attachment = Attachment::create(
@@ -102,6 +109,7 @@ impl<'a> Options<'a> {
             verify: self.verify,
             guarded: self.guarded,
             explicit: true,
+            progress: self.progress,
         };
         let attachment = Attachment::by_name(&self.find_home()?, name, request)?;
         Ok(Pool { attachment, followed: Mutex::default() })

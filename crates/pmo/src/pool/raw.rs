@@ -48,7 +48,7 @@ impl Raw {
         let pool = Attachment::by_oid(
             Home::from_env,
             oid,
-            Request { access, key, verify, guarded, explicit: true },
+            Request { access, key, verify, guarded, explicit: true, progress: None },
         )?;
         Ok(hold(pool, 1).id())
     }

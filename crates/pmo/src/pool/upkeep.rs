@@ -2,7 +2,7 @@
 
 use super::attachment::Attachment;
 use super::header::Header;
-use super::raw::{Raw, attached, follow, nonzero};
+use super::raw::{Raw, attached, changeable, follow, nonzero};
 use super::writer::{CompactOptions, Compaction};
 use super::{Pool, transaction};
 use crate::storage::Access;
@@ -54,6 +54,7 @@ impl Raw {
 
     pub fn guard(self, oid: u64, length: u64, access: Access) -> Result<*mut u8> {
         let (pool, offset) = follow(oid, access)?;
+        pool.permitted(access)?;
         pool.guard(offset..offset.saturating_add(length))?;
         self.direct(oid, access)
     }
@@ -72,7 +73,7 @@ impl Raw {
     }
 
     pub fn set_type(self, oid: u64, layout: u64) -> Result<()> {
-        let (pool, offset) = follow(oid, Access::Write)?;
+        let (pool, offset) = changeable(oid)?;
         transaction::change(&pool, |locked, tx| {
             let tag = locked.registered(layout)?;
             locked.retag(tx, offset, |old| old & Header::PINNED | tag)
@@ -80,7 +81,7 @@ impl Raw {
     }
 
     pub fn pin(self, oid: u64, pinned: bool) -> Result<()> {
-        let (pool, offset) = follow(oid, Access::Write)?;
+        let (pool, offset) = changeable(oid)?;
         transaction::change(&pool, |locked, tx| locked.pin(tx, offset, pinned))
     }
 }

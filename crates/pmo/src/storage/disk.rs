@@ -120,11 +120,8 @@ impl Storage for Disk {
     }
 
     fn clone_file(&self, source: &Path, name: &str) -> Result<bool> {
-        let open = |path: &Path, write| {
-            let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-            let file = fs::File::options().read(true).write(write).custom_flags(flags).open(path);
-            file.map_err(Error::io(path, "open"))
-        };
+        let open =
+            |path: &Path, write| open_regular(path, fs::File::options().write(write), O_NOFOLLOW);
         let (source, copy) = (open(source, false)?, open(&self.path.join(name), true)?);
         if rustix::fs::ioctl_ficlone(&copy, &source).is_ok() {
             return Ok(true);

@@ -11,7 +11,7 @@ use crate::PAGE;
 use crate::diff::{self, Page};
 use crate::storage::{Fault, Simulator, Tally, Walk};
 
-type Model = BTreeMap<u64, Page>;
+pub(super) type Model = BTreeMap<u64, Page>;
 
 #[derive(Clone, Copy)]
 struct Setup(Option<&'static Key>, fn() -> Simulator);
@@ -76,7 +76,7 @@ impl Setup {
     }
 }
 
-fn pages(contents: &Contents) -> Model {
+pub(super) fn pages(contents: &Contents) -> Model {
     contents.verify_the_rest().unwrap();
     let mut model = Model::new();
     let collect = |number, page: &Page| {
@@ -94,7 +94,7 @@ fn pages(contents: &Contents) -> Model {
     model
 }
 
-fn change(store: &mut Store, model: &mut Model, random: &mut Rng) -> Result<()> {
+pub(super) fn change(store: &mut Store, model: &mut Model, random: &mut Rng) -> Result<()> {
     for _ in 0..random.usize(1..6) {
         let number =
             [0, 0, 122, SEGMENT_PAGES - 3, 5 * SEGMENT_PAGES][random.usize(..5)] + random.u64(..10);

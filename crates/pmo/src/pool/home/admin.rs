@@ -1,15 +1,14 @@
 //! Making, opening, changing and destroying the store of a pool.
 
-use std::fs::{self, DirBuilder, Permissions};
-use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use super::{Hold, Home, Label};
 use crate::directory::{self, Directory, Kind, Lock};
 use crate::storage::{Access, Disk, Storage};
-use crate::store::{self, Contents, Key, PoolOptions, Snapshot, Store};
+use crate::store::{self, Contents, Key, PoolOptions, Progress, Snapshot, Store};
 use crate::{Error, Result};
 
 const LOG_LIMIT: u64 = 256 << 20;
@@ -47,7 +46,8 @@ impl Home {
             )),
         };
         is_vacant()?;
-        self.make_private(&path)?;
+        directory::create_durably(&path)?;
+        directory::claim(&Disk::new(&path)?)?;
         let hold = Hold::acquire(&path, Access::Write)
             .map_err(|error| is_vacant().err().unwrap_or(error))?;
         is_vacant()?;
@@ -59,24 +59,6 @@ impl Home {
         Ok((hold, made))
     }
 
-    /// Makes a directory, or takes an empty one over, unless another user could change its files.
-    fn make_private(&self, path: &Path) -> Result<()> {
-        directory::create_durably(self.path())?;
-        match DirBuilder::new().mode(0o700).create(path) {
-            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
-            made => return made.map_err(Error::io(path, "create the directory")),
-        }
-        for found in [path.symlink_metadata(), path.metadata()] {
-            let owner = found.map_err(Error::io(path, "inspect"))?.uid();
-            if !self.trusts(owner) {
-                let path = path.display();
-                let message = format!("{path}: a directory of this name belongs to user {owner}");
-                return Err(Error::refused(libc::EEXIST, message));
-            }
-        }
-        chmod(path, 0o700)
-    }
-
     /// Opens a pool that the caller holds for writing, lets `look` read it, and then recovers it.
     pub(in crate::pool) fn open_store<T>(
         &self,
@@ -84,9 +66,21 @@ impl Home {
         key: Option<&Key>,
         look: impl FnOnce(&Contents) -> Result<T>,
     ) -> Result<(Store, T)> {
+        self.recover_store(name, key, Progress::default(), look)
+    }
+
+    /// Like `open_store`, telling `progress`.
+    pub(in crate::pool) fn recover_store<T>(
+        &self,
+        name: &str,
+        key: Option<&Key>,
+        progress: Progress,
+        look: impl FnOnce(&Contents) -> Result<T>,
+    ) -> Result<(Store, T)> {
+        let options = store::Options { progress, ..options() };
         self.peek(name)?;
         let directory = Directory::on(self.files(name)?, Kind::Pool)?;
-        self.with_options(key, |pool| Store::after_a_look(directory, &options(), pool, look))
+        self.with_options(key, |pool| Store::after_a_look(directory, &options, pool, look))
     }
 
     /// Opens a pool that the caller holds for reading.
@@ -169,13 +163,12 @@ fn check_mode(mode: u32) -> Result<()> {
     Ok(())
 }
 
-fn chmod(path: &Path, mode: u32) -> Result<()> {
-    fs::set_permissions(path, Permissions::from_mode(mode))
-        .map_err(Error::io(path, "change the mode"))
-}
-
 /// The data gets `mode`. The owner keeps the use of the rest, so as to change or delete the pool.
 fn set_mode(directory: &Path, mode: u32) -> Result<()> {
+    let chmod = |path: &Path, mode| {
+        fs::set_permissions(path, Permissions::from_mode(mode))
+            .map_err(Error::io(path, "change the mode"))
+    };
     let (disk, readers) = (Disk::new(directory)?, mode & 0o444);
     chmod(directory, 0o700 | readers | readers >> 2)?;
     for name in disk.list()? {

@@ -37,7 +37,7 @@ pub(in crate::pool) enum Placement {
 pub(in crate::pool) fn load(
     contents: &Contents,
     (directory, limit): (&Path, u64),
-    (placement, verify): (Placement, bool),
+    (placement, verify): (Placement, Option<Progress>),
     mut copied: impl FnMut(u64, &Page),
 ) -> Result<View> {
     let failed = |action| Error::io(directory, action);
@@ -67,10 +67,10 @@ pub(in crate::pool) fn load(
             view.drop_pages(limit.min(pages.start * BYTES)..limit.min(pages.end * BYTES));
         });
     }
-    if verify && !mapped.is_empty() {
-        contents.verify(&Progress::default())?;
-    } else if verify {
-        contents.verify_the_rest()?;
+    match verify {
+        Some(progress) if !mapped.is_empty() => contents.verify(&progress)?,
+        Some(_) => contents.verify_the_rest()?,
+        None => {}
     }
 
     let mut start = 0;

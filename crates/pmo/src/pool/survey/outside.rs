@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use domains::Rights;
+
 use super::graph::{Graph, Ids};
 use crate::heap::Fault;
 use crate::pool::attachment::Attachment;
@@ -87,6 +89,7 @@ impl Outside {
             attached.as_ref().and_then(|pool| Some((pool, pool.writer.get()?)))
         {
             version = writer.try_lock().ok().map(|writer| Version::Written(writer.commits()));
+            let _open = pool.view.reach(Rights::Read)?;
             self.search_uncommitted(pool, &ids).map_err(|fault| pool.fault(fault))?;
         }
         let place = (label.id, name.to_owned());
@@ -108,7 +111,8 @@ impl Outside {
         let (view, mut buffer) = (&pool.view, Vec::new());
         let all = || Vec::from_iter(Some(0..view.size() / PAGE as u64));
         for pages in private_pages(view, false).unwrap_or_else(all) {
-            let bytes = (pages.start * PAGE as u64).saturating_sub(7)..pages.end * PAGE as u64 + 7;
+            let bytes = (pages.start * PAGE as u64).saturating_sub(7)
+                ..view.size().min(pages.end * PAGE as u64 + 7);
             ids.scan(view, bytes, &mut buffer, |_, oid| self.oids.push(oid))?;
         }
         Ok(())

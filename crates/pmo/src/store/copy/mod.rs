@@ -7,6 +7,9 @@
 //! Pages that are written get new seals with new salts. Pages that are shared by a reflink keep
 //! theirs, which go on vouching for the very same bytes. So no nonce ever covers two plaintexts.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 

@@ -1,5 +1,9 @@
 //! `nvthreads pool`: making, listing, checking and deleting the pools in `PMO_HOME`.
 
+mod gc;
+mod snapshot;
+mod space;
+
 use std::io::Read;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -40,7 +44,7 @@ enum Action {
     },
     /// List the pools
     List,
-    /// Show a pool's id, state, permissions and sizes
+    /// Show a pool's id, state, permissions and sizes, and a map of its space
     Info {
         name: String,
         #[command(flatten)]
@@ -65,6 +69,19 @@ enum Action {
         #[command(flatten)]
         key: KeyFile,
     },
+    /// Take a snapshot of a pool, also while it is in use; or list, roll back to or delete one
+    Snapshot(snapshot::Args),
+    /// Move a pool's objects together, and give free space back to the file system
+    Compact {
+        name: String,
+        /// Move objects even if another pool, which might refer to them, cannot be read
+        #[arg(long)]
+        ignore_unread: bool,
+        #[command(flatten)]
+        key: KeyFile,
+    },
+    /// Find objects that no root reaches, and ObjectIDs that dangle, across pools
+    Gc(gc::Args),
     /// Give a copied pool an id of its own
     Adopt {
         name: String,
@@ -128,9 +145,20 @@ pub fn main(Args { action, json }: Args) -> Result<ExitCode> {
             let (mut pool, key) = (describe(&home, &name)?, key.read()?);
             if pool["encrypted"] == false || key.is_some() {
                 add_usage(&mut pool, &home.usage(&name, key.as_ref())?);
+                if pool["limit"].as_u64() <= Some(MAX_SIZE) {
+                    let progress = progress::of_store("mapping");
+                    space::add_map(&mut pool, &home.space_map(&name, key.as_ref(), &progress)?);
+                }
             }
             pool
         }
+        Action::Compact { name, ignore_unread, key } => {
+            space::compact(&home, &name, key.read()?.as_ref(), ignore_unread)?
+        }
+        Action::Snapshot(args) => {
+            return snapshot::main(&home, args, json).map(|()| ExitCode::SUCCESS);
+        }
+        Action::Gc(args) => return gc::main(&home, args, json).map(|()| ExitCode::SUCCESS),
         Action::Adopt { name, key } => {
             home.adopt(&name, key.read()?.as_ref())?;
             describe(&home, &name)?
@@ -159,16 +187,20 @@ pub fn main(Args { action, json }: Args) -> Result<ExitCode> {
             });
         }
     };
-    if json {
-        println!("{described:#}");
-    } else {
-        for (key, value) in
-            described.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
-        {
-            println!("{:13} {}", key.replace('_', " "), plain(value));
-        }
-    }
+    show(&described, json);
     Ok(ExitCode::SUCCESS)
+}
+
+fn show(report: &Value, json: bool) {
+    if json {
+        return println!("{report:#}");
+    }
+    let is_line = |value: &Value| !value.is_null() && !value.is_array();
+    for (key, value) in report.as_object().into_iter().flatten().filter(|(_, value)| is_line(value))
+    {
+        println!("{:17} {}", key.replace('_', " "), plain(value));
+    }
+    report["map"].as_array().inspect(|cells| space::draw(cells));
 }
 
 fn describe(home: &Home, name: &str) -> pmo::Result<Value> {
@@ -184,6 +216,8 @@ fn describe(home: &Home, name: &str) -> pmo::Result<Value> {
         "limit": info.limit,
         "disk_bytes": info.disk_bytes,
         "copy_of": info.copy_of,
+        "snapshot_of": info.snapshot_of,
+        "taken": info.taken.map(|time| humantime::format_rfc3339_seconds(time).to_string()),
     }))
 }
 
@@ -213,7 +247,9 @@ fn list(home: &Home, json: bool) -> Result<ExitCode> {
         let mut cells = ["id", "mode", "owner", "state", "encrypted", "disk_bytes", "name"]
             .map(|key| plain(&pool[key]));
         if let Some(error) = pool["error"].as_str() {
-            cells[6] += &format!(" ({error})");
+            cells[6] += &format!(" ({})", plain(&error.into()));
+        } else if pool["taken"].is_string() {
+            cells[6] += &format!(" (snapshot of {})", plain(&pool["snapshot_of"]));
         }
         row(cells.each_ref().map(String::as_str));
     }
