@@ -61,6 +61,7 @@ fn pools_work_inside_the_isolated_engine() {
                 .nvthreads(["run", "--persist", mode, "--"])
                 .arg(program(file))
                 .arg(case)
+                .env("NVTHREADS", scratch.binary())
                 .finish()
                 .success();
         }
