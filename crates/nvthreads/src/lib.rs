@@ -57,6 +57,9 @@ mod runtime;
 mod token;
 mod wait;
 
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use isolated::files::journal::fuzz::journal as fuzz_journal;
 #[cfg(not(loom))]
 pub use isolated::files::journal::recover;
 #[cfg(feature = "runtime")]

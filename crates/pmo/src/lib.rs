@@ -40,6 +40,8 @@ pub mod checksum;
 pub mod diff;
 pub mod directory;
 mod error;
+#[doc(hidden)]
+pub mod fuzz;
 pub mod heap;
 pub mod pool;
 mod random;

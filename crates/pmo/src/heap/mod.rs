@@ -19,6 +19,8 @@
 mod allocator;
 mod class;
 mod extents;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod map;
 mod names;
 mod object;

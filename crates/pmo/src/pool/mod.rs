@@ -17,6 +17,8 @@
 mod attach;
 mod attachment;
 mod guard;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod header;
 mod home;
 mod layout;

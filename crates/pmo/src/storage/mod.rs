@@ -113,6 +113,6 @@ pub trait File: Send + Sync {
     }
 }
 
-fn cut_short(path: &Path, needed: u64) -> Error {
+pub(crate) fn cut_short(path: &Path, needed: u64) -> Error {
     Error::damaged(path, format!("the file is cut short: it should have at least {needed} bytes"))
 }

@@ -56,7 +56,7 @@ impl Store {
                 Batch::Prepared(counters) => counters,
                 _ => store.counters_after(sections)?,
             };
-            store.finish(Ending::Commit, Counters { syncs: counters.syncs + 1, ..counters })?;
+            store.finish(Ending::Commit, counters.after_sync())?;
             store.batch = Batch::Idle;
             Ok(())
         })
@@ -66,8 +66,7 @@ impl Store {
     /// before `commit` follows, they count if the transaction was decided.
     pub(crate) fn prepare(&mut self, transaction: u64) -> Result<()> {
         self.guarded(|store| {
-            let mut counters = store.counters_after(1)?;
-            counters.syncs += 1;
+            let counters = store.counters_after(1)?.after_sync();
             store.finish(Ending::Prepare(transaction), counters)?;
             store.batch = Batch::Prepared(counters);
             Ok(())
@@ -142,8 +141,8 @@ impl Store {
 
     fn counters_after(&mut self, sections: u64) -> Result<Counters> {
         let (bytes, mut counters) = (self.begin()?, self.contents.counters);
-        counters.commits += sections;
-        counters.logged_bytes += bytes;
+        counters.commits = counters.commits.saturating_add(sections);
+        counters.logged_bytes = counters.logged_bytes.saturating_add(bytes);
         Ok(counters)
     }
 

@@ -35,6 +35,12 @@ pub struct Counters {
     pub syncs: u64,
 }
 
+impl Counters {
+    pub(super) fn after_sync(self) -> Self {
+        Self { syncs: self.syncs.saturating_add(1), ..self }
+    }
+}
+
 /// What a header tells without the key, unauthenticated.
 pub(crate) struct Summary {
     pub label: Label,
@@ -115,6 +121,9 @@ impl Header {
             let path = log.path().into();
             return Err(Error::Newer { path, found: newest.version, supported: VERSION });
         }
+        if newest.version == 0 || newest.flags & !(CLEAN | ENCRYPTED | TIDY) != 0 {
+            return Err(Error::damaged(log.path(), "its header has an unknown version or flag"));
+        }
         Ok((newest, copies.len() == 2))
     }
 
@@ -137,7 +146,7 @@ impl Header {
 
     /// Writes both copies, so that a power cut leaves at least one sound. The caller syncs.
     pub fn write(&mut self, log: &dyn File, sealer: &Sealer) -> Result<()> {
-        self.sequence += 1;
+        self.sequence = self.sequence.wrapping_add(1);
         self.seal = sealer.batch().seal(self.sealed_part(), &mut []);
         self.checksum = self.expected_checksum();
         let mut page = [0; PAGE];

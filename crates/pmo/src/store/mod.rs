@@ -9,6 +9,8 @@ mod checkpoint;
 mod commit;
 mod contents;
 mod copy;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod header;
 mod log;
 mod options;

@@ -10,7 +10,7 @@
 
 use super::frame::{Frame, HEADER, MAX_FRAME, damaged, each_item};
 use super::{Ending, Index, Mark};
-use crate::storage::{File, SECTOR};
+use crate::storage::{File, SECTOR, cut_short};
 use crate::store::Progress;
 use crate::store::header::{CLEAN, Counters, Header};
 use crate::store::seal::Sealer;
@@ -55,8 +55,11 @@ pub(in crate::store) fn scan(
     sealer: &Sealer,
     progress: &Progress,
 ) -> Result<Scan> {
-    log.read_at(header.log_len.saturating_sub(1), &mut [0])?;
-    let len = if header.has(CLEAN) { header.committed } else { log.size()? };
+    let (size, least) = (log.size()?, header.log_len.max(header.committed));
+    if size < least {
+        return Err(cut_short(log.path(), least));
+    }
+    let len = if header.has(CLEAN) { header.committed } else { size };
 
     let mut reader = Reader { log, len, start: 0, buffer: Vec::new() };
     let mut at = Mark::start(header.generation);

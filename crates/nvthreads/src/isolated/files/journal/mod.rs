@@ -8,6 +8,9 @@
 //! | changes | otherwise | refused: someone else changed it |
 //! | changes, `WRITING` | half written, maybe | they are written and synced, then dropped |
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -34,6 +37,8 @@ const CHANGED: u64 = 3;
 const RUNNING: u64 = 1;
 const WRITING: u64 = 2;
 
+/// No window is larger.
+const LARGEST: u64 = 1 << 40;
 /// Up to this size a file is known by its contents, and beyond it by its time of change.
 const LARGEST_HASHED: u64 = 16 << 20;
 
@@ -52,6 +57,15 @@ struct Manifest {
     found: Fingerprint,
     path_length: u64,
     path: [u8; PAGE],
+}
+
+impl Manifest {
+    fn of(original: &Original) -> Result<Self> {
+        let (name, mut path) = (original.path.as_os_str().as_bytes(), [0; PAGE]);
+        path[..name.len()].copy_from_slice(name);
+        let (found, path_length) = (original.fingerprint()?, name.len() as u64);
+        Ok(Self { state: RUNNING, found, path_length, path })
+    }
 }
 
 /// The first pages of the segments for the bytes of file `index`, and for what is known of it.
@@ -146,14 +160,7 @@ pub fn begin(store: &mut Store, file: File) -> Result<Original> {
             format!("{}: too long a path, or larger than {limit} GiB", path.display()),
         ));
     }
-    let mut manifest = Manifest {
-        state: RUNNING,
-        found: original.fingerprint()?,
-        path_length: name.len() as u64,
-        path: [0; PAGE],
-    };
-    manifest.path[..name.len()].copy_from_slice(name);
-    put(store, file.index, manifest.as_bytes())?;
+    put(store, file.index, Manifest::of(&original)?.as_bytes())?;
     file.shared().first_length.store(original.length as usize, Relaxed);
     file.shared().length.store(original.length as usize, Relaxed);
     Ok(original)
@@ -208,13 +215,19 @@ impl Changes {
         if pages.is_empty() && length == 0 {
             return Ok(None);
         }
+        let length = length.checked_sub(1).unwrap_or(manifest.found.length);
+        let damaged = |cause| Error::damaged(store.directory().path(), cause);
+        if length > LARGEST
+            || pages.last().is_some_and(|&page| page >= LARGEST / PAGE_BYTES)
+            || ![RUNNING, WRITING].contains(&manifest.state)
+        {
+            return Err(damaged("its description of a --file makes no sense"));
+        }
         let name = manifest
             .path
             .get(..manifest.path_length as usize)
             .filter(|name| name.starts_with(b"/"));
-        let name = name.ok_or_else(|| {
-            Error::damaged(store.directory().path(), "changes to a --file lack its path")
-        })?;
+        let name = name.ok_or_else(|| damaged("changes to a --file lack its path"))?;
         let path = PathBuf::from(OsStr::from_bytes(name));
         let now = Original::open(index, &path).map_err(Error::io(&path, "recover"))?;
         let is_intact = match manifest.state {
@@ -231,12 +244,7 @@ impl Changes {
                 ),
             ));
         }
-        Ok(Some(Self {
-            index,
-            path,
-            length: length.checked_sub(1).unwrap_or(manifest.found.length),
-            pages,
-        }))
+        Ok(Some(Self { index, path, length, pages }))
     }
 
     fn write(&self, store: &Store) -> Result<()> {
