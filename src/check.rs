@@ -46,7 +46,7 @@ fn volatile_pointers(stored: &Stored<'_>, most: usize) -> pmo::Result<Vec<String
         count += 1;
         if count <= most {
             let object = match names.get(&word.object.offset) {
-                Some(name) => format!("{:?}", String::from_utf8_lossy(name)),
+                Some(name) => format!("\"{}\"", String::from_utf8_lossy(name).escape_debug()),
                 None => {
                     format!("the {} bytes at {:#x}", word.object.size, BASE + word.object.offset)
                 }

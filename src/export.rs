@@ -45,8 +45,9 @@ pub fn main(Args { store, name }: Args) -> Result<ExitCode> {
 
 fn copy(stored: &Stored<'_>, name: &OsString, out: &mut impl Write) -> pmo::Result<()> {
     let Some(found) = stored.names()?.into_iter().find(|at| at.name == name.as_bytes()) else {
-        let store = stored.store.display();
-        let message = format!("{store} has no object named {name:?}; inspect lists the names");
+        let (store, name) = (stored.store.display(), name.to_string_lossy());
+        let name = name.escape_debug();
+        let message = format!("{store} has no object named \"{name}\"; inspect lists the names");
         return Err(pmo::Error::refused(libc::ENOENT, message));
     };
     let mut chunk = Vec::new();

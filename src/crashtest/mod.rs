@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nvthreads::options::parse_duration;
 
 use self::rig::{Outcome, Rig};
 use crate::progress::Meter;
@@ -32,10 +33,10 @@ pub struct Args {
     #[arg(long, value_name = "COMMAND")]
     verify: OsString,
     /// Kill each run within this time of its start
-    #[arg(long, value_name = "DURATION", default_value = "500ms", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "500ms", value_parser = parse_duration)]
     kill_within: Duration,
     /// Take a verification that lasts longer than this for a failure
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
     timeout: Duration,
     #[command(flatten)]
     run: run::Args,

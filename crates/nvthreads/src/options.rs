@@ -198,7 +198,7 @@ impl FromStr for SyncPolicy {
         if text.trim().eq_ignore_ascii_case("always") {
             return Ok(Self::Always);
         }
-        match humantime::parse_duration(text.trim()) {
+        match parse_duration(text) {
             Ok(Duration::ZERO) => Ok(Self::Always),
             Ok(duration) => Ok(Self::Within(duration)),
             Err(cause) => Err(BadOption(format!(
@@ -206,6 +206,12 @@ impl FromStr for SyncPolicy {
             ))),
         }
     }
+}
+
+/// Reads a duration such as `100ms` or `1h 30min`, in any case: `1M` is a minute, not a month.
+pub fn parse_duration(text: &str) -> Result<Duration, BadOption> {
+    humantime::parse_duration(&text.trim().to_lowercase())
+        .map_err(|cause| BadOption(cause.to_string()))
 }
 
 impl fmt::Display for Persist {
@@ -248,7 +254,7 @@ mod tests {
 
     #[test]
     fn durations_take_their_usual_spellings() {
-        for text in ["1500ms", "1.5s", " 1s 500ms "] {
+        for text in ["1500ms", "1.5s", " 1s 500ms ", "1500 MS", "1.5 seconds", "0.025M"] {
             let expected = SyncPolicy::Within(Duration::from_millis(1500));
             assert_eq!(text.parse(), Ok(expected));
         }
