@@ -100,7 +100,8 @@ static struct table *open_table(void) {
         if (!pools[i] && errno == ENOENT) pools[i] = pmo_create(name, 0, 0600, i ? key : NULL);
         if (!pools[i]) return NULL;
     }
-    return pmo_direct(pmo_root(pools[0], sizeof *table));
+    pmo_oid root = pmo_root(pools[0], sizeof *table);
+    return root ? pmo_direct(root) : NULL;
 }
 
 int main(int argc, char **argv) {

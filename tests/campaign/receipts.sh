@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+#!/usr/bin/env bash
 # What the parts that run churn share.
 set -euo pipefail
 tools=$(dirname "$0")
