@@ -190,11 +190,9 @@ fn guards() {
 
 fn pepper() {
     let program = compile_linked("benches/pools/pepper.c", &["-O2", "-pthread"]);
-    for (nodes, rates) in [
-        ("16", ["10", "100", "1000"]),
-        ("1024", ["10", "100", "300"]),
-        ("16384", ["5", "10", "20"]),
-    ] {
+    for (nodes, rates) in
+        [("16", ["10", "100", "1000"]), ("1024", ["10", "30", "100"]), ("4096", ["5", "10", "30"])]
+    {
         for rate in rates {
             let [slowdown, reached, pause] = run(&program, [rate, nodes], TMPFS.1)[..] else {
                 unreachable!()

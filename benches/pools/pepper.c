@@ -1,15 +1,16 @@
 /* pepper RATE NODES: the test of the CARAT CAKE paper. While the main thread ranks integers, as
  * NAS IS does, another keeps a linked list, and RATE times a second stops the world and has every
- * node moved. Prints the slowdown, the pauses a second, and the microseconds of a pause. */
+ * node moved. In every other turn it does all that but for stopping and moving.
+ * Prints the slowdown, the pauses a second, and the microseconds of a pause. */
 #include "timing.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { KEYS = 1 << 22, BUCKETS = 1 << 16, BATCH = 1 << 12, TURNS = 3 };
+enum { KEYS = 1 << 22, BUCKETS = 1 << 16, BATCH = 1 << 12, TURNS = 4 };
 #define TURN 0.2
 
-static atomic_int peppering, stop_wanted, stopped;
+static atomic_int running, moving, stop_wanted, stopped;
 static double period, paused;
 static long nodes, pauses;
 static pmo_pool *pool;
@@ -33,19 +34,19 @@ static void raise_list(pmo_oid *head, pmo_type type) {
 
 static void *pepper(void *head) {
   pmo_type type = pmo_register_type(pool, 0, (size_t[]){0}, 1);
-  if (!*(pmo_oid *)head) raise_list(head, type);
-  for (double due = seconds() + period / 2;; due += period) {
+  for (double due = seconds() + period / 2; running; due += period) {
     raise_list(head, type);
     double wait = due - seconds();
     if (wait > 0) nanosleep(&(struct timespec){0, wait * 1e9}, NULL);
-    for (stop_wanted = 1; peppering && !stopped;) {}
+    if (!moving) continue;
+    for (stop_wanted = 1; running && !stopped;) {}
     struct pmo_compaction pass = {.struct_size = sizeof pass};
     double start = seconds();
     NEED(!pmo_compact_with(pool, &pass) && pass.moved_objects >= (uint64_t)nodes);
     if (stopped) paused += seconds() - start, pauses++;
     for (stop_wanted = 0; stopped;) {}
-    if (!peppering) return NULL;
   }
+  return NULL;
 }
 
 /* How many batches of keys it counts in one turn. */
@@ -70,16 +71,16 @@ int main(int argc, char **argv) {
   NEED(pool = pmo_create("pool", 0, 0600, NULL));
   pmo_oid root = pmo_root(pool, 64);
   NEED(!pmo_set_type(root, pmo_register_type(pool, 0, (size_t[]){0}, 1)));
-  long alone = 0, peppered = 0;
-  for (int turn = 0; turn < TURNS; turn++) {
+  raise_list(pmo_direct(root), pmo_register_type(pool, 0, (size_t[]){0}, 1));
+  long batches[2] = {0, 0};
+  for (int turn = 0; turn < 2 * TURNS; turn++) {
     pthread_t thread;
-    alone += rank(keys, counts);
-    peppering = 1;
-    NEED(!pthread_create(&thread, NULL, pepper, pmo_direct(root)));
-    peppered += rank(keys, counts);
-    peppering = 0;
+    running = 1, moving = turn % 2;
+    NEED(!pmo_compact(pool) && !pthread_create(&thread, NULL, pepper, pmo_direct(root)));
+    batches[moving] += rank(keys, counts);
+    running = 0;
     NEED(!pthread_join(thread, NULL));
   }
   NEED(counts[keys[0]] > 0);
-  printf("%f %f %f\n", (double)alone / peppered, pauses / (TURNS * TURN), paused * 1e6 / pauses);
+  printf("%f %f %f\n", (double)batches[0] / batches[1], pauses / (TURNS * TURN), paused * 1e6 / pauses);
 }

@@ -24,10 +24,12 @@ static void guards(void) {
     if (i % 10 == 0) OK(pmo_psync(pool));
   }
   /* Every byte of a full slab, its records included. */
-  pmo_oid first = pmo_alloc(pool, 37) & ~0xffffull;
-  for (int i = 0; i < 1500; i++) CHECK(pmo_alloc(pool, 37));
-  for (pmo_oid at = first; at < first + 0x10000; at++)
-    CHECK(pmo_guard(at, 3, PMO_WRITE) == (pmo_guard)(at, 3, PMO_WRITE));
+  for (size_t size = 13; size < 33000; size = size * 3 - 2) {
+    pmo_oid first = pmo_alloc(pool, size) & ~0xffffull;
+    for (size_t bytes = 0; bytes < 0x10000; bytes += size) CHECK(pmo_alloc(pool, size));
+    for (pmo_oid at = first; at < first + 0x10000; at++)
+      CHECK(pmo_guard(at, 3, PMO_WRITE) == (pmo_guard)(at, 3, PMO_WRITE));
+  }
 
   pmo_oid large = pmo_alloc(pool, 150000);
   has_size(large, 150000);

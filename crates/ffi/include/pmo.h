@@ -175,10 +175,16 @@ const char *nvthreads_errmsg(void);
 
 /* The rest makes pmo_direct and pmo_guard inline, and is not for direct use. */
 #ifdef __GNUC__
+/* What the library has noted of a block of 64 KiB: see its pool/guard.rs. */
+struct pmo_block {
+  uint16_t end[2];
+  uint32_t number;
+};
+
 struct pmo_slot {
   uint64_t count, first;
   char *base;
-  const uint64_t *blocks;
+  const struct pmo_block *blocks;
 };
 
 /* 65,536 slots, by the low bits of the pool id. */
@@ -200,25 +206,22 @@ static __inline__ void *pmo_direct_inline(pmo_oid oid) {
 }
 #define pmo_direct(oid) pmo_direct_inline(oid)
 
-/* The library notes in a word what each block of 64 KiB holds: see its pool/guard.rs. */
 static __inline__ void *pmo_guard_inline(pmo_oid oid, size_t length, int access) {
   const struct pmo_slot *slot = pmo_slot_of(oid);
   uint64_t count = __atomic_load_n(&slot->count, __ATOMIC_ACQUIRE);
   uint64_t index = oid - __atomic_load_n(&slot->first, __ATOMIC_ACQUIRE);
-  const uint64_t *blocks = __atomic_load_n(&slot->blocks, __ATOMIC_ACQUIRE);
-  if (__builtin_expect(index < count && blocks != NULL && access > 0 && access < 4, 1)) {
+  if (__builtin_expect(index < count && access > 0 && access < 4 && length >> 32 == 0, 1)) {
+    const struct pmo_block *block = __atomic_load_n(&slot->blocks, __ATOMIC_ACQUIRE) + (index >> 16);
     char *base = __atomic_load_n(&slot->base, __ATOMIC_RELAXED);
-    uint64_t block = __atomic_load_n(blocks + (index >> 16), __ATOMIC_RELAXED), at = index & 0xffff;
-    if (__builtin_expect((block & (unsigned)access) == (unsigned)access && length >> 32 == 0, 1)) {
-      if (__builtin_expect(at < (block >> 16 & 0xffff), 1)) {
-        uint64_t number = at * (block >> 32) >> 32;
-        uint16_t size_plus_one;
-        __builtin_memcpy(&size_plus_one, base + (index | 0xffff) - 3 - 4 * number, 2);
-        if (__builtin_expect(at - number * (block & 0xfff0) + length < size_plus_one, 1))
-          return base + index;
-      } else if ((block & 0xfff0) == 0 && index + length <= block >> 32) {
+    uint16_t at = index & 0xffff, end = __atomic_load_n(&block->end[access >> 1], __ATOMIC_ACQUIRE);
+    uint64_t number = __atomic_load_n(&block->number, __ATOMIC_RELAXED), product = at * number;
+    if (__builtin_expect(at < end, 1)) {
+      uint16_t size_plus_one;
+      __builtin_memcpy(&size_plus_one, base + (index | 0xffff) - 3 - 4 * (product >> 32), 2);
+      if (__builtin_expect((product & 0xffffffff) + length * number < size_plus_one * number, 1))
         return base + index;
-      }
+    } else if (block->end[0] == 0 && (access < 2 || number & 1) && at + length <= number >> 1 && number) {
+      return base + index;
     }
   }
   return pmo_guard(oid, length, access);

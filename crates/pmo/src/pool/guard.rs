@@ -5,10 +5,12 @@
 //!
 //! | Bits | A slab | A block of a large object |
 //! |---|---|---|
-//! | 0 and 1 | `PMO_READ` and `PMO_WRITE`, if allowed | the same |
-//! | 4 to 15 | the size of a slot | 0 |
-//! | 16 to 31 | where the last slot ends | 0 |
-//! | 32 to 63 | 2^32 / the size of a slot, rounded up | where the object ends, less one block |
+//! | 0 to 15 | where the last slot ends | 0 |
+//! | 16 to 31 | the same, or 0 if the pool is for reading only | 0 |
+//! | 32 to 63 | 2^32 / the size of a slot, rounded up | twice the bytes left from the block on, plus 1 if writable |
+//!
+//! An offset in the slab times that fraction has the slot's number in its upper half. The lower half
+//! is the offset in the slot times the fraction, plus less than one fraction.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -23,8 +25,8 @@ use super::memory::Table;
 use crate::heap::{BLOCK, Fault, Map, Object, Shape};
 use crate::{Error, Result};
 
-const READ: u64 = 1;
-const WRITE: u64 = 2;
+/// The words know of no more bytes than this. A longer range takes the way through the library.
+const MOST_LEFT: u64 = 1 << 30;
 
 /// What the checks of one pool have learnt.
 #[derive(Default)]
@@ -38,14 +40,15 @@ pub(super) struct Guards {
 impl Guards {
     /// Call this with the writer's lock when a slab is dissolved, or a large object's size changes.
     pub fn forget(&self, object: &Object) {
-        self.note(object, 0);
+        self.note(object, |_| 0);
     }
 
-    fn note(&self, object: &Object, word: u64) {
+    /// `word` is given the number of the block within the object.
+    fn note(&self, object: &Object, word: impl Fn(u64) -> u64) {
         let last = (object.offset + object.shape.size() - 1) / BLOCK;
         let blocks = (object.offset / BLOCK - 1) as usize..last as usize;
-        let words = self.blocks.get().and_then(|words| words.get(blocks));
-        words.into_iter().flatten().for_each(|place| place.store(word, Ordering::Relaxed));
+        let places = self.blocks.get().and_then(|words| words.get(blocks)).unwrap_or_default();
+        (0..).zip(places).for_each(|(number, place)| place.store(word(number), Ordering::Relaxed));
     }
 }
 
@@ -55,7 +58,7 @@ impl Attachment {
         if self.writer.get().is_some() {
             let mut locked = self.lock()?;
             let object = self.enclose(locked.containing(range.start)?, range)?;
-            self.remember(&object, READ | WRITE);
+            self.remember(&object, true);
             return Ok(());
         }
         let _open = self.view.reach(Rights::Read)?;
@@ -64,7 +67,7 @@ impl Attachment {
             let found = map.containing(&self.view, range.start)?;
             found.map(|object| Header::within(object, self.view.size())).transpose()
         });
-        self.remember(&self.enclose(found.map_err(|fault| self.fault(fault))?, range)?, READ);
+        self.remember(&self.enclose(found.map_err(|fault| self.fault(fault))?, range)?, false);
         Ok(())
     }
 
@@ -84,7 +87,7 @@ impl Attachment {
         }
     }
 
-    fn remember(&self, object: &Object, access: u64) {
+    fn remember(&self, object: &Object, writable: bool) {
         // Only the library can tell whether a guarded pool is open to the thread.
         if self.view.is_guarded() {
             return;
@@ -94,13 +97,13 @@ impl Attachment {
             <[AtomicU64]>::new_box_zeroed_with_elems(count).expect("memory for the table")
         });
         Table::publish_blocks(self.id(), blocks);
-        let word = match object.shape {
+        let writable = u64::from(writable);
+        self.guards.note(object, |block| match object.shape {
             Shape::Slot(class) => {
-                let size = class.size();
-                (1u64 << 32).div_ceil(size) << 32 | (class.slots() * size) << 16 | size
+                let end = class.slots() * class.size();
+                (1u64 << 32).div_ceil(class.size()) << 32 | (writable * end) << 16 | end
             }
-            Shape::Blocks(_) => (object.offset + object.size - BLOCK) << 32,
-        };
-        self.guards.note(object, word | access);
+            Shape::Blocks(_) => (2 * MOST_LEFT.min(object.size - block * BLOCK) + writable) << 32,
+        });
     }
 }

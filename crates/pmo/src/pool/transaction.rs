@@ -89,8 +89,8 @@ pub(crate) fn commit() -> Result<()> {
         if tx.depth > 0 {
             return Ok(());
         }
-        let pools = std::mem::take(&mut tx.pools);
-        match &pools[..] {
+        let pools = tx.pools.drain(..);
+        match pools.as_slice() {
             [] => Ok(()),
             [only] => {
                 let mut part = only.lock()?;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use zerocopy::FromZeros;
 
 use crate::heap::BLOCK;
+use crate::pool::MAX_SIZE;
 
 const SLOTS: usize = 1 << 16;
 
@@ -18,7 +19,7 @@ pub struct Slot {
     count: AtomicU64,
     first: AtomicU64,
     base: AtomicUsize,
-    /// The address of the pool's words for the inline `pmo_guard`, or 0.
+    /// The address of the pool's words for the inline `pmo_guard`, or else of `NO_BLOCKS`.
     blocks: AtomicUsize,
 }
 
@@ -28,6 +29,7 @@ pub(in crate::pool) struct Table;
 static TABLE: OnceLock<Box<[Slot]>> = OnceLock::new();
 /// The id of the pool that has each slot, or 0.
 static OWNERS: [AtomicU32; SLOTS] = [const { AtomicU32::new(0) }; SLOTS];
+static NO_BLOCKS: [AtomicU64; (MAX_SIZE / BLOCK) as usize] = [const { AtomicU64::new(0) }; _];
 
 impl Table {
     pub fn slots() -> &'static [Slot] {
@@ -53,6 +55,9 @@ impl Table {
             Ordering::AcqRel,
             Ordering::Acquire,
         );
+        if owner.is_ok() {
+            Self::publish_blocks(id, &NO_BLOCKS);
+        }
         if owner.is_ok() || owner == Err(id) {
             slot.base.store(address + BLOCK as usize, Ordering::Release);
             slot.first.store(u64::from(id) << 32 | BLOCK, Ordering::Release);
@@ -85,9 +90,7 @@ impl Table {
     }
 
     fn clear(index: usize) {
-        let slot = &Self::slots()[index];
-        slot.count.store(0, Ordering::Release);
-        slot.blocks.store(0, Ordering::Release);
+        Self::slots()[index].count.store(0, Ordering::Release);
         OWNERS[index].store(0, Ordering::Release);
     }
 }

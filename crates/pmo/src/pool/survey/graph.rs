@@ -41,6 +41,9 @@ impl Ids {
         buffer: &mut Vec<u8>,
         mut visit: impl FnMut(u64, u64),
     ) -> Result<(), M::Error> {
+        if self.sorted.is_empty() {
+            return Ok(());
+        }
         heap::words(memory, range, 1, buffer, |at, word| {
             if self.covers(word) {
                 visit(at, word);

@@ -4,6 +4,7 @@ use super::graph::{Graph, Ids};
 use super::outside::Outside;
 use crate::heap::BLOCK;
 use crate::pool::Home;
+use crate::pool::header::Header;
 use crate::store::{Key, Progress};
 use crate::{Result, ranges};
 
@@ -27,7 +28,9 @@ impl Home {
     ) -> Result<Vec<BlockUse>> {
         let (label, _) = self.peek(name)?;
         label.refuse_space(name)?;
-        let graph = Graph::read(self, name, key, &Ids::new(label.ids()))?;
+        // Without types all is pinned, and only the allocator's records need to be read.
+        let typed = self.read_heap(name, key, |_, _, memory| Header::layout(memory, 1))? != 0;
+        let graph = Graph::read(self, name, key, &Ids::new(label.ids().filter(|_| typed)))?;
         let own = || graph.references.iter().filter(|it| label.answers_to((it.oid >> 32) as u32));
         let mut movable = vec![false; graph.objects.len()];
         for index in own().filter(|it| it.declared).filter_map(|it| graph.find(it.oid)) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::memory::{Recording, Structure};
-use super::{Digests, Locked, TxId, Writer};
+use super::{Digests, Locked, Part, TxId, Writer};
 use crate::heap::{self, Object, Shape};
 use crate::pool::memory::{View, with_buffer};
 use crate::store::Store;
@@ -25,7 +25,7 @@ impl Log<'_> {
         if let Some(page) = bytes.try_into().ok().filter(|_| offset.is_multiple_of(BYTES)) {
             return self.store.append_page(offset / BYTES, page);
         }
-        let mut diffs = Vec::new();
+        let mut diffs = Vec::with_capacity(bytes.len() + bytes.len() / 8 + 256);
         diff::encode_bytes(offset, bytes, &mut diffs);
         self.store.append(&diffs)
     }
@@ -143,13 +143,14 @@ impl Locked<'_> {
                 part.fresh.values().map(|object| object.offset..object.offset + object.size);
             fresh.chain(ranges.iter().cloned()).for_each(|bytes| pass.index.note_change(&bytes));
         }
-        ranges.into_iter().try_for_each(|range| log.view(&pool.view, range, false))?;
+        ranges.iter().try_for_each(|range| log.view(&pool.view, range.clone(), false))?;
         part.freed.iter().try_for_each(|object| log.discard_blocks(object).map(drop))
     }
 
     fn settle(&mut self, tx: TxId) {
-        let freed = self.writer.parts.remove(&tx).map(|part| part.freed);
-        self.after_commit(freed.unwrap_or_default());
+        let Part { undo, freed, .. } = self.writer.parts.remove(&tx).unwrap_or_default();
+        self.writer.spare = undo.recycled();
+        self.after_commit(freed);
     }
 
     pub(super) fn after_commit(&mut self, freed: Vec<Object>) {

@@ -46,6 +46,8 @@ pub(super) struct Writer {
     freed: Vec<Object>,
     /// This pool's part in each open transaction.
     parts: BTreeMap<TxId, Part>,
+    /// For the next of them.
+    spare: Undo,
     digests: Digests,
     cold: psync::Cold,
     /// A compaction, between its slices.
@@ -86,6 +88,7 @@ impl Writer {
             unsaved: BTreeMap::new(),
             freed: Vec::new(),
             parts: BTreeMap::new(),
+            spare: Undo::default(),
             digests,
             cold: psync::Cold::default(),
             pass: None,

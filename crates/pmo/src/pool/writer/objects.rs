@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::memory::Memory;
-use super::{Heap, Locked, Part, TxId, undo};
+use super::{Heap, Locked, Part, TxId, Writer, undo};
 use crate::Result;
 use crate::heap::{self, Allocator, BLOCK, Fault, Map, Object, Read, Shape, Write};
 use crate::pool::header::Header;
@@ -141,7 +141,10 @@ impl Locked<'_> {
     }
 
     pub fn add_within(&mut self, tx: TxId, object: &Object, range: Range<u64>) {
-        let part = self.writer.parts.entry(tx).or_default();
+        let Writer { parts, spare, .. } = &mut *self.writer;
+        let part = parts
+            .entry(tx)
+            .or_insert_with(|| Part { undo: std::mem::take(spare), ..Part::default() });
         if !part.fresh.contains_key(&object.offset) {
             part.undo.save(&self.pool.view, range);
         }

@@ -1,8 +1,11 @@
 //! What a transaction's ranges held before it.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::pool::memory::View;
+
+const WORTH_KEEPING: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Undo {
@@ -35,8 +38,18 @@ impl Undo {
     }
 
     /// The saved ranges, sorted and joined.
-    pub fn ranges(&self) -> Vec<Range<u64>> {
-        crate::ranges::joined(self.ranges.clone())
+    pub fn ranges(&self) -> Cow<'_, [Range<u64>]> {
+        match &self.ranges[..] {
+            few @ ([] | [_]) => few.into(),
+            several => crate::ranges::joined(several.into()).into(),
+        }
+    }
+
+    /// An empty one, with the same buffers if they are small.
+    pub fn recycled(mut self) -> Self {
+        self.ranges.clear();
+        self.bytes.clear();
+        if self.bytes.capacity() <= WORTH_KEEPING { self } else { Self::default() }
     }
 }
 
