@@ -230,7 +230,7 @@ fn untyped_objects_stay_and_every_free_page_is_returned() {
     {
         needed.extend(offset / 4096..(offset + size).div_ceil(4096));
         // The slabs of these sizes have all their records in their last page.
-        needed.extend((size < 1000).then_some(offset / 4096 | 15));
+        needed.extend((size < 1000).then_some((offset / 4096) | 15));
     }
     // The header, the directory and its table; the root and its record.
     let stored = scratch.path().join("pool/image").metadata().unwrap().blocks() / 8;

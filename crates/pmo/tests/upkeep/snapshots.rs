@@ -113,7 +113,9 @@ fn a_snapshot_of_a_pool_in_use_has_whole_transactions() {
     };
     let taken = std::thread::scope(|scope| {
         // The bound lets the copy finish even where it cannot keep up.
-        scope.spawn(|| while !stop.load(Ordering::Relaxed) && step() < 20_000 {});
+        scope.spawn(|| {
+            (0..20_000).take_while(|_| !stop.load(Ordering::Relaxed)).map(|_| step()).last()
+        });
         let take = |name| (step(), pool.snapshot(name), name);
         let taken = ["a", "b", "c", "d"].map(take);
         stop.store(true, Ordering::Relaxed);
