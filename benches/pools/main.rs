@@ -191,7 +191,7 @@ fn guards() {
 fn pepper() {
     let program = compile_linked("benches/pools/pepper.c", &["-O2", "-pthread"]);
     for (nodes, rates) in
-        [("16", ["10", "100", "1000"]), ("1024", ["10", "30", "100"]), ("4096", ["5", "10", "30"])]
+        [("16", ["10", "100", "1000"]), ("1024", ["10", "30", "100"]), ("4096", ["10", "20", "30"])]
     {
         for rate in rates {
             let [slowdown, reached, pause] = run(&program, [rate, nodes], TMPFS.1)[..] else {

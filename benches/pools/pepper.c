@@ -7,8 +7,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { KEYS = 1 << 22, BUCKETS = 1 << 16, BATCH = 1 << 12, TURNS = 4 };
-#define TURN 0.2
+enum { KEYS = 1 << 22, BUCKETS = 1 << 16, BATCH = 1 << 12, TURNS = 10 };
+#define TURN 0.1
 
 static atomic_int running, moving, stop_wanted, stopped;
 static double period, paused;
@@ -75,7 +75,8 @@ int main(int argc, char **argv) {
   long batches[2] = {0, 0};
   for (int turn = 0; turn < 2 * TURNS; turn++) {
     pthread_t thread;
-    running = 1, moving = turn % 2;
+    running = 1;
+    moving = turn % 2;
     NEED(!pmo_compact(pool) && !pthread_create(&thread, NULL, pepper, pmo_direct(root)));
     batches[moving] += rank(keys, counts);
     running = 0;

@@ -1,7 +1,7 @@
 //! `nvthreads pool snapshot`, `gc` and `compact`, and the map in `info`.
 
-use crate::harness::{Scratch, Watched};
-use crate::{case, json};
+use crate::harness::{self, Scratch, Watched};
+use crate::{case, json, program};
 
 #[test]
 fn the_command_collects_compacts_and_rolls_back() {
@@ -60,4 +60,30 @@ fn a_pool_that_another_process_writes_can_be_snapshotted_but_not_changed() {
     running.kill();
     pool(&["snapshot", "till", "first", "--rollback"]).success();
     assert_eq!(json(&scratch, &["gc", "till"])["pools"][0]["garbage_objects"], 0);
+}
+
+#[test]
+fn a_snapshot_shares_blocks_where_there_are_reflinks() {
+    const MOUNT: &str = "mkdir -p pools && mount -o loop xfs pools";
+    const SCRIPT: &str = r#""$0" snapshots && rm -r pools/* && "$0" scatter &&
+        "$1" pool snapshot pool saved && xfs_io -r -c 'fiemap -v' pools/saved/image &&
+        "$1" pool gc --free && "$1" pool compact pool && "$1" pool check &&
+        "$1" pool rm pool && "$1" pool snapshot pool saved --rollback && "$0" verify"#;
+    if !harness::have("mkfs.xfs") {
+        return;
+    }
+    let scratch = Scratch::new();
+    std::fs::File::create(scratch.path("xfs")).unwrap().set_len(320 << 20).unwrap();
+    scratch.command("mkfs.xfs").args(["-q", "-m", "reflink=1", "xfs"]).finish().success();
+    let private = |script: &str| {
+        let mut command = scratch.command("unshare");
+        command.args(["--mount", "sh", "-c", script]).arg(program("upkeep")).arg(scratch.binary());
+        command
+    };
+    if !private(MOUNT).output().is_ok_and(|done| done.status.success()) {
+        return harness::skip("no private XFS can be mounted here");
+    }
+    let text = private(&format!("{MOUNT} && {SCRIPT}")).finish().success().text();
+    // This flag marks an extent as shared.
+    assert!(text.contains(" 0x200"), "{text}");
 }

@@ -206,6 +206,7 @@ static __inline__ void *pmo_direct_inline(pmo_oid oid) {
 }
 #define pmo_direct(oid) pmo_direct_inline(oid)
 
+__attribute__((__always_inline__))
 static __inline__ void *pmo_guard_inline(pmo_oid oid, size_t length, int access) {
   const struct pmo_slot *slot = pmo_slot_of(oid);
   uint64_t count = __atomic_load_n(&slot->count, __ATOMIC_ACQUIRE);

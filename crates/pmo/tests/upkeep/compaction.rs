@@ -234,6 +234,6 @@ fn untyped_objects_stay_and_every_free_page_is_returned() {
     }
     // The header, the directory and its table; the root and its record.
     let stored = scratch.path().join("pool/image").metadata().unwrap().blocks() / 8;
-    assert_eq!(stored, needed.len() as u64 + 3 + 2 + 2);
+    assert_eq!(stored, needed.len() as u64 + 3 + 2);
     RAW.detach(pool).unwrap();
 }

@@ -35,18 +35,22 @@ impl Busy {
     }
 }
 
-/// A disk with reflinks, during each page of which the original goes on.
+/// A disk with reflinks, during which the original goes on.
 struct Cloning(Disk, Arc<Mutex<Busy>>);
 
 impl Storage for Cloning {
     fn clone_file(&self, source: &Path, name: &str) -> Result<bool> {
         let copy = self.0.open(name, Access::Write)?;
-        for page in 0..140 {
-            if page % 61 < 3 {
+        let (original, mut offset) =
+            (Disk::new(source.parent().unwrap())?.open("image", Access::Read)?, 0);
+        self.1.lock().unwrap().take_turn();
+        while let Some(data) = original.next_data(offset)? {
+            let mut page = [0; PAGE];
+            original.read_at(data.start, &mut page)?;
+            copy.write_at(data.start, &page)?;
+            offset = data.start + PAGE as u64;
+            if offset.is_multiple_of(3) {
                 self.1.lock().unwrap().take_turn();
-            }
-            if let Some(bytes) = std::fs::read(source).unwrap().chunks(PAGE).nth(page) {
-                copy.write_at((page * PAGE) as u64, bytes)?;
             }
         }
         Ok(true)
