@@ -187,7 +187,7 @@ fn a_full_ring_and_a_wait_for_stability_both_wake_the_keeper() {
         for value in [1_u64, 2] {
             Region::default().finish(&world.ring(), &value.to_le_bytes());
         }
-        world.ring().await_stable();
+        world.ring().await_stable(world.ring().want_stable());
         assert_eq!(world.logged.load(crate::wait::Relaxed), 2);
     }
     fn serve(world: &World, keeper: &mut Keeper) {

@@ -6,7 +6,9 @@
 //! there, at a prefix that is consistent.
 
 use super::{Key, NONE};
-use crate::wait::{AcqRel, Acquire, AtomicU64, Bell, GaveUp, Park, Relaxed, Release};
+use crate::wait::{
+    AcqRel, Acquire, AtomicU64, Bell, GaveUp, Park, Relaxed, Release, store_words, take_words,
+};
 
 const FIXED: usize = 2;
 
@@ -80,8 +82,7 @@ impl Ring<'_> {
     #[inline]
     pub fn push(&self, kind: Kind, key: Key, saw: &[Key], payload: &[u8]) -> Key {
         let (capacity, cursors) = (self.words.len() as u64, self.cursors);
-        let payload = payload.as_chunks().0;
-        let length = (FIXED + saw.len() + payload.len()) as u64;
+        let length = (FIXED + saw.len() + payload.len() / 8) as u64;
         let start = cursors.claimed.0.fetch_add(length, Relaxed);
         let has_room = || start + length - cursors.freed.0.load(Acquire) <= capacity;
         if !has_room() {
@@ -90,10 +91,14 @@ impl Ring<'_> {
         }
         let key = if key == NONE { start + 1 } else { key };
         self.word(start + 1).store(key, Relaxed);
-        self.each(start + FIXED as u64, saw, |word, &key| word.store(key, Relaxed));
-        self.each(start + (FIXED + saw.len()) as u64, payload, |word, &bytes| {
-            word.store(u64::from_le_bytes(bytes), Relaxed);
-        });
+        let saw_at = (start + FIXED as u64..).zip(saw);
+        saw_at.for_each(|(position, &key)| self.word(position).store(key, Relaxed));
+        let [first, second] = self.span(start + (FIXED + saw.len()) as u64, payload.len() / 8);
+        let (head, tail) = payload.split_at(8 * first.len());
+        store_words(first, head);
+        if !tail.is_empty() {
+            store_words(second, tail);
+        }
         self.word(start).store(length | (saw.len() as u64) << 32 | (kind as u64) << 56, Release);
         if (start ^ (start + length)) >= capacity / 4 {
             cursors.work.0.ring();
@@ -101,16 +106,23 @@ impl Ring<'_> {
         key
     }
 
-    /// Waits until all that was pushed so far is read, and stable unless it is held back.
-    pub fn await_stable(&self) {
-        let cursors = self.cursors;
-        let position = cursors.claimed.0.load(Relaxed);
-        let stable = || cursors.stable.load(Acquire) >= position;
-        if !stable() {
-            cursors.wanted.fetch_max(position, Relaxed);
-            cursors.work.0.ring();
-            cursors.progress.0.wait(stable);
+    /// Asks that all that was pushed so far be read, and stable unless it is held back. Returns
+    /// the position to wait for.
+    pub fn want_stable(&self) -> u64 {
+        let position = self.claimed();
+        if !self.is_stable(position) {
+            self.cursors.wanted.fetch_max(position, Relaxed);
+            self.nudge();
         }
+        position
+    }
+
+    pub fn is_stable(&self, position: u64) -> bool {
+        self.cursors.stable.load(Acquire) >= position
+    }
+
+    pub fn await_stable(&self, position: u64) {
+        self.cursors.progress.0.wait(|| self.is_stable(position));
     }
 
     /// Has the keeper read all that was pushed so far, without waiting for it.
@@ -155,13 +167,6 @@ impl Ring<'_> {
         let first = &first[..count.min(first.len())];
         [first, &self.words[..count - first.len()]]
     }
-
-    #[inline]
-    fn each<T>(&self, position: u64, values: &[T], visit: impl Fn(&AtomicU64, &T)) {
-        let [first, second] = self.span(position, values.len());
-        first.iter().zip(values).for_each(|(word, value)| visit(word, value));
-        second.iter().zip(&values[first.len()..]).for_each(|(word, value)| visit(word, value));
-    }
 }
 
 /// The keeper's side.
@@ -175,13 +180,8 @@ impl Ring<'_> {
         let kind = *kinds.get(((header >> 56) as usize).checked_sub(1)?)?;
         let (start, length) = (*position, header as u32);
         buffer.clear();
-        for piece in self.span(start, length as usize) {
-            buffer.extend(piece.iter().map(|word| {
-                let value = word.load(Relaxed);
-                word.store(0, Relaxed);
-                value
-            }));
-        }
+        let pieces = self.span(start, length as usize).into_iter();
+        pieces.filter(|piece| !piece.is_empty()).for_each(|piece| take_words(piece, buffer));
         *position += u64::from(length);
         let (saw, payload) = buffer[FIXED..].split_at((header >> 32) as u16 as usize);
         Some(Entry { kind, position: start, key: buffer[1], saw, payload })

@@ -29,6 +29,7 @@ mod mapping;
 pub mod native;
 pub mod report;
 mod signal;
+mod spin;
 mod start;
 mod supervisor;
 pub mod sync;

@@ -5,6 +5,7 @@
 mod bell;
 #[cfg(loom)]
 mod model;
+mod words;
 
 #[cfg(not(loom))]
 pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
@@ -15,6 +16,7 @@ pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 #[cfg(loom)]
 pub use model::{sleep, wake};
 pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+pub use words::{store_words, take_words};
 
 #[cfg(not(loom))]
 pub use crate::isolated::futex::{sleep, wake};

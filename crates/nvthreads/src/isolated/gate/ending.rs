@@ -70,7 +70,7 @@ fn commit_last(local: &Local) {
             0,
             Some(&Deadline::after(Duration::from_millis(1))),
         );
-        ring().await_stable();
+        local.await_stable();
     }
     control().last_region.store(key, Relaxed);
     control().clean_exit.store(local.pid.get(), Release);

@@ -20,6 +20,7 @@ use crate::isolated::files::{
 use crate::isolated::futex::Deadline;
 use crate::isolated::layout::{control, ring};
 use crate::isolated::report::say;
+use crate::isolated::spin::Spinner;
 use crate::isolated::{settings, signal, sys};
 use crate::options::{Options, SyncPolicy};
 
@@ -45,20 +46,20 @@ struct Collector {
 }
 
 pub fn run(store: Store, originals: Vec<Original>, options: &Options) -> Result<()> {
+    // A window is closed after half the time, and has the other half to reach the disk.
+    let period = match options.sync {
+        Some(SyncPolicy::Within(time)) => time / 2,
+        Some(SyncPolicy::Always) | None => DEFAULT_SYNC / 2,
+    };
     let held = Held::new(store.directory().path().into());
     let store = SharedStore::new(store);
     if control().unfilled_chunks.load(Relaxed) > 0 {
         let (store, originals) = (store.clone(), originals.clone());
         super::spawn(move || filler::serve(&store, &originals));
     }
-    let window = Window::new(Writer::start(store.clone()), Files::new(originals));
+    let window = Window::new(Writer::start(store.clone()), Files::new(originals), period);
     let mut collector =
         Collector { position: 0, dependence: Dependence::default(), held, window, oldest: None };
-    // A window is closed after half the time, and has the other half to reach the disk.
-    let period = match options.sync {
-        Some(SyncPolicy::Within(time)) => time / 2,
-        Some(SyncPolicy::Always) | None => DEFAULT_SYNC / 2,
-    };
     let end = collector.collect(period)?;
     let whole = !collector.dependence.holds(control().last_region.load(Relaxed));
     if end != End::Crash && !whole {
@@ -87,7 +88,7 @@ pub fn run(store: Store, originals: Vec<Original>, options: &Options) -> Result<
 impl Collector {
     fn collect(&mut self, period: Duration) -> Result<End> {
         let (ring, explicit, mut buffer) = (ring(), settings().explicit, Vec::new());
-        let mut due = Deadline::after(period);
+        let (mut due, spinner) = (Deadline::after(period), Spinner::default());
         loop {
             let (end, awaited) = (END.get().copied(), ring.is_awaited());
             let is_due = due.remaining().is_zero();
@@ -117,7 +118,12 @@ impl Collector {
                 return Ok(end);
             }
             let rest = Deadline::after(due.remaining().min(LONGEST_REST));
-            let _ = ring.rest(self.position, &rest, || END.get().is_some());
+            let rest = || ring.rest(self.position, &rest, || END.get().is_some());
+            if awaited {
+                spinner.wait(|| ring.is_urgent(self.position), rest)
+            } else {
+                Some(rest())
+            };
         }
     }
 
@@ -200,7 +206,6 @@ impl Collector {
             if self.window.writer().has_commit_outstanding() {
                 control().overdue.store(true, Relaxed);
                 self.window.writer().drain();
-                control().overdue.store(false, Relaxed);
             }
             self.window.close();
         }

@@ -1,12 +1,16 @@
 //! What was kept since the last commit. A byte that changes many times in a window is logged once.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use pmo::Result;
 use pmo::diff::{self, Changes, MAX_RECORD, Path, Record};
 
 use super::files::Files;
 use super::writer::{Job, Writer};
+use crate::isolated::layout::control;
+use crate::isolated::settings;
 use crate::isolated::view::collect_loan;
 
 /// How many pages can be merged at a time, each in the place given by its number. Diffs of a page
@@ -25,6 +29,9 @@ pub struct Window {
     diffs: Vec<u8>,
     /// How many regions there are to commit; `None` if nothing at all has changed.
     regions: Option<u64>,
+    /// The time between commits, and when the first piece of this window went to the writer.
+    period: Duration,
+    began: Option<Instant>,
 }
 
 /// Most pages are written once, so a page is merged only from its second diff on.
@@ -37,9 +44,18 @@ struct Place {
 }
 
 impl Window {
-    pub fn new(writer: Writer, files: Files) -> Self {
+    pub fn new(writer: Writer, files: Files, period: Duration) -> Self {
         let places = vec![Place::default(); PLACES];
-        Self { writer, files, places, taken: Vec::new(), diffs: Vec::new(), regions: None }
+        Self {
+            writer,
+            files,
+            places,
+            taken: Vec::new(),
+            diffs: Vec::new(),
+            regions: None,
+            period,
+            began: None,
+        }
     }
 
     /// Adds diffs, and counts `regions` as whole with them. An empty diff stands for a loan.
@@ -74,7 +90,8 @@ impl Window {
         let page = self.files.in_store(record.page(), &mut self.diffs)?;
         let index = (page ^ page >> 17) as usize % PLACES;
         let place = &mut self.places[index];
-        if place.page == Some(page) {
+        // Under `--sync always`, a window has too few regions to be worth merging.
+        if place.page == Some(page) && !settings().always {
             if !std::mem::replace(&mut place.is_taken, true) {
                 self.taken.push(index);
             }
@@ -131,6 +148,8 @@ impl Window {
             }
             self.send_if_long();
         }
+        self.began = None;
+        control().overdue.store(false, Relaxed);
         Some([self.take_diffs(), Job::Commit(regions)])
     }
 
@@ -139,6 +158,11 @@ impl Window {
         if self.diffs.len() >= PIECE {
             let append = self.take_diffs();
             self.writer.submit(append);
+            // One huge region can keep the collector here for long.
+            let began = self.began.get_or_insert_with(Instant::now);
+            if began.elapsed() > 2 * self.period && !settings().explicit {
+                control().overdue.store(true, Relaxed);
+            }
         }
     }
 

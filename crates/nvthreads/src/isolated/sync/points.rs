@@ -8,6 +8,7 @@ use crate::commit::{Batch, Key, Kind, NONE, Trail};
 use crate::isolated::layout::{control, ring};
 use crate::isolated::local::Local;
 use crate::isolated::settings;
+use crate::isolated::spin::Spinner;
 
 /// The locks that a thread holds.
 #[derive(Default)]
@@ -16,8 +17,8 @@ pub struct Holdings {
     pub(super) robust: Robust,
     /// The program asked for a sync inside the current region.
     sync_at_end: Cell<bool>,
-    /// The last wait for a token was short.
-    pub(super) spins: Cell<bool>,
+    pub(super) for_tokens: Spinner,
+    for_keeper: Spinner,
 }
 
 impl Local {
@@ -114,7 +115,10 @@ impl Local {
     /// Waits until all that is published is stable, unless it is held back.
     pub fn await_stable(&self) {
         self.close_batch();
-        ring().await_stable();
+        let position = ring().want_stable();
+        self.holdings
+            .for_keeper
+            .wait(|| ring().is_stable(position), || ring().await_stable(position));
     }
 
     /// Commits, and returns a trail that names this thread's own region, which is finished.

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use crate::isolated::futex::{Deadline, sleep_until};
 use crate::isolated::local::current;
-use crate::isolated::sys;
 use crate::wait::{GaveUp, Park};
 
 /// A thread that owns more pages than this gives them up when it sleeps for long.
@@ -16,10 +15,6 @@ const FEW_PAGES: usize = 64;
 /// "Long" is this, and so much a page that faulting them in again is small beside it.
 const LONG: Duration = Duration::from_millis(100);
 const LONG_PER_PAGE: Duration = Duration::from_micros(50);
-
-/// After a wait shorter than this, the next begins with a spin. Publishing makes threads arrive
-/// less evenly than they would, and waking a process on an idle processor is slow.
-const SHORT: Duration = Duration::from_micros(200);
 
 unsafe extern "C-unwind" {
     fn pthread_setcanceltype(new: i32, old: *mut i32) -> i32;
@@ -85,33 +80,11 @@ fn sleep_cancellably(
     result
 }
 
-/// Lets others run while `word` holds `expected`, and says whether it changed before `deadline`.
-fn spin(word: &AtomicU32, expected: u32, deadline: &Deadline) -> bool {
-    let changes = || {
-        std::hint::spin_loop();
-        word.load(Relaxed) != expected
-    };
-    while !(0..64).any(|_| changes()) {
-        if deadline.remaining().is_zero() {
-            return false;
-        }
-        sys::yield_now();
-    }
-    true
-}
-
 impl Park for Wait {
     fn park(&self, word: &AtomicU32, expected: u32) -> Result<(), GaveUp> {
-        let Some(spins) = current().map(|local| &local.holdings.spins) else {
-            return self.rest(word, expected);
-        };
-        let short = Deadline::after(SHORT);
-        if spins.get() && spin(word, expected, &short) {
-            return Ok(());
-        }
-        let result = self.rest(word, expected);
-        spins.set(!short.remaining().is_zero());
-        result
+        let rest = || self.rest(word, expected);
+        let Some(local) = current() else { return rest() };
+        local.holdings.for_tokens.wait(|| word.load(Relaxed) != expected, rest).unwrap_or(Ok(()))
     }
 
     fn is_impatient(&self) -> bool {

@@ -17,7 +17,7 @@ use crate::isolated::report::stop;
 /// A release is heavy when it changes this many lines. Batches are not for threads that write little,
 /// whose every finished region can be kept even if they are killed.
 const HEAVY: u32 = 64;
-/// A page that changes in this many heavy releases of an epoch is worth a batch.
+/// A page that changes in this many heavy releases of an epoch, and in no other thread, is worth a batch.
 const OFTEN: u8 = 8;
 
 impl Tracker {
@@ -42,7 +42,9 @@ impl Tracker {
             let mut weight = u32::from(!self.direct.is_empty() && outbox.send_direct(&self.direct));
             self.each_owned(|hot| {
                 let page = hot.page as usize;
-                hot.rewrites *= u8::from(!is_new_epoch);
+                if is_new_epoch {
+                    hot.rewrites = if hot.rewrites >= 2 * OFTEN { OFTEN } else { 0 };
+                }
                 if owned >= LENDS_FROM && outbox.try_lend(page) {
                     (hot.idle, weight) = (0, weight.max(1));
                     return;
@@ -55,15 +57,16 @@ impl Tracker {
                 hot.life = Pace::longer_life(hot.life, std::mem::take(&mut hot.idle), owned);
                 hot.rewrites = hot.rewrites.saturating_add(was_heavy.into());
                 weight = weight.saturating_add(lines.count_ones());
-                if hot.contested && owned > 1 && count < last.len() {
+                if hot.rewrites >= OFTEN && batch.is_some() && outbox.try_owe(page, lines) {
+                    hot.contested = false;
+                    return;
+                } else if hot.contested && owned > 1 && count < last.len() {
                     last[count] = (hot.page, lines);
                     count += 1;
-                } else if hot.rewrites < OFTEN || hot.contested {
-                    hot.contested |= outbox.merge(page, lines, SharedPage::lock);
-                } else if batch.is_none() || !outbox.try_owe(page, lines) {
-                    hot.contested = outbox.merge(page, lines, SharedPage::lock);
-                    self.wants_batch.set(true);
+                } else if outbox.merge(page, lines, SharedPage::lock) {
+                    *hot = hot.contest();
                 }
+                self.wants_batch.update(|others| others || hot.rewrites >= OFTEN);
             });
             match &mut last[..count] {
                 [] => {}
@@ -106,7 +109,7 @@ impl Tracker {
             let mut any = false;
             for hot in pages.iter().filter(|hot| is_stale(hot.get().page as usize)) {
                 refresh(hot.get().page as usize);
-                hot.set(Hot { contested: true, ..hot.get() });
+                hot.update(Hot::contest);
                 any = true;
             }
             if !any {

@@ -60,6 +60,11 @@ impl Hot {
         Self { page: page as u32, idle: 0, life, rewrites: 0, contested: false }
     }
 
+    #[inline]
+    fn contest(self) -> Self {
+        Self { contested: true, rewrites: 0, ..self }
+    }
+
     fn has_changes(self) -> bool {
         page::changed_lines(Path::best(), self.page as usize) != 0
     }

@@ -77,18 +77,19 @@ impl<'a, R, F: FnMut(&[u8], bool) -> R> Outbox<'a, F> {
     }
 
     /// Merges the changed `lines` and leaves their diff owing to the thread's open batch, unless
-    /// another thread has changed the page.
+    /// another thread has changed the page or claims it.
     #[inline]
     pub fn try_owe(&mut self, page: usize, lines: u64) -> bool {
         let mut shared = SharedPage::lock(page);
-        page::with_copies(page, |mine, twin| {
-            if twin.is_none() {
+        let owes = shared.version == twin_versions()[page].get() && shared.try_stand_in();
+        if owes {
+            page::with_copies(page, |mine, _| {
                 let changed = Changed { page: page as u64, bytes: mine, lines };
                 self.path.copy_lines(changed, shared.change_on_credit(lines));
-                twin_versions()[page].set(shared.version);
-            }
-            twin.is_none()
-        })
+            });
+            twin_versions()[page].set(shared.version);
+        }
+        owes
     }
 
     /// Publishes a page by lending it, if nobody has published it before and it looks finished.

@@ -70,13 +70,14 @@ impl Tracker {
     #[inline(always)]
     pub(super) fn each_owned(&self, mut visit: impl FnMut(&mut Hot)) {
         let entries = &hot_pages()[..self.owned.get()];
+        let ahead = if entries.len() > 512 { 16 } else { 1 };
         let (mut index, step) = match self.pace.time(0) % 2 {
             0 => (0_usize, 1),
             _ => (entries.len().wrapping_sub(1), -1),
         };
         while let Some(entry) = entries.get(index) {
             index = index.wrapping_add_signed(step);
-            entries.get(index).inspect(|next| page::prefetch(next.get().page as usize));
+            entries.get(index).inspect(|next| page::prefetch(next.get().page as usize, ahead));
             let mut hot = entry.get();
             visit(&mut hot);
             entry.set(hot);

@@ -62,22 +62,24 @@ pub(super) fn with_copies<R>(
     unsafe { work(&mut *at(VIEW, page), twin_of(page).map(|twin| &mut *frames::pointer(twin))) }
 }
 
-/// Starts to fetch an owned page and its twin, whose translations are seldom cached either.
+/// Starts to fetch the first `lines` of an owned page and of its twin. The processor's own
+/// prefetching takes a while to start on each page.
 #[inline(always)]
-pub(super) fn prefetch(page: usize) {
-    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-    for copy in [at(VIEW, page), twin_at(twin_of(page), page)] {
-        for line in 0..8 {
-            // SAFETY: a prefetch never faults, and every x86-64 has it.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(copy.cast::<i8>().wrapping_add(64 * line)) };
-        }
+pub(super) fn prefetch(page: usize, lines: usize) {
+    use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+    let copies = [at(VIEW, page), twin_at(twin_of(page), page)];
+    for at in
+        (0..lines).flat_map(|line| copies.map(|copy| copy.cast::<i8>().wrapping_add(64 * line)))
+    {
+        // SAFETY: a prefetch never faults, and every x86-64 has it.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(at) };
     }
 }
 
 /// What a release needs, and the program's stack may be too small for.
 pub struct Scratch {
     /// Diffs on their way to the ring.
-    staging: [u8; 1 << 16],
+    staging: [u8; 1 << 18],
     /// Pages that are merged as one, with their changed lines.
     together: [(u32, u64); 256],
     pub(super) debt: [u8; MAX_RECORD],

@@ -209,6 +209,19 @@ impl SharedPage {
         is_free
     }
 
+    /// Makes this page the thread's twin, which must be equal to it, unless another thread claims it.
+    #[inline]
+    pub fn try_stand_in(&self) -> bool {
+        let Some((twin, id)) = twin_of(self.page).zip(id()) else { return true };
+        let may = [0, id].contains(&(claim(self.page).load(Relaxed) >> ID_SHIFT))
+            && !is_direct(self.page);
+        if may {
+            claim(self.page).store(id << ID_SHIFT, Release);
+            frames::free(twin);
+        }
+        may
+    }
+
     #[inline(always)]
     fn recent(&self, version: u32) -> &AtomicU64 {
         &page_states()[self.page].recent[version as usize / 2 % 2]
