@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail, ensure};
-use nvthreads::options::{self, Commit, Options, Persist, SyncPolicy};
+use nvthreads::options::{self, Commit, Options, Persist, Privacy, SyncPolicy};
 use nvthreads::program::{Program, Runtime};
 
 use crate::failure::CannotExecute;
@@ -33,6 +33,12 @@ pub struct Args {
     /// Commit at each outermost unlock, or only at nvcheckpoint and a clean exit [default: locks]
     #[arg(long, value_name = "locks|explicit")]
     pub commit: Option<Commit>,
+    /// Keep each thread out of the others' stacks; with =report, only list who would be kept out
+    #[arg(long, value_name = "enforce|report", num_args = 0..=1, require_equals = true, default_missing_value = "enforce")]
+    pub private_stacks: Option<Privacy>,
+    /// Keep each thread out of what other threads but the first got from malloc; also with =report
+    #[arg(long, value_name = "enforce|report", num_args = 0..=1, require_equals = true, default_missing_value = "enforce")]
+    pub private_heaps: Option<Privacy>,
     /// Discard the store first
     #[arg(long)]
     pub fresh: bool,
@@ -51,7 +57,7 @@ pub struct Plan {
     pub command: Vec<OsString>,
     pub mode: Persist,
     pub store: PathBuf,
-    /// With `persist` and `store` set.
+    /// With `store` set, and `persist` unless the store is to wait for an `nv*` call.
     pub options: Options,
     pub fresh: bool,
     pub once: bool,
@@ -78,13 +84,16 @@ impl Plan {
         options.persist = args.persist.or(options.persist);
         options.sync = args.sync.or(options.sync);
         options.commit = args.commit.unwrap_or(options.commit);
+        options.private_stacks = args.private_stacks.or(options.private_stacks);
+        options.private_heaps = args.private_heaps.or(options.private_heaps);
         if !args.files.is_empty() {
             options.files = args.files;
         }
+        options.check()?;
         let program = Program::find(&args.command[0])?;
         let mode = options.mode(program.runtime != Runtime::Absent);
         let store = options.store_for(mode, &args.command);
-        options.persist = Some(mode);
+        options.persist = Some(mode).filter(|_| !options.is_only_private());
         options.store = Some(store.clone());
         let Args { command, fresh, once, .. } = args;
         Ok(Self { program, command, mode, store, options, fresh, once })
@@ -94,7 +103,7 @@ impl Plan {
     fn preloaded(&self) -> Result<Command> {
         let mode = self.mode;
         ensure!(!self.once, "--once needs --persist process: a {mode} store is never finished");
-        if let Some(refusal) = self.program.refusal(mode) {
+        if let Some(refusal) = self.program.refusal_of(&self.options, mode) {
             bail!(refusal);
         }
         let mut command = Command::new(&self.program.path);

@@ -11,5 +11,6 @@ mod openmp;
 mod pools;
 mod pthread;
 mod upkeep;
+mod views;
 
 pmo::domains::interpose!(@all_but_pthread_create);

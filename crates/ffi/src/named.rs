@@ -18,7 +18,7 @@ static CONSTRUCTOR: extern "C" fn() = {
     construct
 };
 
-fn or<T>(result: Result<T, Failure>, failed: T) -> T {
+pub fn or<T>(result: Result<T, Failure>, failed: T) -> T {
     result.map_err(|failure| fail(failure.errno, failure.message)).unwrap_or(failed)
 }
 

@@ -8,12 +8,14 @@ use std::str::FromStr;
 use std::time::Duration;
 
 /// The variables that configure a preloaded or linked program.
-pub const VARIABLES: [&str; 6] = [STORE, PERSIST, FILE, SYNC, COMMIT, TRACE];
+pub const VARIABLES: [&str; 8] = [STORE, PERSIST, FILE, SYNC, COMMIT, STACKS, HEAPS, TRACE];
 const STORE: &str = "NVTHREADS_STORE";
 const PERSIST: &str = "NVTHREADS_PERSIST";
 const FILE: &str = "NVTHREADS_FILE";
 const SYNC: &str = "NVTHREADS_SYNC";
 const COMMIT: &str = "NVTHREADS_COMMIT";
+const STACKS: &str = "NVTHREADS_PRIVATE_STACKS";
+const HEAPS: &str = "NVTHREADS_PRIVATE_HEAPS";
 const TRACE: &str = "NVTHREADS_TRACE";
 
 /// The option of `prctl`, unknown to the kernel, by which a program in `process` mode asks for a commit.
@@ -54,6 +56,15 @@ pub enum Commit {
     Explicit,
 }
 
+/// What becomes of a thread's access to memory that is private to another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Privacy {
+    /// It is reported, and raises SIGSEGV.
+    Enforce,
+    /// It is listed on stderr, and allowed.
+    Report,
+}
+
 /// The options of a run. `None` stands for the default of the mode.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -68,6 +79,10 @@ pub struct Options {
     pub sync: Option<SyncPolicy>,
     /// Which events commit.
     pub commit: Commit,
+    /// Each thread's stack is private. For programs that load `libnvthreads.so`.
+    pub private_stacks: Option<Privacy>,
+    /// What each thread but the first gets from `malloc` is private. For the same programs.
+    pub private_heaps: Option<Privacy>,
     /// A file that records every durable write, from which power cuts can be simulated.
     pub trace: Option<PathBuf>,
 }
@@ -81,6 +96,8 @@ impl Options {
             files: variable(FILE).map_or_else(Vec::new, |list| split_paths(&list)),
             sync: parsed(SYNC)?,
             commit: parsed(COMMIT)?.unwrap_or_default(),
+            private_stacks: parsed(STACKS)?,
+            private_heaps: parsed(HEAPS)?,
             trace: variable(TRACE).map(PathBuf::from),
         })
     }
@@ -94,6 +111,8 @@ impl Options {
             (FILE, files),
             (SYNC, self.sync.map(|sync| sync.to_string().into())),
             (COMMIT, Some(self.commit.to_string().into())),
+            (STACKS, self.private_stacks.map(|privacy| privacy.to_string().into())),
+            (HEAPS, self.private_heaps.map(|privacy| privacy.to_string().into())),
             (TRACE, self.trace.clone().map(OsString::from)),
         ]
         .into_iter()
@@ -105,9 +124,35 @@ impl Options {
     pub fn mode(&self, linked: bool) -> Persist {
         match self.persist {
             Some(mode) => mode,
-            None if linked || !self.files.is_empty() => Persist::Named,
+            None if linked || !self.files.is_empty() || self.is_private() => Persist::Named,
             None => Persist::Process,
         }
+    }
+
+    /// Whether stacks or heaps are private.
+    pub fn is_private(&self) -> bool {
+        self.private_stacks.or(self.private_heaps).is_some()
+    }
+
+    /// Whether privacy is all that was asked for, so that only an `nv*` call opens a store.
+    pub fn is_only_private(&self) -> bool {
+        self.is_private() && self.persist.is_none() && self.files.is_empty()
+    }
+
+    /// Fails if the options contradict each other.
+    pub fn check(&self) -> Result<(), BadOption> {
+        let conflict = match self.persist {
+            Some(Persist::Process) if self.is_private() => {
+                "--private-stacks and --private-heaps need threads that are processes, which those of \
+                 --persist process are not: leave --persist out, or use named"
+            }
+            Some(Persist::Heap) if self.private_heaps.is_some() => {
+                "domains stay out of stores, so under --private-heaps --persist heap would keep \
+                 nothing that a thread allocates: leave --persist out, or use named"
+            }
+            _ => return Ok(()),
+        };
+        Err(BadOption(conflict.into()))
     }
 
     /// The store of a run of `command`, which is the program followed by its arguments.
@@ -191,6 +236,18 @@ impl FromStr for Commit {
     }
 }
 
+impl FromStr for Privacy {
+    type Err = BadOption;
+
+    fn from_str(text: &str) -> Result<Self, BadOption> {
+        match text.trim().to_lowercase().as_str() {
+            "enforce" | "1" => Ok(Self::Enforce),
+            "report" | "report-only" => Ok(Self::Report),
+            _ => Err(BadOption(format!("{text:?} is not enforce or report"))),
+        }
+    }
+}
+
 impl FromStr for SyncPolicy {
     type Err = BadOption;
 
@@ -229,6 +286,15 @@ impl fmt::Display for Commit {
         out.write_str(match self {
             Self::Locks => "locks",
             Self::Explicit => "explicit",
+        })
+    }
+}
+
+impl fmt::Display for Privacy {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Enforce => "enforce",
+            Self::Report => "report",
         })
     }
 }

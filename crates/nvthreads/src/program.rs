@@ -16,7 +16,7 @@ use elf::endian::AnyEndian;
 use elf::{ElfStream, abi};
 use rustix::fs::{Access, AtFlags, CWD};
 
-use crate::options::Persist;
+use crate::options::{Options, Persist};
 
 /// The library's file name, and its soname.
 pub const LIBRARY_NAME: &str = "libnvthreads.so";
@@ -73,6 +73,16 @@ impl Program {
             false => format!("{} runs in {}, which {why}", path.display(), binary.display()),
         });
         Ok(Self { path, runtime, obstacle })
+    }
+
+    /// What to tell the user, if it cannot run as `options` ask.
+    pub fn refusal_of(&self, options: &Options, mode: Persist) -> Option<String> {
+        let obstacle = match self.runtime {
+            _ if !options.is_private() => return self.refusal(mode),
+            Runtime::BuiltIn => &format!("{} has a runtime of its own", self.path.display()),
+            _ => self.obstacle.as_ref()?,
+        };
+        Some(format!("{obstacle}. Its stacks and heaps cannot be made private"))
     }
 
     /// What to tell the user, if `mode` cannot run it.

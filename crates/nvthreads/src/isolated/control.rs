@@ -23,6 +23,8 @@ pub struct Control {
     /// Holds volatile memory, each byte at the offset that is its address.
     pub volatile_file: MemoryFile,
 
+    /// Set once the keeper is to open the store.
+    pub store_wanted: AtomicBool,
     /// Set, and `opened` rung, once the store is recovered and the fields below are true.
     pub ready: AtomicBool,
     pub opened: Bell,

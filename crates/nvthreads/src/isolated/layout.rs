@@ -8,6 +8,7 @@
 //! | `SHARED_TABLES` | control block, ring, versions of pages | yes, with the supervisor too |
 //! | `PRIVATE_TABLES` | a thread's own state and the engine's stacks | no |
 //! | `TOKENS` | tokens | as volatile memory |
+//! | `DOMAIN_TABLES`, `DOMAINS` | the policy of views, and what domains allocate | as volatile memory |
 //! | `ARENA` | the mappings that the program makes | as volatile memory |
 //!
 //! All of it is sparse. The accessors may be used only once `start` has mapped their tables.
@@ -45,8 +46,11 @@ pub const SHARED_TABLES: Range<usize> = after(FRAMES, 32 * GIB);
 pub const PRIVATE_TABLES: Range<usize> = after(SHARED_TABLES, 16 * GIB);
 pub const TOKENS: Range<usize> = after(PRIVATE_TABLES, 256 * GIB);
 /// What the program must neither map nor unmap.
-pub const ENGINE: Range<usize> = VIEW.start..TOKENS.end;
+pub const ENGINE: Range<usize> = VIEW.start..DOMAINS.end;
 pub const ARENA: Range<usize> = 0x3000_0000_0000..0x5000_0000_0000;
+pub const DOMAINS: Range<usize> = ARENA.start - 4160 * GIB..ARENA.start - 64 * GIB;
+pub const DOMAIN_TABLES: Range<usize> = DOMAINS.start - 128 * GIB..DOMAINS.start - 64 * GIB;
+const _: () = assert!(TOKENS.end <= DOMAIN_TABLES.start);
 /// The end of a process's addresses.
 pub const TOP: usize = 1 << 47;
 

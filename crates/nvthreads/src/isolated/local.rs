@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
 
 use super::heap::Cache;
 use super::layout::{control, local};
-use super::signal;
 use super::sync::Holdings;
 use super::threads::Slot;
 use super::view::Tracker;
+use super::{signal, smv};
 use crate::commit::{Key, Region};
 
 /// How far the engine is in this address space.
@@ -67,6 +67,7 @@ pub struct Local {
     pub clear_on_exit: Cell<usize>,
     /// The pages below the thread's stack, which only this process protects.
     pub guard: RefCell<Range<usize>>,
+    pub smv: smv::State,
 }
 
 impl Local {

@@ -11,6 +11,7 @@
 //! | `heap` | allocation and names |
 //! | `files` | mapped files that change only by whole regions |
 //! | `sync` | locks and the other synchronization, with their commit points |
+//! | `smv` | domains and views: which thread may touch which volatile memory |
 //! | `signal`, `gate` | making processes pass for threads |
 //! | `keeper`, `supervisor` | the process that owns the store and stands for the program |
 //! | `start` | setting it all up |
@@ -29,6 +30,7 @@ mod mapping;
 pub mod native;
 pub mod report;
 mod signal;
+pub mod smv;
 mod spin;
 mod start;
 mod supervisor;
@@ -43,7 +45,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 #[cfg(feature = "runtime")]
 pub use start::note_exit;
-pub use start::{is_only_thread, start};
+pub use start::{has_store, is_only_thread, open_store, start};
 
 /// What is fixed for a run.
 pub struct Settings {

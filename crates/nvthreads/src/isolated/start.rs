@@ -7,7 +7,7 @@ use std::ffi::{CString, c_void};
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -17,7 +17,7 @@ use super::layout::{
     self, ARENA, ENGINE, FRAMES, PRIVATE_TABLES, SHARED_TABLES, SHARED_VIEW, SIDE_STACK, TOP, VIEW,
     control,
 };
-use super::local::{Stage, enter_stage, stage};
+use super::local::{Local, Stage, enter_stage, stage};
 use super::mapping::{self, PRIVATE, READ_WRITE, SHARED};
 use super::report::stop;
 use super::signal::{self, Action, Actions, RESERVED, set_mask};
@@ -36,7 +36,8 @@ const HOST: domains::host::Host = domains::host::Host {
 
 /// Exits with status 125 if the engine or the store cannot be had. The caller must be the only thread.
 ///
-/// The options must name a store, and a mode other than `process`. `library` is the preloaded file.
+/// The options must name a store, and not the mode `process`. With no mode, the store waits for
+/// [`open_store`]. `library` is the preloaded file.
 pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
     let mask = set_mask(u64::MAX);
     let file_size = getrlimit(Resource::Fsize);
@@ -51,6 +52,7 @@ pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
     let files =
         options.files.iter().flat_map(|path| CString::new(path.as_os_str().as_bytes())).collect();
     SETTINGS.get_or_init(|| Settings { pid: sys::pid(), heap, explicit, always, files });
+    control().store_wanted.store(options.persist.is_some(), Relaxed);
     // SAFETY: the handler only sets a flag.
     unsafe { libc::atexit(note_exit) };
     let (actions, clear_on_exit) = (take_actions(), leave_kernel_areas());
@@ -77,6 +79,29 @@ pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
         }
         Err(cause) => stop(format_args!("cannot start: {cause}")),
     }
+}
+
+pub fn has_store() -> bool {
+    control().store_wanted.load(Relaxed)
+}
+
+/// Opens the store of a run that began without one. False unless the caller is the only thread.
+pub fn open_store(local: &Local) -> bool {
+    let alone = control().threads.live().nth(1).is_none();
+    local.critical(|| {
+        if alone {
+            // The keeper has taken every region so far for kept.
+            local.finish();
+            control().store_wanted.store(true, SeqCst);
+            layout::ring().nudge();
+            control().opened.wait(|| control().ready.load(Acquire));
+            let mapped = view::map_view(local).map_err(io::Error::from);
+            if let Err(cause) = mapped {
+                stop(format_args!("cannot map the store: {cause}"));
+            }
+        }
+    });
+    alone
 }
 
 /// A thread that has just been joined may take a moment to be gone.
@@ -201,7 +226,7 @@ fn become_first_thread(actions: &Actions, mask: u64, clear_on_exit: usize, file_
     });
     shared.unwrap_or_else(|cause| stop(format_args!("cannot share the program's memory: {cause}")));
     let _ = setrlimit(Resource::Fsize, file_size);
-    control().opened.wait(|| control().ready.load(Acquire));
+    control().opened.wait(|| control().ready.load(Acquire) || !has_store());
 
     if domains::fault::claim(VIEW, view::resolve).is_err() {
         stop(format_args!("cannot start: too many handlers of page faults"));

@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
 use super::layout::{control, ring};
@@ -12,6 +12,7 @@ use super::local::Local;
 use super::locked::Locked;
 use super::report::stop;
 use super::signal::{self, Action};
+use super::smv::Member;
 use super::sys::{self, Outcome};
 use super::volatile::Areas;
 use crate::commit::{Batch, Key};
@@ -34,6 +35,9 @@ pub struct Slot {
     pub batch: Batch,
     /// The number of the last order that it carried out.
     obeyed: AtomicU32,
+    /// It has yet to answer a summons.
+    summoned: AtomicBool,
+    pub member: Member,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +64,8 @@ pub struct Threads {
     used: AtomicU32,
     order: Locked<Order>,
     orders: AtomicU32,
+    /// The process that is giving an order, which it must not take for another's.
+    giver: AtomicI32,
     progress: Bell,
 }
 
@@ -92,6 +98,7 @@ impl Threads {
         slot.accepts.store(accepts, Relaxed);
         slot.unlocked_by_others.store(0, Relaxed);
         slot.obeyed.store(self.orders.load(Relaxed), Relaxed);
+        slot.summoned.store(false, Relaxed);
         self.used.fetch_max(index as u32 + 1, Release);
         Some(index as u32)
     }
@@ -104,6 +111,7 @@ impl Threads {
 
     /// Has every other thread carry out `order`.
     pub fn command(&self, _world: &mut Areas, local: &Local, order: Order) {
+        self.giver.store(local.pid.get(), SeqCst);
         self.order.with(|current| *current = order);
         let number = self.orders.load(Relaxed).wrapping_add(1);
         local.slot().inspect(|slot| slot.obeyed.store(number, Relaxed));
@@ -112,12 +120,32 @@ impl Threads {
         let behind = || self.live().filter(|(_, slot)| slot.obeyed.load(Acquire) != number);
         behind().for_each(|(pid, _)| signal::ring_doorbell(pid));
         self.progress.wait(|| behind().next().is_none());
+        self.giver.store(0, SeqCst);
+    }
+
+    /// Rings each other thread that is `chosen`, and waits until it has answered.
+    pub fn summon(&self, _world: &mut Areas, local: &Local, chosen: impl Fn(&Slot) -> bool) {
+        for (pid, slot) in self.live().filter(|&(pid, slot)| pid != local.pid.get() && chosen(slot))
+        {
+            slot.summoned.store(true, Release);
+            signal::ring_doorbell(pid);
+        }
+        self.progress.wait(|| self.live().all(|(_, slot)| !slot.summoned.load(Acquire)));
+    }
+
+    /// Does `work` if this thread is summoned. Called from the doorbell's handler.
+    pub fn answer(&self, slot: &Slot, work: impl FnOnce()) {
+        if slot.summoned.load(Acquire) {
+            work();
+            slot.summoned.store(false, Release);
+            self.progress.ring();
+        }
     }
 
     /// Carries out the current order, if this thread has not. Called from the doorbell's handler.
     pub fn obey(&self, local: &Local, slot: &Slot) {
         let number = self.orders.load(Acquire);
-        if slot.obeyed.load(Relaxed) == number {
+        if slot.obeyed.load(Relaxed) == number || self.giver.load(Relaxed) == local.pid.get() {
             return;
         }
         let order = self.order.with(|order| *order);
@@ -157,6 +185,17 @@ impl Threads {
 /// The process behind a thread's id. The first thread goes by the supervisor's.
 pub fn kernel_id(thread: i32) -> i32 {
     if thread == super::settings().pid { control().first_thread.load(Relaxed) } else { thread }
+}
+
+/// Whether the caller is the thread that runs `main`, and has no company.
+pub fn is_first_and_only(local: &Local) -> bool {
+    let threads = &control().threads;
+    local.pid.get() == control().first_thread.load(Relaxed) && threads.live().nth(1).is_none()
+}
+
+/// The id by which the program knows the thread of a process.
+pub fn program_id(pid: i32) -> i32 {
+    if pid == control().first_thread.load(Relaxed) { super::settings().pid } else { pid }
 }
 
 /// Names the thread of another process, which only that process may do.

@@ -8,10 +8,10 @@ use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::malloc;
 use super::named::Failure;
 use super::objects::{self, Object};
-use crate::isolated::local::{Stage, stage};
+use super::{malloc, smv};
+use crate::isolated::local::{Local, Stage, current, stage};
 use crate::isolated::report::stop;
 use crate::isolated::{self, is_only_thread};
 use crate::options::{Options, Persist, VARIABLES};
@@ -28,7 +28,8 @@ pub(super) fn is_traced() -> bool {
 }
 
 fn options() -> Options {
-    Options::from_env().unwrap_or_else(|cause| stop(format_args!("{cause}")))
+    let options = Options::from_env().and_then(|options| options.check().map(|()| options));
+    options.unwrap_or_else(|cause| stop(format_args!("{cause}")))
 }
 
 /// The library's constructor. Also called before a thread is made, since the constructors of other
@@ -49,7 +50,7 @@ pub fn loaded() {
     let mode = options.mode(
         !preloaded || objects::loaded().iter().any(|object| object.needed.iter().any(is_ours)),
     );
-    if !preloaded && mode == Persist::Named && options.files.is_empty() {
+    if !preloaded && mode == Persist::Named && options.files.is_empty() && !options.is_private() {
         return;
     } else if mode == Persist::Process {
         run_through_command(&own);
@@ -59,37 +60,48 @@ pub fn loaded() {
         ));
     }
     let program = std::env::current_exe().ok().and_then(|path| Program::find(path.as_ref()).ok());
-    if let Some(refusal) = program.filter(|_| preloaded).and_then(|program| program.refusal(mode)) {
+    if let Some(refusal) =
+        program.filter(|_| preloaded).and_then(|program| program.refusal_of(&options, mode))
+    {
         stop(format_args!("{refusal}"));
     }
-    options.persist = Some(mode);
-    if mode == Persist::Heap {
-        malloc::check_allocator();
+    options.persist = Some(mode).filter(|_| !options.is_only_private());
+    if mode == Persist::Heap && !malloc::is_interposed() {
+        stop(format_args!(
+            "the program brings its own allocator, so --persist heap would keep nothing of it: \
+             use --persist named or --persist process"
+        ));
     }
     // The program's children are not to use its store.
     edit_environment(|entry| {
         (!VARIABLES.iter().any(|name| value_of(entry, name).is_some())).then_some(entry)
     });
+    let (stacks, heaps) = (options.private_stacks, options.private_heaps);
     start(options, preloaded.then(|| OsStr::from_bytes(own.path.to_bytes()).into()));
+    smv::make_private(stacks, heaps);
 }
 
-/// Starts the engine in `named` mode, unless it runs.
-pub(super) fn ensure_started() -> Result<(), Failure> {
+/// Starts the engine in `named` mode, unless it runs, and sees that it has a store.
+pub(super) fn ensure_store() -> Result<&'static Local, Failure> {
+    const CALL: &str = "the first call of an nv* function";
+    let local = ensure_started(Some(Persist::Named), CALL)?;
+    let is_open = isolated::has_store() || isolated::open_store(local);
+    is_open.then_some(local).ok_or_else(|| too_late(CALL))
+}
+
+/// Starts the engine for `call`, unless it runs. With no mode it opens no store.
+pub(super) fn ensure_started(mode: Option<Persist>, call: &str) -> Result<&'static Local, Failure> {
     loaded();
     match stage() {
-        Stage::Running => Ok(()),
-        Stage::Detached => Err(Failure::in_child()),
-        Stage::Off if !is_only_thread() => Err(Failure::new(
-            libc::EBUSY,
-            "the first call of an nv* function must precede the program's first thread",
-        )),
-        Stage::Off => {
-            let mut options = options();
-            options.persist = Some(Persist::Named);
-            start(options, None);
-            Ok(())
-        }
+        Stage::Off if !is_only_thread() => return Err(too_late(call)),
+        Stage::Off => start(Options { persist: mode, ..options() }, None),
+        Stage::Running | Stage::Detached => {}
     }
+    current().ok_or_else(Failure::in_child)
+}
+
+pub(super) fn too_late(call: &str) -> Failure {
+    Failure::new(libc::EBUSY, format!("{call} must precede the program's first thread"))
 }
 
 fn start(mut options: Options, library: Option<OsString>) {

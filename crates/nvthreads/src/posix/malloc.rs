@@ -1,5 +1,6 @@
 //! The `malloc` family. In `heap` mode it is persistent, but for what glibc, the loader and the
 //! compiler's runtimes allocate for themselves: they share that without intercepted locks.
+//! With the same exception, it allocates in a thread's default domain if that has one.
 //!
 //! `caller` is the return address of the C call.
 
@@ -11,12 +12,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use pmo::heap::{Fault, Object};
 
 use super::real::real;
-use super::{objects, set_errno};
+use super::{objects, set_errno, smv};
 use crate::isolated::heap::{self, ALIGN};
 use crate::isolated::layout::is_persistent;
 use crate::isolated::local::{Local, current};
 use crate::isolated::report::{say, stop};
 use crate::isolated::settings;
+use crate::isolated::smv::{Target, holds};
 
 const RUNTIMES: [&str; 4] = ["libc.so", "ld-linux", "libgcc_s", "libgomp"];
 
@@ -38,8 +40,8 @@ pub(super) fn exempt_runtimes() {
     }
 }
 
-/// Stops a program whose allocations would pass this library by.
-pub(super) fn check_allocator() {
+/// Whether the program's allocations come here.
+pub(super) fn is_interposed() -> bool {
     let provider = |handle| {
         // SAFETY: this only looks the symbol up.
         objects::containing(unsafe { libc::dlsym(handle, c"free".as_ptr()) }.addr())
@@ -48,12 +50,7 @@ pub(super) fn check_allocator() {
     // A program that is not position-independent has a stub for any function whose address it takes.
     // SAFETY: the block is freed at once.
     let reached = first.code == objects::own().code || unsafe { probe() };
-    if !reached || !next.name().starts_with(b"libc.so") {
-        stop(format_args!(
-            "the program brings its own allocator, so --persist heap would keep nothing of it: \
-             use --persist named or --persist process"
-        ));
-    }
+    reached && next.name().starts_with(b"libc.so")
 }
 
 static PROBED: AtomicUsize = AtomicUsize::new(0);
@@ -65,19 +62,33 @@ unsafe fn probe() -> bool {
     let free: unsafe extern "C" fn(*mut c_void) =
         std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"free".as_ptr()));
     PROBED.store(1, Relaxed);
-    free(malloc(1));
-    PROBED.swap(0, Relaxed) == 2
+    let block = malloc(1);
+    free(block);
+    PROBED.swap(0, Relaxed) == 2 || is_special(block)
 }
 
-/// The calling thread, if what `caller` allocates is persistent.
+/// The calling thread, if what `caller` allocates is persistent or in a domain.
 #[inline]
-pub(super) fn persistent_for(caller: usize) -> Option<&'static Local> {
+pub(super) fn special_for(caller: usize) -> Option<&'static Local> {
     let is_exempt = || {
         EXEMPT
             .iter()
             .any(|[start, length]| caller.wrapping_sub(start.load(Relaxed)) < length.load(Relaxed))
     };
-    current().filter(|_| settings().heap && !is_exempt())
+    current().filter(|local| (settings().heap || has_domain(local)) && !is_exempt())
+}
+
+#[inline]
+fn has_domain(local: &Local) -> bool {
+    local.smv.target.get() != Target::Ordinary
+}
+
+#[inline]
+unsafe fn allocate(local: &'static Local, size: usize, align: usize, zeroed: bool) -> *mut c_void {
+    match has_domain(local) {
+        true => smv::malloc(local, size, align, zeroed),
+        false => pointer(heap::allocate(local, size, align, zeroed)),
+    }
 }
 
 #[inline]
@@ -102,8 +113,8 @@ fn object(block: *mut c_void, function: &str) -> Object {
 
 #[inline]
 pub unsafe fn malloc(size: usize, caller: usize) -> *mut c_void {
-    match persistent_for(caller) {
-        Some(local) => pointer(heap::allocate(local, size, ALIGN, false)),
+    match special_for(caller) {
+        Some(local) => allocate(local, size, ALIGN, false),
         None => {
             if PROBED.load(Relaxed) == 1 {
                 PROBED.store(2, Relaxed);
@@ -114,15 +125,15 @@ pub unsafe fn malloc(size: usize, caller: usize) -> *mut c_void {
 }
 
 pub unsafe fn calloc(count: usize, size: usize, caller: usize) -> *mut c_void {
-    match persistent_for(caller) {
-        Some(local) => pointer(heap::allocate(local, count.saturating_mul(size), ALIGN, true)),
+    match special_for(caller) {
+        Some(local) => allocate(local, count.saturating_mul(size), ALIGN, true),
         None => real!(calloc(count, size) -> *mut c_void),
     }
 }
 
 pub unsafe fn memalign(align: usize, size: usize, caller: usize) -> *mut c_void {
-    match (persistent_for(caller), align.max(ALIGN).checked_next_power_of_two()) {
-        (Some(local), Some(align)) => pointer(heap::allocate(local, size, align, false)),
+    match (special_for(caller), align.max(ALIGN).checked_next_power_of_two()) {
+        (Some(local), Some(align)) => allocate(local, size, align, false),
         _ => real!(memalign(align, size) -> *mut c_void),
     }
 }
@@ -133,7 +144,7 @@ pub unsafe fn posix_memalign(
     size: usize,
     caller: usize,
 ) -> c_int {
-    if persistent_for(caller).is_none() || !align.is_power_of_two() || align < size_of::<usize>() {
+    if special_for(caller).is_none() || !align.is_power_of_two() || align < size_of::<usize>() {
         return real!(posix_memalign(out, align, size) -> c_int);
     }
     let block = memalign(align, size, caller);
@@ -146,7 +157,9 @@ pub unsafe fn posix_memalign(
 
 #[inline]
 pub unsafe fn free(block: *mut c_void) {
-    if !is_ours(block) {
+    if holds(block.addr()) {
+        return smv::free(block);
+    } else if !is_ours(block) {
         return real!(free(block) -> ());
     }
     // A forked child leaves its copy of the heap as it is.
@@ -159,7 +172,10 @@ pub unsafe fn free(block: *mut c_void) {
 pub unsafe fn realloc(block: *mut c_void, size: usize, caller: usize) -> *mut c_void {
     if block.is_null() {
         return malloc(size, caller);
-    } else if !is_ours(block) && persistent_for(caller).is_none() {
+    } else if holds(block.addr()) {
+        return smv::realloc(block, size);
+    } else if !is_ours(block) && special_for(caller).is_none_or(has_domain) {
+        // Other threads may know this block, so a default domain does not take it from them.
         return real!(realloc(block, size) -> *mut c_void);
     } else if size == 0 {
         free(block);
@@ -167,9 +183,17 @@ pub unsafe fn realloc(block: *mut c_void, size: usize, caller: usize) -> *mut c_
     } else if let Some(local) = current().filter(|_| is_ours(block)) {
         return pointer(heap::resize(local, &object(block, "realloc"), size));
     }
+    relocate(block, size, caller)
+}
+
+/// Moves a block to where `caller` allocates now.
+pub(super) unsafe fn relocate(block: *mut c_void, size: usize, caller: usize) -> *mut c_void {
     let moved = malloc(size, caller);
     if !moved.is_null() {
         moved.copy_from_nonoverlapping(block, size.min(usable_size(block)));
+        if holds(moved.addr()) {
+            libc::explicit_bzero(block, usable_size(block));
+        }
         free(block);
     }
     moved
@@ -179,9 +203,16 @@ pub unsafe fn realloc(block: *mut c_void, size: usize, caller: usize) -> *mut c_
 pub unsafe fn usable_size(block: *mut c_void) -> usize {
     if is_ours(block) {
         object(block, "malloc_usable_size").size as usize
+    } else if holds(block.addr()) {
+        smv::usable_size(block)
     } else {
         real!(malloc_usable_size(block) -> usize)
     }
+}
+
+/// Whether not all threads share `block` as ordinary memory.
+pub(super) fn is_special(block: *const c_void) -> bool {
+    is_ours(block) || holds(block.addr())
 }
 
 /// While the engine is off, another allocator may be using its addresses.

@@ -8,6 +8,7 @@
 
 pub mod c11;
 pub mod condvar;
+mod globals;
 pub mod launch;
 pub mod malloc;
 pub mod mutex;
@@ -17,9 +18,11 @@ pub mod openmp;
 mod real;
 pub mod rwlock;
 pub mod semaphore;
+pub mod smv;
 pub mod strings;
 pub mod thread;
 
+pub use globals::start_main;
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, EINVAL, c_int, clockid_t, timespec};
 
 use crate::isolated::futex::Deadline;

@@ -8,9 +8,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use libc::{EEXIST, EINVAL, ENOENT, ENOMEM, c_int};
 use pmo::heap::{Fault, MAX_NAME};
 
-use super::launch::{ensure_started, is_traced};
+use super::launch::{ensure_store, is_traced};
 use crate::isolated::heap;
-use crate::isolated::local::{Local, Stage, current, stage};
+use crate::isolated::local::{Local, Stage, stage};
 
 /// Enough for any vector type and for a cache line.
 const ALIGN: usize = 64;
@@ -63,8 +63,7 @@ impl Keeper {
         if is_traced() {
             return Ok(Self::Ordinary(ORDINARY.lock().unwrap_or_else(PoisonError::into_inner)));
         }
-        ensure_started()?;
-        current().map(Self::Engine).ok_or_else(Failure::in_child)
+        ensure_store().map(Self::Engine)
     }
 
     fn find(&self, name: &[u8]) -> Result<Found, Failure> {

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 
+use elf::abi;
 use libc::dl_phdr_info;
 
 #[derive(Clone, Default)]
@@ -12,11 +13,37 @@ pub struct Object {
     pub code: Range<usize>,
     /// The names of the libraries that it is linked with.
     pub needed: Vec<CString>,
+    /// What was added to its addresses.
+    pub base: usize,
+    headers: Vec<libc::Elf64_Phdr>,
 }
 
 impl Object {
     pub fn name(&self) -> &[u8] {
         self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    /// Its segments of one kind that have all of `flags`.
+    pub fn segments(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {
+        let headers =
+            self.headers.iter().filter(move |it| it.p_type == kind && it.p_flags & flags == flags);
+        headers.map(|header| {
+            let start = self.base.wrapping_add(header.p_vaddr as usize);
+            start..start + header.p_memsz as usize
+        })
+    }
+
+    /// The values with `tag` in its dynamic section. It must still be loaded.
+    pub unsafe fn numbers(&self, tag: i64) -> impl Iterator<Item = usize> {
+        let entries = self.segments(libc::PT_DYNAMIC, 0).flat_map(|dynamic| dynamic.step_by(16));
+        let entries = entries.map(|at| *std::ptr::with_exposed_provenance::<[usize; 2]>(at));
+        let entries = entries.take_while(|&[tag, _]| tag != 0);
+        entries.filter(move |entry| entry[0] == tag as usize).map(|[_, value]| value)
+    }
+
+    /// An address in its dynamic section. The loader relocates those, but where that is read-only.
+    pub unsafe fn address(&self, tag: i64) -> Option<usize> {
+        self.numbers(tag).next().map(|at| if at < self.base { at + self.base } else { at })
     }
 }
 
@@ -42,35 +69,17 @@ pub fn own() -> Object {
 }
 
 unsafe fn describe(info: &dl_phdr_info) -> Object {
-    const NEEDED: usize = 1;
-    const STRINGS: usize = 5;
-    let (base, headers) = (
-        info.dlpi_addr as usize,
-        std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
-    );
-    let span = |header: &libc::Elf64_Phdr| {
-        let start = base.wrapping_add(header.p_vaddr as usize);
-        start..start + header.p_memsz as usize
+    let mut object = Object {
+        path: CStr::from_ptr(info.dlpi_name).into(),
+        base: info.dlpi_addr as usize,
+        headers: std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()).to_vec(),
+        ..Object::default()
     };
-    let code = headers
-        .iter()
-        .filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0);
-    let code = code.map(span).reduce(|a, b| a.start..b.end).unwrap_or_default();
-    let dynamic = headers
-        .iter()
-        .find(|header| header.p_type == libc::PT_DYNAMIC)
-        .map(span)
-        .unwrap_or_default();
-    let entries =
-        dynamic.step_by(16).map(|at| *std::ptr::with_exposed_provenance::<[usize; 2]>(at));
-    let entries = entries.take_while(|&[tag, _]| tag != 0);
-    // The loader relocates this entry, but where the table is read-only.
-    let strings = entries
-        .clone()
-        .find(|&[tag, _]| tag == STRINGS)
-        .map_or(0, |[_, at]| if at < base { at + base } else { at });
-    let text = |at: usize| CStr::from_ptr(std::ptr::with_exposed_provenance(at)).to_owned();
-    let needed =
-        entries.filter(|&[tag, _]| tag == NEEDED).map(|[_, at]| text(strings + at)).collect();
-    Object { path: CStr::from_ptr(info.dlpi_name).into(), code, needed }
+    let code = object.segments(libc::PT_LOAD, libc::PF_X).reduce(|a, b| a.start..b.end);
+    let strings = object.address(abi::DT_STRTAB).unwrap_or_default();
+    let text =
+        |at: usize| CStr::from_ptr(std::ptr::with_exposed_provenance(strings + at)).to_owned();
+    object.needed = object.numbers(abi::DT_NEEDED).map(text).collect();
+    object.code = code.unwrap_or_default();
+    object
 }

@@ -1,19 +1,19 @@
 //! glibc's functions that allocate for their caller. What they return belongs to the program, so in
-//! `heap` mode it moves to persistent memory.
+//! `heap` mode it moves to persistent memory, and under a default domain into that.
 
 use std::ffi::{c_char, c_int, c_void};
 
 use libc::{FILE, wchar_t};
 
-use super::malloc::{self, PROGRAM, is_ours, persistent_for};
+use super::malloc::{self, PROGRAM, is_special, special_for};
 use super::real::real;
 
 /// Moves a block of `size` bytes from glibc. If that fails, the block is freed.
 unsafe fn adopt<T>(block: *mut T, size: impl FnOnce() -> usize) -> *mut T {
-    if block.is_null() || persistent_for(PROGRAM).is_none() {
+    if block.is_null() || special_for(PROGRAM).is_none() {
         return block;
     }
-    let moved = malloc::realloc(block.cast(), size(), PROGRAM);
+    let moved = malloc::relocate(block.cast(), size(), PROGRAM);
     if moved.is_null() {
         malloc::free(block.cast());
     }
@@ -58,15 +58,14 @@ pub unsafe fn getdelim(
     stream: *mut FILE,
 ) -> isize {
     const FIRST_SIZE: usize = 120;
-    if !line.is_null() && !size.is_null() && (*line).is_null() && persistent_for(PROGRAM).is_some()
-    {
+    if !line.is_null() && !size.is_null() && (*line).is_null() && special_for(PROGRAM).is_some() {
         (*line, *size) = (malloc::malloc(FIRST_SIZE, PROGRAM).cast(), FIRST_SIZE);
     }
     real!(getdelim(line, size, delimiter, stream) -> isize)
 }
 
-/// Threads share a stream under glibc's own lock, so its buffer must be volatile.
+/// Threads share a stream under glibc's own lock, so its buffer must be ordinary memory.
 pub unsafe fn setvbuf(stream: *mut FILE, buffer: *mut c_char, mode: c_int, size: usize) -> c_int {
-    let buffer = if is_ours(buffer.cast()) { std::ptr::null_mut() } else { buffer };
+    let buffer = if is_special(buffer.cast()) { std::ptr::null_mut() } else { buffer };
     real!(setvbuf(stream, buffer, mode, size) -> c_int)
 }

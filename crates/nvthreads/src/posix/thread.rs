@@ -23,6 +23,7 @@ pub unsafe fn create(
     argument: *mut c_void,
 ) -> c_int {
     launch::loaded();
+    super::smv::note_stack(attributes);
     domains::interpose::start_closed(
         start.cast_mut(),
         argument,
@@ -30,9 +31,10 @@ pub unsafe fn create(
     )
 }
 
-/// A stack has to be volatile, so for one from a persistent `malloc` the thread gets another of that size.
+/// A stack has to be volatile and open to its thread, so for one from a persistent `malloc` or a
+/// domain the thread gets another of that size.
 pub unsafe fn set_stack(attributes: *mut pthread_attr_t, stack: *mut c_void, size: usize) -> c_int {
-    match malloc::is_ours(stack) {
+    match malloc::is_special(stack) {
         true => libc::pthread_attr_setstacksize(attributes, size),
         false => real!(pthread_attr_setstack(attributes, stack, size) -> c_int),
     }

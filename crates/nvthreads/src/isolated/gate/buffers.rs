@@ -3,10 +3,12 @@
 
 #![allow(non_upper_case_globals, reason = "libc's names")]
 
+use domains::fault::Access;
 use libc::*;
 use pmo::PAGE;
 
 use super::call::Call;
+use crate::isolated::smv;
 use crate::isolated::view::pages_of;
 
 /// The kernel's limit on the entries of a vector or of a batch of messages.
@@ -73,11 +75,18 @@ impl Call<'_> {
             _ => {}
         }
         // Whatever else a call points to is a path or a structure, of at most a page.
-        self.arguments.iter().for_each(|&argument| self.buffer(Writes, argument, PAGE));
+        self.arguments.iter().for_each(|&argument| self.ready(Writes, argument, PAGE));
     }
 
     #[inline]
     fn buffer(&self, kernel: Kernel, address: usize, length: usize) {
+        let access = if kernel == Kernel::Reads { Access::Read } else { Access::Write };
+        smv::admit_buffer(self.local, access, address);
+        self.ready(kernel, address, length);
+    }
+
+    #[inline]
+    fn ready(&self, kernel: Kernel, address: usize, length: usize) {
         let pages = pages_of(address, length);
         match kernel {
             _ if pages.is_empty() => {}

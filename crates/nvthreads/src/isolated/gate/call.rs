@@ -7,10 +7,13 @@
 
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
+use domains::fault::Access;
 use libc::{REG_R8, REG_R9, REG_R10, REG_RAX, REG_RDI, REG_RDX, REG_RSI};
 
+use crate::isolated::layout::TOP;
 use crate::isolated::local::Local;
 use crate::isolated::signal::Context;
+use crate::isolated::smv;
 use crate::isolated::sys::{self, Errno, Outcome};
 
 pub struct Call<'a> {
@@ -23,17 +26,18 @@ pub struct Call<'a> {
 /// No program maps this much of the start of its addresses.
 const NULL_PAGES: usize = 1 << 12;
 
-fn usable(address: usize) -> Outcome<()> {
-    let usable = (NULL_PAGES..crate::isolated::layout::TOP).contains(&address);
-    usable.then_some(()).ok_or(Errno(libc::EFAULT))
-}
-
 impl<'a> Call<'a> {
     pub fn of(local: &'static Local, context: &'a mut Context) -> Self {
         let register = |index: i32| context.machine.gregs[index as usize];
         let arguments = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9];
         let arguments = arguments.map(|index| register(index) as usize);
         Self { number: register(REG_RAX), arguments, local, context }
+    }
+
+    fn usable(&self, access: Access, address: usize) -> Outcome<()> {
+        let usable =
+            (NULL_PAGES..TOP).contains(&address) && smv::may_access(self.local, access, address);
+        usable.then_some(()).ok_or(Errno(libc::EFAULT))
     }
 
     /// An argument of type `int`.
@@ -44,7 +48,8 @@ impl<'a> Call<'a> {
     /// Reads plain data at an address that the call names.
     pub fn read<T: Copy>(&self, address: usize) -> Outcome<T> {
         // SAFETY: see the module.
-        usable(address).map(|()| unsafe { with_exposed_provenance::<T>(address).read_unaligned() })
+        self.usable(Access::Read, address)
+            .map(|()| unsafe { with_exposed_provenance::<T>(address).read_unaligned() })
     }
 
     /// Reads what an argument points to, unless it is null.
@@ -56,7 +61,7 @@ impl<'a> Call<'a> {
     pub fn write<T: Copy>(&self, address: usize, value: T) -> Outcome {
         if address != 0 {
             // SAFETY: see the module.
-            usable(address).map(|()| unsafe {
+            self.usable(Access::Write, address).map(|()| unsafe {
                 with_exposed_provenance_mut::<T>(address).write_unaligned(value)
             })?;
         }
@@ -66,7 +71,7 @@ impl<'a> Call<'a> {
     /// The text at an address that the call names.
     pub fn text(&self, address: usize) -> Outcome<&'a std::ffi::CStr> {
         // SAFETY: see the module.
-        usable(address)
+        self.usable(Access::Read, address)
             .map(|()| unsafe { std::ffi::CStr::from_ptr(with_exposed_provenance(address)) })
     }
 

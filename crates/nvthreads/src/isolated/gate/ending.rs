@@ -15,7 +15,7 @@ use crate::isolated::signal::{self, RESERVED, bit, set_mask};
 use crate::isolated::supervisor::{self, Request};
 use crate::isolated::sync::{mutex, thread_trail};
 use crate::isolated::sys::{self, Errno, Outcome};
-use crate::isolated::{heap, settings};
+use crate::isolated::{heap, settings, smv};
 
 /// How long an exit waits for sections of other threads that its last commit depends on.
 const GRACE: Duration = Duration::from_secs(1);
@@ -35,6 +35,10 @@ pub fn end_thread(local: &'static Local) -> ! {
     thread_trail(sys::thread_pointer()).add(&ring(), key);
     local.close_batch();
     local.settle();
+    smv::depart(local, leave)
+}
+
+fn leave(local: &'static Local) -> ! {
     set_mask(u64::MAX);
     local.tracker.abandon();
     local.slot().inspect(|slot| control().threads.retire(slot));

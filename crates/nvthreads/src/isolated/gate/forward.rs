@@ -12,6 +12,7 @@ use libc::*;
 
 use super::call::Call;
 use crate::isolated::futex::Deadline;
+use crate::isolated::smv;
 use crate::isolated::sys::{self, Errno, Outcome, output};
 
 /// Where a call has a relative time limit that the kernel does not count down in place.
@@ -37,6 +38,7 @@ impl Call<'_> {
                 Err(Errno(EINTR)) if before[0] == after[0] && self.number != SYS_close => {}
                 // A handler that ran just before the call may have dropped the buffer's pages.
                 Err(Errno(EFAULT)) if before[1] != after[1] => {}
+                Err(Errno(EFAULT)) if smv::explain_bad_address(self.local, &arguments) => {}
                 Ok(count @ 1..) if before == after && rings != self.local.signals.rings() => {
                     return Ok(count + self.transfer_rest(count));
                 }

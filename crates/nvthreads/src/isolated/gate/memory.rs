@@ -9,10 +9,10 @@ use super::call::Call;
 use crate::isolated::layout::{control, is_persistent};
 use crate::isolated::mapping::READ_WRITE;
 use crate::isolated::report::{say, stop};
-use crate::isolated::settings;
 use crate::isolated::sys::{Errno, Outcome};
 use crate::isolated::threads::Order;
 use crate::isolated::volatile::Space;
+use crate::isolated::{settings, smv};
 
 pub fn map(call: &mut Call<'_>) -> Outcome {
     let [address, length, third, ..] = call.arguments;
@@ -24,6 +24,13 @@ pub fn map(call: &mut Call<'_>) -> Outcome {
         SYS_mlock | SYS_munlock => call.forward(),
         SYS_pkey_mprotect if call.int(3) != -1 => Err(Errno(ENOSYS)),
         number => Space::with(call.local, |space| match number {
+            _ if !is_hint && undoes_claim(call) => {
+                say(format_args!(
+                    "refused to protect, remap or drop the memory at {address:#x}, which belongs to a \
+                     domain or a private stack"
+                ));
+                Err(Errno(EACCES))
+            }
             SYS_mmap => space.mmap(call.arguments),
             SYS_munmap => space.munmap(address, length),
             SYS_brk => space.brk(address),
@@ -33,6 +40,22 @@ pub fn map(call: &mut Call<'_>) -> Outcome {
             SYS_shmdt => space.shmdt(address),
             _ => space.mprotect(address, length, third as i32),
         }),
+    }
+}
+
+/// Whether the call would change memory that views protect, past their privileges.
+fn undoes_claim(call: &Call<'_>) -> bool {
+    let [address, length, new_length, _, target, _] = call.arguments;
+    let range = address..address.saturating_add(length);
+    match call.number {
+        SYS_brk | SYS_shmat | SYS_shmdt => false,
+        SYS_madvise => {
+            [MADV_DONTNEED, MADV_FREE].contains(&call.int(2)) && !smv::may_write(call.local, &range)
+        }
+        SYS_mremap if call.int(3) & MREMAP_FIXED != 0 => {
+            [range, target..target.saturating_add(new_length)].iter().any(smv::is_claimed)
+        }
+        _ => smv::is_claimed(&range),
     }
 }
 

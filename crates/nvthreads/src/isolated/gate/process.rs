@@ -4,7 +4,6 @@
 
 #![allow(non_upper_case_globals, reason = "libc's names")]
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use libc::*;
@@ -14,7 +13,7 @@ use crate::isolated::layout::control;
 use crate::isolated::settings;
 use crate::isolated::supervisor::{self, Data, Request};
 use crate::isolated::sys::{self, Outcome, clock_of, output};
-use crate::isolated::threads::{Order, kernel_id};
+use crate::isolated::threads::{Order, kernel_id, program_id};
 
 /// The low bits in the number of a clock that counts one thread's processor time exactly.
 const THREAD_CLOCK: i32 = 6;
@@ -22,7 +21,7 @@ const THREAD_CLOCK: i32 = 6;
 /// `None` for a call that needs no mending.
 pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {
     let me = call.local.pid.get();
-    let own_id = if me == control().first_thread.load(Relaxed) { settings().pid } else { me };
+    let own_id = program_id(me);
     let is_own = [0, settings().pid].contains(&call.int(0));
     Some(match call.number {
         SYS_getpid => Ok(settings().pid as usize),

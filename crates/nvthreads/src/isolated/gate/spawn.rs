@@ -19,12 +19,12 @@ use crate::isolated::layout::{self, SHARED_TABLES, SIDE_STACK, VIEW, control, is
 use crate::isolated::local::{Local, Stage, enter_stage};
 use crate::isolated::mapping::{self, PRIVATE, READ_WRITE};
 use crate::isolated::report::{say, stop};
-use crate::isolated::signal::{self, set_mask};
+use crate::isolated::signal::{self, deaf, set_mask};
 use crate::isolated::supervisor::{self, Request};
 use crate::isolated::sys::{self, Errno, Outcome, input};
 use crate::isolated::threads::Order;
 use crate::isolated::volatile::{self, Areas};
-use crate::isolated::{settings, view};
+use crate::isolated::{settings, smv, view};
 
 #[derive(Clone, Copy)]
 struct Arguments {
@@ -85,14 +85,6 @@ pub fn clone(call: &mut Call<'_>) -> Outcome {
     unsafe { sys::on_stack(SIDE_STACK, on_side) }
 }
 
-/// Runs `work` with every signal blocked, the doorbell too.
-fn deaf<R>(work: impl FnOnce() -> R) -> R {
-    let mask = set_mask(u64::MAX);
-    let result = work();
-    set_mask(mask);
-    result
-}
-
 fn thread(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome {
     let (local, threads) = (call.local, &control().threads);
     let (seen, mask) = (local.release(), local.signals.mask());
@@ -100,6 +92,7 @@ fn thread(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome 
     control().world.with(|world| {
         let slot = threads.vacancy(world, !mask).ok_or(Errno(EAGAIN))?;
         let guard = world.guard_below(arguments.stack).unwrap_or_default();
+        let admission = smv::admit(world, local, slot, arguments.stack, arguments.thread_pointer)?;
         // SAFETY: no contents change. The child maps a view of its own.
         let inherit_view = |advice| unsafe { mapping::advise(&VIEW, advice) };
         inherit_view(MADV_DONTFORK)?;
@@ -112,17 +105,18 @@ fn thread(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome 
                     stop(format_args!("cannot close the guarded pools for a new thread"));
                 }
                 let local = become_thread(slot, mask, seen);
+                admission.enter(local);
                 local.guard.replace(guard);
                 local.clear_on_exit.set(arguments.place(CLONE_CHILD_CLEARTID));
                 // Its id must be stored before it runs. The creator does that, and then unlocks.
                 set_mask(!signal::RESERVED);
                 local.critical(|| control().world.with(|_| {}));
-                frame.resume(0, arguments.stack);
+                frame.resume(0, admission.stack_pointer);
             }
             pid
         });
         inherit_view(MADV_DOFORK)?;
-        let pid = outcome?;
+        let pid = outcome.inspect_err(|_| admission.withdraw(world, local))?;
         call.write(arguments.place(CLONE_PARENT_SETTID), pid as i32)?;
         call.write(arguments.place(CLONE_CHILD_SETTID), pid as i32).and(Ok(pid))
     })
@@ -207,8 +201,9 @@ fn detach(
 ) -> ! {
     let files = [control().view_file.fd(), control().volatile_file.fd()];
     // SAFETY: this runs on the side stack, and the parent's threads are frozen.
-    let copied =
-        view::copy_for_child(local).and_then(|_| unsafe { volatile::copy_for_child(world) });
+    let copied = view::copy_for_child(local).and_then(|_| unsafe {
+        volatile::copy_for_child(world).and_then(|_| smv::copy_for_child(local))
+    });
     if let Err(Errno(errno)) = copied {
         stop(format_args!("cannot copy the program's memory for a forked child: errno {errno}"));
     }

@@ -45,7 +45,7 @@ struct Collector {
     oldest: Option<(Key, Instant, bool)>,
 }
 
-pub fn run(store: Store, originals: Vec<Original>, options: &Options) -> Result<()> {
+pub fn run(store: Store, originals: Vec<Original>, options: &Options, position: u64) -> Result<()> {
     // A window is closed after half the time, and has the other half to reach the disk.
     let period = match options.sync {
         Some(SyncPolicy::Within(time)) => time / 2,
@@ -59,7 +59,7 @@ pub fn run(store: Store, originals: Vec<Original>, options: &Options) -> Result<
     }
     let window = Window::new(Writer::start(store.clone()), Files::new(originals), period);
     let mut collector =
-        Collector { position: 0, dependence: Dependence::default(), held, window, oldest: None };
+        Collector { position, dependence: Dependence::default(), held, window, oldest: None };
     let end = collector.collect(period)?;
     let whole = !collector.dependence.holds(control().last_region.load(Relaxed));
     if end != End::Crash && !whole {

@@ -12,6 +12,7 @@ mod collector;
 mod files;
 mod filler;
 mod held;
+mod idle;
 mod opening;
 mod window;
 mod writer;
@@ -44,14 +45,16 @@ static OUTCOME: OnceLock<mpsc::Sender<bool>> = OnceLock::new();
 pub struct Keeper(mpsc::Receiver<bool>);
 
 impl Keeper {
-    /// The options must name a store and a mode.
+    /// The options must name a store.
     pub fn start(options: Options) -> Self {
         let (sender, receiver) = mpsc::channel();
         OUTCOME.get_or_init(|| sender);
         spawn(move || {
             opening::take_own_descriptors()?;
-            let (store, files) = opening::open(&options)?;
-            collector::run(store, files, &options)?;
+            if let Some(position) = idle::until_store_is_wanted() {
+                let (store, files) = opening::open(&options)?;
+                collector::run(store, files, &options, position)?;
+            }
             report(true)
         });
         Self(receiver)

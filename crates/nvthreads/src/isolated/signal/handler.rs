@@ -14,7 +14,7 @@ use super::{die_of, set_action, set_mask, set_stack};
 use crate::isolated::layout::{FAULT_STACK, control, is_persistent, local};
 use crate::isolated::local::{Local, Stage, stage};
 use crate::isolated::report::stop;
-use crate::isolated::{gate, settings, sys};
+use crate::isolated::{gate, settings, smv, sys};
 
 /// The `si_code` of a system call that the kernel handed to the gate.
 const USER_DISPATCH: i32 = 2;
@@ -69,6 +69,9 @@ pub fn uninstall(actions: &Actions, wanted: impl Fn(i32, &Action) -> bool) {
 
 extern "C-unwind" fn on_signal(signal: i32, info: &mut Info, context: &mut Context) {
     let local = local();
+    if signal != SIGSEGV && smv::end_step(local, context, signal) {
+        return;
+    }
     if signal == SIGSYS && info.code == USER_DISPATCH {
         return gate::pass(local, context);
     }
@@ -78,8 +81,12 @@ extern "C-unwind" fn on_signal(signal: i32, info: &mut Info, context: &mut Conte
     }
     let synchronous =
         info.code > 0 && [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS].contains(&signal);
-    if synchronous && signal == SIGSEGV && Fault::of(&context.machine).is_some_and(Fault::resolve) {
-        return;
+    if signal == SIGSEGV {
+        let fault = Fault::of(&context.machine).filter(|_| synchronous);
+        if fault.is_some_and(|fault| fault.resolve() || smv::resolve(local, fault, context)) {
+            return;
+        }
+        smv::end_step(local, context, signal);
     }
     if synchronous
         && signal == SIGSEGV
@@ -101,6 +108,11 @@ extern "C-unwind" fn on_signal(signal: i32, info: &mut Info, context: &mut Conte
         }
         return local.put_off.store(true, Relaxed);
     }
+    if signal == DOORBELL && smv::is_on() {
+        // glibc's handler works on a request that lies on the stack of the thread that made it.
+        return local
+            .critical(|| smv::with_all_open(local, || deliver(local, info, context, false)));
+    }
     deliver(local, info, context, synchronous);
 }
 
@@ -116,6 +128,7 @@ fn refuse_persistent_stack() -> ! {
 #[inline(never)]
 fn answer_doorbell(local: &Local) {
     if let Some(slot) = local.slot() {
+        control().threads.answer(slot, || smv::obey(local));
         control().threads.obey(local, slot);
     }
     if local.is_critical() { local.put_off.store(true, Relaxed) } else { attend(local) }

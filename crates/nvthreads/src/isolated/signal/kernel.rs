@@ -103,6 +103,14 @@ pub fn set_mask(mask: u64) -> u64 {
     old
 }
 
+/// Runs `work` with every signal blocked, the doorbell too.
+pub fn deaf<R>(work: impl FnOnce() -> R) -> R {
+    let mask = set_mask(u64::MAX);
+    let result = work();
+    set_mask(mask);
+    result
+}
+
 /// Returns the kernel's action, and sets it if one is given.
 ///
 /// # Safety

@@ -14,7 +14,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 pub use handler::{Context, install, uninstall};
-pub use kernel::{Action, Info, die_of, ring_doorbell, set_action, set_mask, set_stack, wait_for};
+pub use kernel::{
+    Action, Info, deaf, die_of, ring_doorbell, set_action, set_mask, set_stack, wait_for,
+};
 pub use pending::Pending;
 
 use super::layout::{SIDE_STACK, control};

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use crate::isolated::layout::ARENA;
 use crate::isolated::mapping::READ_WRITE;
 
 /// Twice the default `vm.max_map_count`.
@@ -43,28 +42,36 @@ impl Use {
 }
 
 #[derive(Clone, Copy)]
-struct Area {
+struct Area<U> {
     start: usize,
     end: usize,
-    usage: Use,
+    usage: U,
 }
 
 /// Sorted, without overlaps, and with equal neighbours merged.
-pub struct Areas {
-    areas: [Area; MOST_AREAS],
+pub struct Areas<U = Use> {
+    areas: [Area<U>; MOST_AREAS],
     count: usize,
     /// The program's break, and the end of what is mapped for it; 0 until it first moves.
     pub(super) heap_end: (usize, usize),
 }
 
 impl Areas {
+    /// The guard of the stack that holds `address`.
+    pub fn guard_below(&self, address: usize) -> Option<Range<usize>> {
+        let below = self.areas[..self.first_after(address - 1)].last()?;
+        matches!(below.usage, Use::Guard(top) if address <= top).then_some(below.start..below.end)
+    }
+}
+
+impl<U: Copy + PartialEq> Areas<U> {
     /// Whether a few more changes fit.
     pub fn has_room(&self) -> bool {
         self.count + 8 <= MOST_AREAS
     }
 
     /// The mapped parts of `range`.
-    pub fn within(&self, range: &Range<usize>) -> impl Iterator<Item = (Range<usize>, Use)> {
+    pub fn within(&self, range: &Range<usize>) -> impl Iterator<Item = (Range<usize>, U)> {
         let Range { start, end } = *range;
         let areas = self.areas[self.first_after(start)..self.count].iter();
         areas
@@ -80,26 +87,26 @@ impl Areas {
         self.within(range).map(|(part, _)| part.len()).sum::<usize>() == range.len()
     }
 
-    /// The lowest free range of the arena that has `length` bytes.
-    pub fn vacancy(&self, length: usize) -> Option<Range<usize>> {
-        let mut start = ARENA.start;
-        for (used, _) in self.within(&ARENA) {
+    /// The lowest free range of `space` that has `length` bytes.
+    pub fn vacancy(&self, space: &Range<usize>, length: usize) -> Option<Range<usize>> {
+        let mut start = space.start;
+        for (used, _) in self.within(space) {
             if used.start - start >= length {
                 break;
             }
             start = used.end;
         }
-        (ARENA.end - start >= length).then(|| start..start + length)
+        (space.end - start >= length).then(|| start..start + length)
     }
 
-    /// The guard of the stack that holds `address`.
-    pub fn guard_below(&self, address: usize) -> Option<Range<usize>> {
-        let below = self.areas[..self.first_after(address - 1)].last()?;
-        matches!(below.usage, Use::Guard(top) if address <= top).then_some(below.start..below.end)
+    /// All of the area that has `address` in it.
+    pub fn around(&self, address: usize) -> Option<(Range<usize>, U)> {
+        let area = self.areas[..self.count].get(self.first_after(address))?;
+        (area.start <= address).then_some((area.start..area.end, area.usage))
     }
 
     /// Notes what `range` is used for now, if anything.
-    pub fn set(&mut self, range: &Range<usize>, usage: Option<Use>) {
+    pub fn set(&mut self, range: &Range<usize>, usage: Option<U>) {
         // Those that touch the range count too, so that they can merge with it.
         let first = self.areas[..self.count].partition_point(|area| area.end < range.start);
         let end = self.areas[..self.count].partition_point(|area| area.start <= range.end);
@@ -109,7 +116,8 @@ impl Areas {
             usage.map(|usage| Area { start: range.start, end: range.end, usage }),
             touched.last().map(|&area| Area { start: area.start.max(range.end), ..area }),
         ];
-        let (mut merged, mut count) = ([Area { start: 0, end: 0, usage: Use::PLAIN }; 3], 0);
+        let Some(any) = pieces.into_iter().flatten().next() else { return };
+        let (mut merged, mut count) = ([any; 3], 0);
         for piece in pieces.into_iter().flatten().filter(|piece| piece.start < piece.end) {
             match merged[..count].last_mut() {
                 Some(last) if last.end == piece.start && last.usage == piece.usage => {

@@ -90,7 +90,7 @@ impl Space<'_> {
                 return Ok(start..start + length);
             }
         }
-        let anywhere = self.areas.vacancy(length).filter(|_| flags & libc::MAP_32BIT == 0);
+        let anywhere = self.areas.vacancy(&ARENA, length).filter(|_| flags & libc::MAP_32BIT == 0);
         if exact { Err(Errno(EEXIST)) } else { anywhere.ok_or(Errno(ENOMEM)) }
     }
 

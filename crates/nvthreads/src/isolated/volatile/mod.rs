@@ -10,4 +10,4 @@ mod share;
 
 pub use areas::{Areas, Use};
 pub use calls::Space;
-pub use share::{copy_for_child, share, survey};
+pub use share::{copy_for_child, copy_range, share, survey};

@@ -137,24 +137,11 @@ fn each_used(
 ///
 /// The caller must be on the side stack, and the parent's threads must stand still.
 pub unsafe fn copy_for_child(areas: &Areas) -> Outcome {
-    let file = &control().volatile_file;
     let backed =
         areas.within(&(0..TOP)).filter_map(|(range, usage)| Some((range, usage.backed()?)));
     for (range, prot) in backed.chain([(TOKENS, READ_WRITE)]) {
-        // SAFETY: all that the file has of the range is read into the copy, and the rest is zero.
-        unsafe {
-            mapping::privatize(&range, prot, |copy| {
-                for part in file.extents(range.clone()) {
-                    let to = copy + part.start - range.start;
-                    let _ = mapping::transfer(
-                        libc::SYS_pread64,
-                        file.fd(),
-                        &(to..to + part.len()),
-                        part.start,
-                    );
-                }
-            })
-        }?;
+        // SAFETY: the caller vouches for that.
+        unsafe { copy_range(&range, prot) }?;
     }
     mapping::never_dump(&TOKENS);
     let mut start = ARENA.start;
@@ -166,4 +153,27 @@ pub unsafe fn copy_for_child(areas: &Areas) -> Outcome {
         start = used.end;
     }
     Ok(0)
+}
+
+/// Replaces `range` with a private copy of what the volatile file has there.
+///
+/// # Safety
+///
+/// As for [`copy_for_child`].
+pub unsafe fn copy_range(range: &Range<usize>, prot: i32) -> Outcome {
+    let file = &control().volatile_file;
+    // SAFETY: all that the file has of the range is read into the copy, and the rest is zero.
+    unsafe {
+        mapping::privatize(range, prot, |copy| {
+            for part in file.extents(range.clone()) {
+                let to = copy + part.start - range.start;
+                let _ = mapping::transfer(
+                    libc::SYS_pread64,
+                    file.fd(),
+                    &(to..to + part.len()),
+                    part.start,
+                );
+            }
+        })
+    }
 }

@@ -1,0 +1,241 @@
+//! The functions of `smv.h`, and `malloc` in a domain.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{null, null_mut, with_exposed_provenance_mut};
+use std::sync::OnceLock;
+
+use libc::{pthread_attr_t, pthread_t};
+
+use super::launch::{ensure_started, is_traced, too_late};
+use super::named::Failure;
+use super::{Stage, globals, malloc, set_errno, stage, thread};
+use crate::isolated::heap::ALIGN;
+use crate::isolated::local::{Local, current};
+use crate::isolated::report::{say, stop};
+use crate::isolated::smv::{self, Intent, NO_VIEW, Refusal, Setup, heap};
+use crate::isolated::threads;
+use crate::options::Privacy;
+
+/// The argument of `smv_main_init`.
+static ALLOW_GLOBAL: OnceLock<bool> = OnceLock::new();
+/// Whether the program's `malloc` is this library's.
+static INTERPOSED: OnceLock<bool> = OnceLock::new();
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(refusal.errno(), refusal.to_string())
+    }
+}
+
+/// Runs `work` for the calling thread, once there are views.
+fn call<T>(work: impl FnOnce(&'static Local) -> Result<T, Refusal>) -> Result<T, Failure> {
+    match current().filter(|_| smv::is_on()) {
+        Some(local) => Ok(work(local)?),
+        None if stage() == Stage::Detached => Err(Failure::new(
+            libc::EPERM,
+            "a forked child has only copies of the domains that it may read, and no views",
+        )),
+        None => Err(Refusal::NotInitialized.into()),
+    }
+}
+
+fn status(work: impl FnOnce(&'static Local) -> Result<(), Refusal>) -> Result<c_int, Failure> {
+    call(work).map(|()| 0)
+}
+
+fn turn_on(local: &Local, list_stacks: bool, list_heaps: bool) {
+    INTERPOSED.get_or_init(malloc::is_interposed);
+    let (first_stack, locate) = (globals::first_stack(), globals::locator());
+    smv::turn_on(local, Setup { first_stack, list_stacks, list_heaps, locate });
+}
+
+fn check_allocator() -> Result<(), Failure> {
+    let cause = "the program brings its own allocator, or loaded this library late, so its malloc \
+                 cannot allocate in a domain";
+    (INTERPOSED.get() != Some(&false))
+        .then_some(())
+        .ok_or_else(|| Failure::new(libc::ENOTSUP, cause))
+}
+
+/// Carries out `--private-stacks` and `--private-heaps`, as the engine starts.
+pub(super) fn make_private(stacks: Option<Privacy>, heaps: Option<Privacy>) {
+    let Some(local) = current().filter(|_| stacks.or(heaps).is_some()) else { return };
+    turn_on(local, stacks == Some(Privacy::Report), heaps == Some(Privacy::Report));
+    let stacks = stacks.map_or(Ok(0), |_| private_stacks(NO_VIEW));
+    if let Err(failure) = stacks.and_then(|_| heaps.map_or(Ok(0), |_| private_heaps(NO_VIEW))) {
+        stop(format_args!("{}", failure.message));
+    }
+}
+
+pub fn main_init(allow_global: bool) -> Result<c_int, Failure> {
+    const CALL: &str = "smv_main_init";
+    extern "C" fn begin_exit() {
+        current().inspect(|local| local.smv.exiting.set(true));
+    }
+    if is_traced() {
+        return Err(Failure::new(
+            libc::ENOTSUP,
+            "--persist process has ordinary threads and stores all memory, so it can have no views: \
+             use --persist named",
+        ));
+    }
+    let local = ensure_started(None, CALL)?;
+    if let Some(&before) = ALLOW_GLOBAL.get() {
+        smv::check_master(local)?;
+        let differs = "smv_main_init was called before, with the other value of allow_global";
+        return (before == allow_global).then_some(0).ok_or(Failure::new(libc::EBUSY, differs));
+    } else if !threads::is_first_and_only(local) {
+        return Err(too_late(CALL));
+    }
+    turn_on(local, false, false);
+    if !allow_global {
+        check_allocator()?;
+        smv::close_globals(local, globals::of_program())?;
+        // SAFETY: the handler only sets a flag.
+        unsafe { libc::atexit(begin_exit) };
+    }
+    ALLOW_GLOBAL.get_or_init(|| allow_global);
+    Ok(0)
+}
+
+pub fn create_domain() -> Result<u32, Failure> {
+    call(smv::create_domain)
+}
+
+pub fn kill_domain(domain: u32) -> Result<c_int, Failure> {
+    status(|local| smv::kill_domain(local, domain))
+}
+
+pub fn create_view() -> Result<u32, Failure> {
+    call(smv::create_view)
+}
+
+pub fn kill_view(view: u32) -> Result<c_int, Failure> {
+    status(|local| smv::kill_view(local, view))
+}
+
+pub fn change_privileges(domain: u32, view: u32, grant: u32, revoke: u32) -> Result<u32, Failure> {
+    call(|local| smv::change_privileges(local, domain, view, grant, revoke))
+}
+
+pub fn privileges(domain: u32, view: u32) -> Result<u32, Failure> {
+    call(|_| smv::privileges_of(domain, view))
+}
+
+pub fn domain_of(address: *const c_void) -> Result<u32, Failure> {
+    let outside = || Failure::new(libc::ENOENT, format!("{address:p} is in no domain"));
+    call(|_| Ok(smv::domain_of(address.addr())))?.ok_or_else(outside)
+}
+
+pub fn set_default(domain: u32) -> Result<c_int, Failure> {
+    check_allocator().and_then(|()| status(|local| smv::set_default(local, domain)))
+}
+
+pub fn private_stacks(view: u32) -> Result<c_int, Failure> {
+    status(|local| smv::make_stacks_private(local, view))
+}
+
+pub fn private_heaps(view: u32) -> Result<c_int, Failure> {
+    check_allocator().and_then(|()| status(|local| smv::make_heaps_private(local, view)))
+}
+
+pub fn allocate(domain: u32, size: usize) -> Result<*mut c_void, Failure> {
+    call(|local| heap::allocate(local, domain, size, ALIGN))
+        .map(|(at, _)| with_exposed_provenance_mut(at))
+}
+
+pub fn deallocate(block: *mut c_void) -> Result<c_int, Failure> {
+    status(|local| match block.addr() {
+        0 => Ok(()),
+        address if smv::holds(address) => heap::free(local, address),
+        address => Err(Refusal::NotABlock(address)),
+    })
+}
+
+pub unsafe fn thread_create(
+    view: u32,
+    thread: *mut pthread_t,
+    start: *const c_void,
+    argument: *mut c_void,
+) -> Result<c_int, Failure> {
+    let local = call(|local| smv::check_view(local, view).map(|()| local))?;
+    if thread.is_null() || start.is_null() {
+        return Err(Failure::new(libc::EINVAL, "the thread's place or its function is NULL"));
+    }
+    local.smv.intent.set(Intent { view: Some(view), ..Intent::default() });
+    let errno = thread::create(thread, null(), start, argument);
+    local.smv.intent.take();
+    let cause = || format!("cannot start a thread: {}", std::io::Error::from_raw_os_error(errno));
+    (errno == 0).then_some(0).ok_or_else(|| Failure::new(errno, cause()))
+}
+
+/// Notes what stack the thread that is about to be started will have.
+pub(super) unsafe fn note_stack(attributes: *const pthread_attr_t) {
+    let Some(local) = current().filter(|_| smv::is_on()) else { return };
+    let (mut bottom, mut given, mut size) = (null_mut(), 0, 0);
+    if !attributes.is_null() {
+        libc::pthread_attr_getstack(attributes, &mut bottom, &mut given);
+        libc::pthread_attr_getstacksize(attributes, &mut size);
+    }
+    // glibc keeps the top, which is null unless the program supplies the stack.
+    let bottom = if bottom.addr().wrapping_add(given) == 0 { 0 } else { bottom.addr() };
+    local.smv.intent.set(Intent { stack: (bottom, size), ..local.smv.intent.get() });
+}
+
+/// Never falls back to memory that others can reach.
+#[inline(never)]
+pub(super) unsafe fn malloc(local: &Local, size: usize, align: usize, zeroed: bool) -> *mut c_void {
+    let domain = heap::domain_for(local, local.smv.target.get());
+    match domain.and_then(|domain| heap::allocate(local, domain, size, align)) {
+        Ok((address, is_zero)) => {
+            let block = with_exposed_provenance_mut::<c_void>(address);
+            block.write_bytes(0, if zeroed && !is_zero { size } else { 0 });
+            block
+        }
+        Err(refusal) => refuse("malloc", refusal),
+    }
+}
+
+/// The `malloc` family has no other way to give a cause.
+#[cold]
+fn refuse(function: &str, refusal: Refusal) -> *mut c_void {
+    if refusal != Refusal::Full {
+        say(format_args!("{function} refused: {refusal}"));
+    }
+    set_errno(libc::ENOMEM);
+    null_mut()
+}
+
+/// A forked child leaves its copy of a domain as it is.
+#[inline(never)]
+pub(super) fn free(block: *mut c_void) {
+    if let Some(Err(refusal)) = current().map(|local| heap::free(local, block.addr())) {
+        say(format_args!("free refused: {refusal}"));
+    }
+}
+
+/// A block stays in its domain, whatever the thread's default is.
+#[inline(never)]
+pub(super) unsafe fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
+    if size == 0 {
+        free(block);
+        return null_mut();
+    }
+    let Some(local) = current() else { return malloc::relocate(block, size, malloc::PROGRAM) };
+    let moved = heap::block_at(block.addr()).and_then(|old| {
+        let domain = heap::domain_for_successor(local, old.domain)?;
+        if domain == old.domain && (old.size / 2..=old.size).contains(&size) {
+            return Ok(block);
+        }
+        let moved =
+            with_exposed_provenance_mut::<c_void>(heap::allocate(local, domain, size, ALIGN)?.0);
+        moved.copy_from_nonoverlapping(block, size.min(old.size));
+        free(block);
+        Ok(moved)
+    });
+    moved.unwrap_or_else(|refusal| refuse("realloc", refusal))
+}
+
+pub(super) fn usable_size(block: *mut c_void) -> usize {
+    heap::block_at(block.addr()).map_or(0, |block| block.size)
+}
