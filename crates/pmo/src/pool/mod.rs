@@ -16,9 +16,9 @@
 
 mod attach;
 mod attachment;
-mod guard;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod guard;
 mod header;
 mod home;
 mod layout;
