@@ -1,5 +1,5 @@
-//! Damage for the parsers of stored bytes. The targets in `fuzz/` and the seeded tests share their
-//! bodies, which are in a `fuzz` module beside each parser.
+//! Damage for the parsers of stored bytes. The targets in `.ci/fuzz` and the seeded tests share
+//! their bodies, which are in a `fuzz` module beside each parser.
 //!
 //! A body starts from sound data, reads its input as patches, and mends the checksums so that what
 //! lies behind them is reached. It panics unless the result is an error or makes sense.
