@@ -1,5 +1,6 @@
 //! The library and headers inside this binary, and a place from which to load the library.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::IntoRawFd;
@@ -19,6 +20,15 @@ pub static HEADERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/header
 /// A path to the library that `LD_PRELOAD` can hold: in the user's cache, or else in memory.
 pub fn library_path() -> Result<PathBuf> {
     cached().map_or_else(in_memory, Ok).context("cannot find a place for libnvthreads.so")
+}
+
+/// `LD_PRELOAD` with the library in front.
+pub fn preload() -> Result<OsString> {
+    let mut list = library_path()?.into_os_string();
+    if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
+        list.extend([":".into(), others]);
+    }
+    Ok(list)
 }
 
 /// Replaces a file in one step, so that programs which run from the old one carry on.

@@ -8,7 +8,6 @@ use anyhow::Result;
 use pmo::heap::BASE;
 
 use crate::stored::{self, Stored};
-use crate::{process, sigpipe};
 
 /// How many pointers into volatile memory are listed without `--all`.
 const LISTED: usize = 20;
@@ -23,9 +22,8 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
-    sigpipe::restore();
     if stored::is_process(&args.store)? {
-        process::check(&args.store)?;
+        nvthreads::resume::check(&args.store)?;
     } else {
         let most = if args.all { usize::MAX } else { LISTED };
         let lines = stored::with(&args.store, |stored| {

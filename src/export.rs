@@ -9,7 +9,6 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use pmo::store::Snapshot;
 
-use crate::sigpipe;
 use crate::stored::{self, Stored};
 
 const CHUNK: u64 = 1 << 20;
@@ -23,7 +22,6 @@ pub struct Args {
 }
 
 pub fn main(Args { store, name }: Args) -> Result<ExitCode> {
-    sigpipe::restore();
     let shown = store.display();
     ensure!(!stored::is_process(&store)?, "{shown} is a process store, which names no objects");
     let mut out = stdout().lock();

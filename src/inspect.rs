@@ -8,7 +8,7 @@ use anyhow::Result;
 use pmo::store::State;
 use serde_json::{Map, Value, json};
 
-use crate::{process, sigpipe, stored};
+use crate::{process, stored};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +32,6 @@ pub struct Summary {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
-    sigpipe::restore();
     let summary = match stored::is_process(&args.store)? {
         true => process::inspect(&args.store)?,
         false => of_heap(&args.store)?,

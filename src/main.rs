@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `carried` | The library and headers inside this binary, and a place to load the library from. |
 //! | `failure` | Messages and exit statuses. |
-//! | `process` | All that reaches the `process` mode. |
+//! | `process` | Running and inspecting in the `process` mode. |
 //! | `progress` | Showing how far a long job has come. |
 //! | `sigpipe` | Handing the caller's SIGPIPE setting on to the program. |
 //! | `stored` | Reading the heap of a store. |
@@ -30,10 +30,23 @@ use std::process::ExitCode;
 use clap::Parser;
 
 /// Lets threaded programs survive crashes
+///
+/// Start a program with `nvthreads run -- PROGRAM`. After a kill or a power cut, the same command in
+/// the same directory continues from the last commit.
+///
+/// Every subcommand but run exits 1 when it fails, as for a damaged store, and 2 for a wrong command
+/// line.
 #[derive(Parser)]
 #[command(name = "nvthreads", version)]
 enum Subcommand {
     /// Run a program so that its memory survives a crash
+    ///
+    /// Stdin, stdout, signals and the exit status pass through. The status is 125 if nvthreads
+    /// itself fails, 126 if the program cannot be executed, and 127 if it is not found.
+    ///
+    /// An option that is not given comes from its variable, if it has one: NVTHREADS_STORE,
+    /// NVTHREADS_PERSIST, NVTHREADS_FILE, NVTHREADS_SYNC, NVTHREADS_COMMIT,
+    /// NVTHREADS_PRIVATE_STACKS or NVTHREADS_PRIVATE_HEAPS.
     Run(run::Args),
     /// Show a store's state, named objects, commits and sizes
     Inspect(inspect::Args),
@@ -47,9 +60,9 @@ enum Subcommand {
     Crashtest(crashtest::Args),
     /// Make, list, check and delete pools
     Pool(pool::Args),
-    /// Show what this machine offers, and which back ends that selects
+    /// Show what this machine offers, and what to do about what it lacks
     Doctor(doctor::Args),
-    /// Install the command, the library, its headers and a pkg-config file
+    /// Install the command, the C library, man pages and shell completions
     Install(install::Args),
 }
 
@@ -64,6 +77,10 @@ fn main() -> ExitCode {
         }
         Err(usage) => usage.exit(),
     };
+    // These two start programs, and see to SIGPIPE themselves.
+    if !matches!(subcommand, Subcommand::Run(_) | Subcommand::Crashtest(_)) {
+        sigpipe::restore();
+    }
     let outcome = match subcommand {
         Subcommand::Run(args) => run::main(args),
         Subcommand::Inspect(args) => inspect::main(args),

@@ -1,9 +1,8 @@
-//! All that reaches the `process` mode.
+//! Running and inspecting in the `process` mode.
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -16,9 +15,8 @@ use serde_json::json;
 
 use crate::failure::CannotExecute;
 use crate::inspect::Summary;
-use crate::progress::Meter;
 use crate::run::Plan;
-use crate::{carried, sigpipe};
+use crate::{carried, progress, sigpipe};
 
 /// Runs or resumes the program. An error exits 125, a `CannotExecute` 126 or 127.
 pub fn run(plan: &Plan) -> Result<ExitCode> {
@@ -27,16 +25,7 @@ pub fn run(plan: &Plan) -> Result<ExitCode> {
         directory::discard(&plan.store)?;
     }
     sigpipe::restore();
-    let meter = Mutex::new(Meter::new());
-    let outcome = job.run(&|done, total| {
-        let Ok(mut meter) = meter.lock() else { return };
-        let (bar, percent) = ("#".repeat((30 * done / total) as usize), 100 * done / total);
-        match done == total {
-            true => *meter = Meter::new(),
-            false => meter.show(format_args!("resuming [{bar:30}] {percent}%")),
-        }
-    });
-    match outcome {
+    match job.run(&progress::bar("resuming")) {
         Ok(status) => Ok(pass_on(status)),
         Err(resume::Error::Exec(cause)) => {
             Err(CannotExecute { program: plan.command[0].clone(), cause }.into())
@@ -62,22 +51,18 @@ fn job(plan: &Plan) -> Result<Job> {
     let mut job = Job::new(plan.program.path.clone(), plan.command.clone(), plan.store.clone());
     job.once = plan.once;
     job.interval = match plan.options.sync {
-        Some(SyncPolicy::Always) => {
-            bail!("--persist process cannot --sync always: give a duration, such as 100ms")
-        }
         Some(SyncPolicy::Within(interval)) => Some(interval),
+        Some(sync) => {
+            bail!("--persist process cannot --sync {sync}: give a duration, such as 100ms")
+        }
         None => None,
     };
     job.environment.retain(|(name, _)| !options::VARIABLES.iter().any(|own| name == own));
-    let mut preload = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+    let preload = std::env::var_os("LD_PRELOAD").unwrap_or_default();
     let is_preloaded = preload.to_string_lossy().contains(carried::LIBRARY_NAME);
     if plan.program.runtime == Runtime::Linked && !is_preloaded {
-        let others = std::mem::replace(&mut preload, carried::library_path()?.into());
-        preload.extend(
-            [":".into(), others].into_iter().filter(|_| std::env::var_os("LD_PRELOAD").is_some()),
-        );
         job.environment.retain(|(name, _)| name != "LD_PRELOAD");
-        job.environment.push(("LD_PRELOAD".into(), preload));
+        job.environment.push(("LD_PRELOAD".into(), carried::preload()?));
     }
     if is_preloaded || plan.program.runtime != Runtime::Absent {
         let passive = [("NVTHREADS_PERSIST", "process"), ("NVTHREADS_TRACED", "1")];
@@ -118,30 +103,4 @@ pub fn inspect(store: &Path) -> Result<Summary> {
     };
     let (commits, logged_bytes) = (report.commits, report.logged_bytes);
     Ok(Summary { mode: "process", state, commits, logged_bytes, objects: Vec::new(), further })
-}
-
-/// Verifies a `process` store.
-pub fn check(store: &Path) -> Result<()> {
-    Ok(resume::check(store)?)
-}
-
-/// Brings a `process` store to its last commit.
-pub fn recover(store: &Path) -> Result<()> {
-    Ok(resume::recover(store)?)
-}
-
-/// The rows that `doctor` prints about this mode: a subject, and what was found.
-pub fn doctor() -> Vec<(&'static str, String)> {
-    let found = resume::mechanisms();
-    let tracking = match found.tracking {
-        Ok(()) => "userfaultfd and PAGEMAP_SCAN".into(),
-        Err(why) => {
-            format!("page checksums, with longer pauses (userfaultfd and PAGEMAP_SCAN: {why})")
-        }
-    };
-    let ids = match found.namespaces {
-        Ok(()) => "pid and time namespaces".into(),
-        Err(why) => format!("translation (namespaces: {why})"),
-    };
-    vec![("process: changed pages", tracking), ("process: thread ids", ids)]
 }

@@ -27,26 +27,34 @@ impl Meter {
         }
         self.next = Instant::now() + Duration::from_millis(if self.drawn { 100 } else { 5000 });
     }
-}
 
-impl Drop for Meter {
-    fn drop(&mut self) {
-        if self.drawn {
+    fn erase(&mut self) {
+        if std::mem::take(&mut self.drawn) {
             eprint!("\r\x1b[K");
         }
     }
 }
 
-/// A meter for a store's work.
-pub fn of_store(job: &'static str) -> pmo::store::Progress {
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.erase();
+    }
+}
+
+/// Draws a bar when it is told how much is done, and of how much. The last step takes it away.
+pub fn bar(job: &'static str) -> impl Fn(u64, u64) + Send + Sync {
     let meter = Mutex::new(Meter::new());
-    pmo::store::Progress::new(move |done, total| {
-        if let Ok(mut meter) = meter.lock() {
-            let percent = (100.0 * done as f64 / total.max(1) as f64) as usize;
-            meter.show(format_args!(
-                "{job}: {percent:3}% [{:25}]",
-                "#".repeat(percent.min(100) / 4)
-            ));
+    move |done, total| {
+        let Ok(mut meter) = meter.lock() else { return };
+        if done >= total {
+            return meter.erase();
         }
-    })
+        let percent = (100.0 * done as f64 / total as f64) as usize;
+        meter.show(format_args!("{job}: {percent:3}% [{:25}]", "#".repeat(percent / 4)));
+    }
+}
+
+/// A bar for a store's work.
+pub fn of_store(job: &'static str) -> pmo::store::Progress {
+    pmo::store::Progress::new(bar(job))
 }

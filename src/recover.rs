@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::{process, progress, stored};
+use crate::{progress, stored};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,7 +15,7 @@ pub struct Args {
 
 pub fn main(Args { store }: Args) -> Result<ExitCode> {
     if stored::is_process(&store)? {
-        process::recover(&store)?;
+        nvthreads::resume::recover(&store)?;
     } else {
         heap(&store)?;
     }

@@ -7,22 +7,44 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
-use nvthreads::options::{self, Commit, Options, Persist, Privacy, SyncPolicy};
+use clap::ValueHint;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use nvthreads::options::{self, BadOption, Commit, Options, Persist, Privacy, SyncPolicy};
 use nvthreads::program::{Program, Runtime};
 
 use crate::failure::CannotExecute;
 use crate::{carried, process, sigpipe};
 
+const MODES: &[(&str, &str)] = &[
+    ("process", "Everything: the same command again continues from the last commit"),
+    ("heap", "Whatever malloc or new made and a named object reaches"),
+    ("named", "Objects from nvmalloc, and each --file"),
+];
+const COMMITS: &[(&str, &str)] = &[
+    ("locks", "Each outermost unlock, and the other calls by which threads synchronize"),
+    ("explicit", "Only nvcheckpoint and a clean exit"),
+];
+
+/// Parses one of `words`, which the help explains and shells complete.
+fn one_of<T>(words: &'static [(&str, &str)]) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = BadOption> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words.iter().map(|&(word, help)| PossibleValue::new(word).help(help)))
+        .try_map(|word| word.parse())
+}
+
 #[derive(Clone, clap::Args)]
 #[group(id = "run")]
 pub struct Args {
     /// The store's directory [default: .nvthreads/<program name>]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub store: Option<PathBuf>,
     /// What survives a crash [default: named for a linked program or with --file, else process]
-    #[arg(long, value_name = "process|heap|named")]
+    #[arg(long, value_name = "MODE", ignore_case = true, value_parser = one_of::<Persist>(MODES))]
     pub persist: Option<Persist>,
     /// A file that the program maps shared, to be changed only by whole critical sections
     #[arg(long = "file", value_name = "PATH")]
@@ -30,8 +52,8 @@ pub struct Args {
     /// How much finished work a crash may lose [default: 100ms; for process, 1s or more]
     #[arg(long, value_name = "always|DURATION")]
     pub sync: Option<SyncPolicy>,
-    /// Commit at each outermost unlock, or only at nvcheckpoint and a clean exit [default: locks]
-    #[arg(long, value_name = "locks|explicit")]
+    /// What commits, in heap and named [default: locks]
+    #[arg(long, value_name = "WHEN", ignore_case = true, value_parser = one_of::<Commit>(COMMITS))]
     pub commit: Option<Commit>,
     /// Keep each thread out of the others' stacks; with =report, only list who would be kept out
     #[arg(long, value_name = "enforce|report", num_args = 0..=1, require_equals = true, default_missing_value = "enforce")]
@@ -46,7 +68,7 @@ pub struct Args {
     #[arg(long)]
     pub once: bool,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }
 
@@ -113,12 +135,7 @@ impl Plan {
         }
         command.envs(self.options.to_env());
         if self.program.runtime != Runtime::BuiltIn {
-            let mut preload = carried::library_path()?.into_os_string();
-            if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|list| !list.is_empty()) {
-                preload.push(":");
-                preload.push(others);
-            }
-            command.env("LD_PRELOAD", preload);
+            command.env("LD_PRELOAD", carried::preload()?);
         }
         sigpipe::hand_on(&mut command);
         Ok(command)

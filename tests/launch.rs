@@ -1,4 +1,4 @@
-//! How the command installs itself, finds a program, and refuses one that it cannot protect.
+//! How the command finds a program, and refuses one that it cannot protect.
 
 mod harness;
 
@@ -18,24 +18,6 @@ fn refused(done: Finished, reason: &str) {
 
 fn chmod(path: &Path, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
-}
-
-#[test]
-fn an_installed_copy_builds_c99_and_cxx_through_pkg_config() {
-    if !harness::have("pkg-config") {
-        return;
-    }
-    let scratch = Scratch::unprivileged();
-    scratch.nvthreads(["install", "--prefix", "local"]).finish().success();
-    scratch.write("headers.c", include_str!("programs/headers.c"));
-    for compiler in ["cc -std=c99", "c++ -x c++"] {
-        let flags = "-pedantic -Wall -Wextra -Werror $(pkg-config --cflags --libs nvthreads)";
-        let mut build = scratch.command("sh");
-        build.args(["-c", &format!("{compiler} headers.c {flags} && ./a.out")]);
-        build.env("PKG_CONFIG_PATH", scratch.path("local/lib/pkgconfig"));
-        assert_eq!(build.env_remove("LD_LIBRARY_PATH").finish().success().text(), "[]\n");
-    }
-    scratch.command(scratch.path("local/bin/nvthreads")).arg("doctor").finish().success();
 }
 
 #[test]

@@ -14,7 +14,7 @@ use pmo::store::Key;
 use pmo::{Home, Pool};
 use serde_json::{Value, json};
 
-use crate::{progress, sigpipe};
+use crate::progress;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -127,7 +127,6 @@ fn parse_mode(text: &str) -> Result<u32, &'static str> {
 }
 
 pub fn main(Args { action, json }: Args) -> Result<ExitCode> {
-    sigpipe::restore();
     let home = Home::from_env()?;
     let described = match action {
         Action::Create { name, size, limit, mode, key } => {

@@ -1,4 +1,4 @@
-/* Named objects that survive crashes. Link with -lnvthreads.
+/* Named objects that survive crashes. Link with -lnvthreads, whose soname is libnvthreads.so.1.
  *
  * A program that is started directly must make its first call before it starts a thread.
  * A failure is NULL or -1, with errno set and a sentence in nvthreads_errmsg(). */

@@ -36,7 +36,9 @@
 //! | `isolated` | the engine of the `named` and `heap` modes: threads as processes |
 //! | `runtime`, `posix` | its Rust interface, and what `libnvthreads.so` does for C |
 //! | `resume` | the engine of the `process` mode |
-//! | [`options`] | the options of a run |
+//! | `options`, `program` | the options of a run, and what kind of program it starts |
+//!
+//! What these pages show is stable. Hidden items serve the command and the C library, and may change.
 
 // loom builds only the protocols, and not all that uses them.
 #![cfg_attr(loom, allow(dead_code, unused_imports))]
@@ -44,6 +46,7 @@
 mod commit;
 #[cfg(not(loom))]
 mod isolated;
+#[doc(hidden)]
 pub mod options;
 #[cfg(not(loom))]
 #[doc(hidden)]
@@ -61,7 +64,9 @@ mod wait;
 #[doc(hidden)]
 pub use isolated::files::journal::fuzz::journal as fuzz_journal;
 #[cfg(not(loom))]
+#[doc(hidden)]
 pub use isolated::files::journal::recover;
+pub use options::{BadOption, Commit, SyncPolicy};
 #[cfg(feature = "runtime")]
 #[doc(hidden)]
 pub use pmo::derive::layout as fingerprint;

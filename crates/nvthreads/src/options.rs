@@ -39,6 +39,7 @@ pub enum Persist {
 
 /// When finished work reaches stable storage.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SyncPolicy {
     /// Before the outermost unlock returns.
     Always,
@@ -48,6 +49,7 @@ pub enum SyncPolicy {
 
 /// Which events commit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Commit {
     /// Outermost unlocks and the other synchronization points.
     #[default]

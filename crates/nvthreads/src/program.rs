@@ -18,8 +18,14 @@ use rustix::fs::{Access, AtFlags, CWD};
 
 use crate::options::{Options, Persist};
 
-/// The library's file name, and its soname.
+/// The name by which the library is linked and preloaded. Its soname adds a version to this.
 pub const LIBRARY_NAME: &str = "libnvthreads.so";
+
+/// Whether a path, or a name that a program needs, is the library's.
+pub fn is_library(path: &[u8]) -> bool {
+    let name = Path::new(OsStr::from_bytes(path)).file_name();
+    name.is_some_and(|name| name.as_bytes().starts_with(LIBRARY_NAME.as_bytes()))
+}
 
 /// How many scripts the kernel follows to reach a binary.
 const SCRIPT_DEPTH: usize = 5;
@@ -179,5 +185,5 @@ fn is_linked(elf: &mut Elf) -> Option<bool> {
     let entries = elf.dynamic().ok()??.iter();
     let needed: Vec<_> = entries.filter(|entry| entry.d_tag == abi::DT_NEEDED).collect();
     let names = elf::string_table::StringTable::new(section(elf, ".dynstr")?);
-    Some(needed.iter().any(|entry| names.get(entry.d_val() as usize).ok() == Some(LIBRARY_NAME)))
+    Some(needed.iter().any(|entry| names.get_raw(entry.d_val() as usize).is_ok_and(is_library)))
 }

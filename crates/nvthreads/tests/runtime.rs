@@ -7,8 +7,9 @@ use std::error::Error as StdError;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use nvthreads::options::{Commit, SyncPolicy};
-use nvthreads::{Barrier, Builder, Condvar, Error, Mutex, Runtime, RwLock, Stored, thread};
+use nvthreads::{
+    Barrier, Builder, Commit, Condvar, Error, Mutex, Runtime, RwLock, Stored, SyncPolicy, thread,
+};
 use rustix::process::{Signal, getpid, kill_process};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -25,28 +25,35 @@
 //! # Ok::<(), pmo::Error>(())
 //! ```
 //!
-//! The modules are the layers beneath, which the engines of nvthreads share with pools:
+//! What these pages show is stable. The hidden modules are the layers beneath, which the engines of
+//! nvthreads share with pools, and may change:
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | [`storage`] | the one way to the disk, and a simulator of power cuts |
-//! | [`directory`] | a store's identity and lock |
-//! | [`diff`], [`checksum`] | what changed in a page; whether bytes are intact |
-//! | [`store`] | pages that change by atomic commits: log, image, recovery, encryption |
-//! | [`heap`] | the allocator |
+//! | `storage` | the one way to the disk, and a simulator of power cuts |
+//! | `directory` | a store's identity and lock |
+//! | `diff`, `checksum` | what changed in a page; whether bytes are intact |
+//! | `store` | pages that change by atomic commits: log, image, recovery, encryption |
+//! | `heap` | the allocator |
 //! | [`pool`] | pools, ObjectIDs and transactions |
 
+#[doc(hidden)]
 pub mod checksum;
+#[doc(hidden)]
 pub mod diff;
+#[doc(hidden)]
 pub mod directory;
 mod error;
 #[doc(hidden)]
 pub mod fuzz;
+#[doc(hidden)]
 pub mod heap;
 pub mod pool;
 mod random;
 mod ranges;
+#[doc(hidden)]
 pub mod storage;
+#[doc(hidden)]
 pub mod store;
 
 pub use domains;
@@ -58,6 +65,8 @@ pub use pool::typed::{
     MapKey, Oid, Owned, PBox, PMap, PString, PVec, Persistent, Reader, Transaction, transaction,
 };
 pub use pool::{Home, Pool};
+#[doc(inline)]
+pub use store::{Counters, Key, Progress, State};
 
 /// The unit of tracking, diffing and checksumming, in bytes.
 pub const PAGE: usize = 4096;

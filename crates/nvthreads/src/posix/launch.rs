@@ -15,9 +15,8 @@ use crate::isolated::local::{Local, Stage, current, stage};
 use crate::isolated::report::stop;
 use crate::isolated::{self, is_only_thread};
 use crate::options::{Options, Persist, VARIABLES};
-use crate::program::Program;
+use crate::program::{Program, is_library};
 
-const LIBRARY: &[u8] = b"libnvthreads.so";
 const PRELOAD: &str = "LD_PRELOAD";
 
 /// Under `--persist process` the command saves the whole process, and the library stays passive.
@@ -41,12 +40,7 @@ pub fn loaded() {
     }
     let (own, mut options) = (objects::own(), options());
     let preloaded = remove_from_preload(&own);
-    let is_ours = |name: &CString| {
-        name.to_bytes()
-            .rsplit(|&byte| byte == b'/')
-            .next()
-            .is_some_and(|name| name.starts_with(LIBRARY))
-    };
+    let is_ours = |name: &CString| is_library(name.to_bytes());
     let mode = options.mode(
         !preloaded || objects::loaded().iter().any(|object| object.needed.iter().any(is_ours)),
     );

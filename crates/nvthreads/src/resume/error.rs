@@ -25,6 +25,7 @@ pub enum Error {
     /// The kernel refused a request.
     #[error("cannot {action}: {cause}")]
     #[allow(missing_docs, reason = "the message explains the fields")]
+    #[non_exhaustive]
     System { action: String, cause: io::Error },
 }
 

@@ -31,6 +31,9 @@ mod sys;
 mod trace;
 
 pub use error::{Error, Result};
-pub use inspect::{Mechanisms, Report, check, inspect, mechanisms, recover};
+#[doc(hidden)]
+pub use inspect::{Mechanisms, mechanisms};
+pub use inspect::{Report, check, inspect, recover};
 pub use run::Job;
+#[doc(hidden)]
 pub use sys::signals::end_by_signal;

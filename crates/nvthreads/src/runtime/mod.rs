@@ -55,7 +55,7 @@ pub enum Error {
 /// Chooses how to [`run`](Builder::run).
 ///
 /// The `NVTHREADS_*` variables take precedence, so that `nvthreads run` and `nvthreads crashtest`
-/// can direct the program.
+/// can direct the program. But commits are explicit if either side asks for that.
 #[derive(Debug, Clone, Default)]
 pub struct Builder {
     options: Options,
