@@ -73,7 +73,10 @@ pub fn start() -> bool {
         return false;
     }
     let keys = Keys::default();
-    first.into_iter().flatten().inspect(|&key| adopt(key)).for_each(|key| keys.add(key));
+    for key in first.into_iter().flatten() {
+        adopt(key);
+        keys.add(key);
+    }
     KEYS.set(keys).is_ok()
 }
 

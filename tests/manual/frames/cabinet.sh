@@ -1,0 +1,3 @@
+need tchmttest tchmgr
+source example >/dev/null
+[[ $(tchmgr list db.tch | wc -l) == 200000 ]]

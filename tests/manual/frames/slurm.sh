@@ -1,0 +1,8 @@
+# The second time, no step runs again, and the results stay.
+cp "$(type -P cat)" prepare
+cp prepare simulate
+echo points >input
+bash example
+rm input
+bash example
+[[ $(cat mesh result) == $'points\npoints' ]]

@@ -1,0 +1,2 @@
+build cc -x c example
+[[ $(./a.out && ./a.out) == $'1\n2' ]]

@@ -1,0 +1,83 @@
+//! The Rust examples of the manual, each with what it takes for granted. A test holds them to their
+//! pages, line for line.
+
+use crate::harness::{Scratch, Watched};
+
+type Result = std::result::Result<(), Box<dyn std::error::Error>>;
+
+/// Runs `example` in a process of its own, which has a scratch `PMO_HOME`.
+fn apart(example: fn() -> Result) {
+    const INSIDE: &str = "MANUAL_EXAMPLE";
+    if std::env::var_os(INSIDE).is_some() {
+        return example().unwrap();
+    }
+    let (scratch, thread) = (Scratch::new(), std::thread::current());
+    let mut test = scratch.command(std::env::current_exe().unwrap());
+    let done = test.args(["--exact", thread.name().unwrap()]).env(INSIDE, "1").finish().success();
+    assert!(done.text().contains("1 passed"), "{done}");
+}
+
+#[test]
+fn address_book() {
+    apart(|| {
+        // The example:
+        use pmo::{PMap, PString, Persistent, Pool};
+
+        #[derive(Persistent)]
+        struct Book { edits: u64, phones: PMap<str, PString> }
+
+        let pool = Pool::open("address book")?;
+        let book = pool.root(|tx| Ok(Book { edits: 0, phones: PMap::new(tx)? }))?;
+        pool.transaction(|tx| {
+            tx.update(book, |tx, book| {
+                book.edits += 1;
+                let phone = PString::new(tx, "555 0100")?;
+                let old = book.phones.insert(tx, "Ada", &phone)?;
+                tx.dispose(old)
+            })
+        })?;
+        let edits = pool.read(|view| view.get(book))?.edits;
+        // Its end.
+        assert_eq!(edits, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn guarded_pool() {
+    apart(|| {
+        use pmo::Pool;
+        let balance = Pool::open("ledger")?.root(|_| Ok(0i64))?;
+        // The example:
+        use pmo::domains::{Guarantee, Rights};
+
+        let pool = Pool::options().guarded(Guarantee::best()).open("ledger")?;
+        pool.transaction(|tx| tx.set(balance, &10))?;
+        let _open = pool.permit(Rights::Read)?;   // lets ObjectIDs in other pools lead here
+        // Its end.
+        assert_eq!(pool.read(|view| view.get(balance))?, 10);
+        Ok(())
+    });
+}
+
+#[test]
+fn domain() {
+    apart(|| {
+        use pmo::domains;
+        // The example:
+        use domains::{Domain, Guarantee, Rights};
+        use std::sync::atomic::Ordering::Relaxed;
+
+        domains::interpose!();   // once, in the executable
+
+        let keys = Domain::new("session keys", 4096, Guarantee::best())?;   // or insist on PerThread
+        let open = keys.open(Rights::Write)?;
+        keys.bytes()[0].store(42, Relaxed);
+        drop(open);
+        // Its end.
+        assert_eq!(keys.rights(), Rights::None);
+        let _open = keys.open(Rights::Read)?;
+        assert_eq!(keys.bytes()[0].load(Relaxed), 42);
+        Ok(())
+    });
+}
