@@ -13,7 +13,7 @@ use super::objects::{self, Object};
 use super::real::real;
 use crate::isolated::smv::{Globals, READ, WRITE};
 
-/// `__libc_start_main`. The export has moved the stack pointer to the page below [`first_stack`], so
+/// `__libc_start_main`. The export has moved the stack pointer to the page below `first_stack`, so
 /// that no frame of `main` shares a page with the arguments and the environment.
 pub unsafe extern "C-unwind" fn start_main(
     main: usize,
