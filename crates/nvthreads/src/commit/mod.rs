@@ -4,7 +4,8 @@
 //! order agrees with the order in which threads saw each other. Its [`Region`] names the regions
 //! that it saw, which tokens pass on as a [`Trail`]. The keeper reads the ring, and
 //! [`Dependence`] holds a region back until it and all that it transitively saw are finished.
-//! Only kept regions reach the log, so recovery knows nothing of threads.
+//! Only kept regions reach the log, so recovery knows nothing of threads. A [`Batch`] makes several
+//! regions of a thread one.
 
 mod batch;
 mod dependence;

@@ -3,7 +3,8 @@
 //! The view maps the shared view copy-on-write and read-only, so a page that the thread has not
 //! written shows what others publish at once. The first write faults: the thread then *owns* a
 //! private copy, and a *twin* of it. A release publishes where the two differ. An acquire brings
-//! others' changes into both. A page stays owned until comparing it has cost as much as a fault.
+//! others' changes into both. How long a page stays owned is up to [`pace`]. [`shared`], [`direct`]
+//! and [`loan`] spare pages with one writer most of the copying.
 //!
 //! All of this runs in signal handlers: it allocates nothing and calls nothing that is interposed.
 
