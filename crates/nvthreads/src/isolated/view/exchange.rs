@@ -54,7 +54,7 @@ impl Tracker {
                     hot.idle = hot.idle.saturating_add(1);
                     return self.has_expired.update(|others| others || hot.idle >= hot.life);
                 }
-                hot.life = Pace::longer_life(hot.life, std::mem::take(&mut hot.idle), owned);
+                hot.life = Pace::next_life(hot.life, std::mem::take(&mut hot.idle), owned);
                 hot.rewrites = hot.rewrites.saturating_add(was_heavy.into());
                 weight = weight.saturating_add(lines.count_ones());
                 if hot.rewrites >= OFTEN && batch.is_some() && outbox.try_owe(page, lines) {

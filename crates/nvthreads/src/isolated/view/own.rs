@@ -56,7 +56,7 @@ impl Tracker {
             for new in runs(run.clone(), |page| state(page) == UNOWNED) {
                 for page in new.clone() {
                     let owned = self.owned.replace(self.owned.get() + 1);
-                    let life = self.pace.life(twin_versions()[page].get(), owned);
+                    let life = self.pace.life(twin_versions()[page].get(), owned, new.len());
                     hot_pages()[owned].set(Hot::new(page, life));
                 }
                 page::copy(&new);

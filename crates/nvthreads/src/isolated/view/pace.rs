@@ -14,7 +14,9 @@ pub(super) const WIDEST: usize = 128;
 /// For how many idle releases a page is kept that is not known to be written again.
 const FIRST_LIFE: u8 = 12;
 /// The same for one that is written again, but too seldom to be worth keeping.
-const SHORT_LIFE: u8 = 4;
+const SHORT_LIFE: u8 = 3;
+/// The life of a page that will probably be written once. No other life is this long.
+const UNTIL_WRITTEN: u8 = FIRST_LIFE + 1;
 
 /// Pages that were last owned together, which the next fault may continue.
 #[derive(Clone, Copy, Default)]
@@ -53,19 +55,26 @@ impl Pace {
         self.releases.get().wrapping_sub(ago.into()).max(1)
     }
 
-    /// The life of a page that this thread last changed at `time`, or never if that is 0.
-    pub fn life(&self, time: u32, owned: usize) -> u8 {
+    /// The life of a page that this thread last changed at `time`, or never if that is 0, and that
+    /// is taken with `run` others. In a long run, taking and dropping it is four times as cheap.
+    pub fn life(&self, time: u32, owned: usize, run: usize) -> u8 {
+        let is_long = run >= 16;
+        let break_even = break_even(owned) / if is_long { 4 } else { 1 };
         match self.time(0).wrapping_sub(time) {
+            gap if time != 0 && gap < break_even.into() => break_even,
+            _ if is_long => UNTIL_WRITTEN,
             _ if time == 0 => FIRST_LIFE,
-            gap if gap < break_even(owned).into() => break_even(owned),
             _ => SHORT_LIFE,
         }
     }
 
     /// The life of a page that has changed after `idle` releases.
     #[inline]
-    pub fn longer_life(life: u8, idle: u8, owned: usize) -> u8 {
-        life.max(idle.saturating_mul(4).min(break_even(owned)))
+    pub fn next_life(life: u8, idle: u8, owned: usize) -> u8 {
+        match life {
+            UNTIL_WRITTEN => SHORT_LIFE,
+            _ => life.max(idle.saturating_mul(4).min(break_even(owned))),
+        }
     }
 
     /// The pages to take for a write to `page`. If it continues a run, that is up to twice as many
