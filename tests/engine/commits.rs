@@ -62,6 +62,12 @@ fn a_section_costs_at_most_one_sync() {
 }
 
 #[test]
+fn zeroed_space_stays_whole_beside_another_threads_pages() {
+    let program = compile_linked("tests/programs/neighbours.c", &[]);
+    Scratch::new().nvthreads(["run", "--store", "store"]).arg(&program).finish().success();
+}
+
+#[test]
 fn a_batch_is_committed_although_its_thread_only_computes() {
     let program = compile_linked("tests/programs/rewriter.c", &[]);
     for (ending, sync) in [("wait", "100ms"), ("checkpoint", "1h"), ("exit", "1h")] {

@@ -115,18 +115,31 @@ impl MemoryFile {
         unsafe { sys::call(libc::SYS_close, [old]) }
     }
 
+    /// Where the next data or hole starts, if anywhere.
+    fn seek(&self, from: usize, whence: i32) -> Option<usize> {
+        loop {
+            let fd = self.fd();
+            // SAFETY: the call takes no memory, and nobody uses the file's position.
+            let found = unsafe { sys::call(libc::SYS_lseek, [fd as usize, from, whence as usize]) };
+            if fd == self.fd() {
+                return found.ok();
+            }
+        }
+    }
+
+    pub fn has_data(&self, offset: usize) -> bool {
+        self.seek(offset, libc::SEEK_DATA) == Some(offset)
+    }
+
     /// The parts of `range` that have memory behind them.
     pub fn extents(
         &self,
         Range { mut start, end }: Range<usize>,
     ) -> impl Iterator<Item = Range<usize>> {
-        // SAFETY: the call takes no memory, and nobody uses the file's position.
-        let seek = |from, whence| unsafe {
-            sys::call(libc::SYS_lseek, [self.fd() as usize, from, whence as usize]).ok()
-        };
         std::iter::from_fn(move || {
-            let data = seek(start, libc::SEEK_DATA).filter(|&data| data < end)?;
-            start = seek(data, libc::SEEK_HOLE)?.min(end);
+            let data = (start < end).then(|| self.seek(start, libc::SEEK_DATA))?;
+            let data = data.filter(|&data| data < end)?;
+            start = self.seek(data, libc::SEEK_HOLE)?.min(end);
             Some(data..start)
         })
     }

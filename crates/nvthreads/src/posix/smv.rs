@@ -172,14 +172,8 @@ pub unsafe fn thread_create(
 /// Notes what stack the thread that is about to be started will have.
 pub(super) unsafe fn note_stack(attributes: *const pthread_attr_t) {
     let Some(local) = current().filter(|_| smv::is_on()) else { return };
-    let (mut bottom, mut given, mut size) = (null_mut(), 0, 0);
-    if !attributes.is_null() {
-        libc::pthread_attr_getstack(attributes, &mut bottom, &mut given);
-        libc::pthread_attr_getstacksize(attributes, &mut size);
-    }
-    // glibc keeps the top, which is null unless the program supplies the stack.
-    let bottom = if bottom.addr().wrapping_add(given) == 0 { 0 } else { bottom.addr() };
-    local.smv.intent.set(Intent { stack: (bottom, size), ..local.smv.intent.get() });
+    let stack = attributes.as_ref().map_or((0, 0), |given| super::thread::stack_of(given));
+    local.smv.intent.set(Intent { stack, ..local.smv.intent.get() });
 }
 
 /// Never falls back to memory that others can reach.

@@ -23,12 +23,32 @@ pub unsafe fn create(
     argument: *mut c_void,
 ) -> c_int {
     launch::loaded();
+    let roomy = attributes.as_ref().filter(|_| current().is_some()).and_then(|a| with_room(a));
+    let attributes = roomy.as_ref().map_or(attributes, std::ptr::from_ref);
     super::smv::note_stack(attributes);
     domains::interpose::start_closed(
         start.cast_mut(),
         argument,
         |start, argument| real!(pthread_create(thread, attributes, start, argument) -> c_int),
     )
+}
+
+/// A copy of attributes that ask glibc for a small stack, with room for the engine's signal frames,
+/// each of up to 11 KiB. It shares their set of processors, so it must not be destroyed.
+unsafe fn with_room(attributes: &pthread_attr_t) -> Option<pthread_attr_t> {
+    const ROOM: usize = 48 << 10;
+    let (mut copy, (bottom, size)) = (*attributes, stack_of(attributes));
+    let is_small = bottom == 0 && size < 16 * ROOM;
+    (is_small && libc::pthread_attr_setstacksize(&mut copy, size + ROOM) == 0).then_some(copy)
+}
+
+/// The bottom of the stack that the program supplies, or 0, and the stack's size.
+pub(super) unsafe fn stack_of(attributes: &pthread_attr_t) -> (usize, usize) {
+    let (mut bottom, mut given, mut size) = (std::ptr::null_mut(), 0, 0);
+    libc::pthread_attr_getstack(attributes, &mut bottom, &mut given);
+    libc::pthread_attr_getstacksize(attributes, &mut size);
+    // glibc keeps the top, which is null unless the program supplies the stack.
+    (if bottom.addr().wrapping_add(given) == 0 { 0 } else { bottom.addr() }, size)
 }
 
 /// A stack has to be volatile and open to its thread, so for one from a persistent `malloc` or a

@@ -39,8 +39,9 @@ pub fn end_thread(local: &'static Local) -> ! {
 }
 
 fn leave(local: &'static Local) -> ! {
+    // This takes pages' locks, whose holders may stand still for a `fork` that waits for this thread.
+    local.critical(|| local.tracker.abandon());
     set_mask(u64::MAX);
-    local.tracker.abandon();
     local.slot().inspect(|slot| control().threads.retire(slot));
     control().pending.route();
     // SAFETY: glibc gave this word for the kernel to clear.

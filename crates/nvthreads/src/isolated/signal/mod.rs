@@ -139,7 +139,8 @@ fn attend(local: &Local) {
     local.put_off.store(false, Relaxed);
     local.enter();
     local.close_due_batch();
-    if local.signals.refresh_due.swap(false, Relaxed) {
+    // A child between `vfork` and `exec` may have inherited the flag, but the twins are its parent's.
+    if local.signals.refresh_due.swap(false, Relaxed) && local.slot().is_some() {
         local.signals.refreshes.iter().for_each(|key| local.acquire(key.swap(0, Relaxed)));
     }
     if let Some(slot) = local.slot() {

@@ -78,12 +78,17 @@ impl Local {
                 None => region.publish(&ring, diffs),
             });
             if finish {
-                self.finished.set((self.finished.get().0 + 1, key));
+                self.note_finished(key);
             } else {
                 ring.note_shown(key);
             }
             key
         })
+    }
+
+    #[inline]
+    fn note_finished(&self, key: Key) {
+        self.finished.set((self.finished.get().0 + 1, key));
     }
 
     /// The batch that takes the current region.
@@ -130,7 +135,7 @@ impl Local {
     /// Commits a region to which nothing was stored since [`Local::show`].
     pub(super) fn finish_shown(&self) {
         let key = self.region.borrow_mut().finish(&ring(), &[]);
-        self.finished.set((self.finished.get().0 + 1, key));
+        self.note_finished(key);
     }
 
     /// A lock was taken.

@@ -33,7 +33,7 @@ pub(super) struct Direct {
 
 impl Direct {
     #[inline]
-    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+    fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
         self.ranges[..self.count.get()].iter().map(|range| range.get().0..range.get().1)
     }
 
@@ -90,6 +90,7 @@ impl Tracker {
         if !SIZES.contains(&pages.len())
             || direct.count.get() == direct.ranges.len()
             || direct.ever.get() == MOST_EVER
+            || ends_in_use(&pages)
         {
             return;
         }
@@ -120,6 +121,11 @@ pub(super) fn is_direct(page: usize) -> bool {
 fn mark(pages: &Range<usize>, value: u8) {
     let blocks = &direct_blocks()[pages.start / BLOCK_PAGES..pages.end / BLOCK_PAGES];
     blocks.iter().for_each(|block| block.store(value, Release));
+}
+
+/// Whether the last of `pages` is in use. If so, [`in_use`] takes time for all used pages that follow.
+pub(super) fn ends_in_use(pages: &Range<usize>) -> bool {
+    !pages.is_empty() && control().view_file.has_data((pages.end - 1) * PAGE)
 }
 
 /// The runs among `pages` that have memory in the shared view. All others are zero.

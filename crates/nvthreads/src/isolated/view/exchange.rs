@@ -134,6 +134,10 @@ pub(super) fn is_stale(page: usize) -> bool {
 
 fn refresh(page: usize) {
     let shared = SharedPage::lock(page);
+    if !shared.stands_still() {
+        // It is part of an object that this thread cannot know of yet.
+        return;
+    }
     page::with_copies(page, |mine, twin| {
         if let Some(twin) = twin {
             Path::best()

@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use pmo::diff::{Page, Path};
 
-use super::direct::{in_use, is_direct};
+use super::direct::{ends_in_use, in_use, is_direct};
 use super::frames::{self, Frame};
 use super::loan::Loan;
 use super::page::{at, within};
@@ -114,6 +114,14 @@ impl SharedPage {
     pub fn bytes(&self) -> &Page {
         // SAFETY: the lock keeps writers away.
         unsafe { &*at(SHARED_VIEW, self.page) }
+    }
+
+    /// Whether the lock keeps all writers away. It does not stop one that maps the page directly.
+    #[inline(always)]
+    pub fn stands_still(&self) -> bool {
+        // A page that was read is in use, and no direct mapping begins over that.
+        std::hint::black_box(self.bytes()[0]);
+        !is_direct(self.page)
     }
 
     /// The lines that may have changed since `version`.
@@ -272,7 +280,9 @@ pub fn fill_page(page: usize, bytes: &Page) {
 #[inline(never)]
 pub(super) fn punch(pages: Range<usize>) {
     const AT_ONCE: usize = 256;
-    for Range { start, end } in in_use(pages) {
+    let is_dense = pages.len() <= 32 * AT_ONCE && ends_in_use(&pages);
+    let (dense, sparse) = if is_dense { (pages, 0..0) } else { (0..0, pages) };
+    for Range { start, end } in in_use(sparse).chain([dense]) {
         for part in (start..end).step_by(AT_ONCE).map(|page| page..end.min(page + AT_ONCE)) {
             for page in part.clone() {
                 let mut shared = SharedPage::lock(page);
@@ -281,7 +291,8 @@ pub(super) fn punch(pages: Range<usize>) {
             }
             // SAFETY: the pages hold no object.
             unsafe { control().view_file.punch(&within(0..0, &part)) };
-            part.map(SharedPage::held).for_each(drop);
+            // A copy that was taken meanwhile has the held version, and may have the old bytes.
+            part.for_each(|page| _ = SharedPage::held(page).change(ALL_LINES));
         }
     }
 }
