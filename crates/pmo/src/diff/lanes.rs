@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::record::{bit_per_byte, packed_length, set_bits};
@@ -32,7 +33,7 @@ pub(super) trait Lanes: Copy {
         }
     }
 
-    /// Puts packed words back at their places in a line.
+    /// Puts packed words back at their places in a line. The other words may be anything.
     #[inline(always)]
     fn unpack(self, words: &[u8], mask: u64) -> Line {
         if let Ok(&whole) = words.try_into() {
@@ -97,6 +98,38 @@ fn halves(line: &Line) -> [__m256i; 2] {
     unsafe { std::mem::transmute(*line) }
 }
 
+/// For each choice among four words: the permutation of their halves that packs them, and its inverse.
+static PACKINGS: [[[u32; 8]; 2]; 16] = {
+    let (mut table, mut choice) = ([[[0; 8]; 2]; 16], 0);
+    while choice < 16 {
+        let (mut from, mut to) = (0, 0);
+        while from < 8 {
+            if choice >> (from / 2) & 1 != 0 {
+                (table[choice][0][to], table[choice][1][from]) = (from as u32, to as u32);
+                to += 1;
+            }
+            from += 1;
+        }
+        choice += 1;
+    }
+    table
+};
+
+/// For each half of a line, a bit for each word that has a selected byte.
+#[inline(always)]
+fn choices(mask: u64) -> [usize; 2] {
+    let words = usize::from(bit_per_byte(mask));
+    [words & 15, words >> 4]
+}
+
+/// Hides where a mask came from. The compiler would else take it apart bit by bit, at ten times the cost.
+#[inline(always)]
+fn opaque(mut mask: u64) -> u64 {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(reg) mask, options(pure, nomem, nostack, preserves_flags)) };
+    mask
+}
+
 impl Lanes for Avx2 {
     #[inline(always)]
     fn differing(self, a: &Line, b: &Line) -> u64 {
@@ -105,7 +138,7 @@ impl Lanes for Avx2 {
         unsafe {
             let low = _mm256_movemask_epi8(_mm256_cmpeq_epi8(a[0], b[0])) as u32;
             let high = _mm256_movemask_epi8(_mm256_cmpeq_epi8(a[1], b[1])) as u32;
-            !(u64::from(low) | u64::from(high) << 32)
+            opaque(!(u64::from(low) | u64::from(high) << 32))
         }
     }
 
@@ -136,6 +169,40 @@ impl Lanes for Avx2 {
             }
             *to = std::mem::transmute::<[__m256i; 2], Line>(result);
         }
+    }
+
+    #[inline(always)]
+    fn pack(self, line: &Line, mask: u64, out: &mut Line) {
+        let (mut selected, mut at) = ([0; LINE], 0);
+        self.blend(&mut selected, line, mask);
+        for (half, choice) in halves(&selected).into_iter().zip(choices(mask)) {
+            // SAFETY: `self` proves AVX2, and `at` is at most half a line.
+            unsafe {
+                let order = _mm256_loadu_si256(PACKINGS[choice][0].as_ptr().cast());
+                let packed = _mm256_permutevar8x32_epi32(half, order);
+                _mm256_storeu_si256(out.as_mut_ptr().add(at).cast(), packed);
+            }
+            at += choice.count_ones() as usize * WORD;
+        }
+    }
+
+    #[inline(always)]
+    fn unpack(self, mut words: &[u8], mask: u64) -> Line {
+        let mut line = [0; LINE];
+        for (half, choice) in line.as_chunks_mut::<32>().0.iter_mut().zip(choices(mask)) {
+            let count = choice.count_ones();
+            let these;
+            (these, words) = words.split_at(count as usize * WORD);
+            // SAFETY: `self` proves AVX2, and the masked load reads only `these`.
+            unsafe {
+                let present =
+                    _mm256_cmpgt_epi64(_mm256_set1_epi64x(count.into()), _mm256_set_epi64x(3, 2, 1, 0));
+                let packed = _mm256_maskload_epi64(these.as_ptr().cast(), present);
+                let order = _mm256_loadu_si256(PACKINGS[choice][1].as_ptr().cast());
+                _mm256_storeu_si256(half.as_mut_ptr().cast(), _mm256_permutevar8x32_epi32(packed, order));
+            }
+        }
+        line
     }
 }
 

@@ -8,7 +8,7 @@ use pmo::diff::{Conflict, Path};
 use super::outbox::{LENDS_FROM, Outbox};
 use super::own::state;
 use super::pace::Pace;
-use super::shared::{self, SharedPage};
+use super::shared::{self, ALL_LINES, SharedPage};
 use super::{Hot, Tracker, UNOWNED, page};
 use crate::commit::Batch;
 use crate::isolated::layout::{VIEW, hot_pages, ring, twin_versions};
@@ -55,7 +55,7 @@ impl Tracker {
                     return self.has_expired.update(|others| others || hot.idle >= hot.life);
                 }
                 hot.life = Pace::next_life(hot.life, std::mem::take(&mut hot.idle), owned);
-                hot.rewrites = hot.rewrites.saturating_add(was_heavy.into());
+                hot.rewrites = hot.rewrites.saturating_add((was_heavy || lines == ALL_LINES).into());
                 weight = weight.saturating_add(lines.count_ones());
                 if hot.rewrites >= OFTEN && batch.is_some() && outbox.try_owe(page, lines) {
                     hot.contested = false;
