@@ -195,11 +195,16 @@ impl Lanes for Avx2 {
             (these, words) = words.split_at(count as usize * WORD);
             // SAFETY: `self` proves AVX2, and the masked load reads only `these`.
             unsafe {
-                let present =
-                    _mm256_cmpgt_epi64(_mm256_set1_epi64x(count.into()), _mm256_set_epi64x(3, 2, 1, 0));
+                let present = _mm256_cmpgt_epi64(
+                    _mm256_set1_epi64x(count.into()),
+                    _mm256_set_epi64x(3, 2, 1, 0),
+                );
                 let packed = _mm256_maskload_epi64(these.as_ptr().cast(), present);
                 let order = _mm256_loadu_si256(PACKINGS[choice][1].as_ptr().cast());
-                _mm256_storeu_si256(half.as_mut_ptr().cast(), _mm256_permutevar8x32_epi32(packed, order));
+                _mm256_storeu_si256(
+                    half.as_mut_ptr().cast(),
+                    _mm256_permutevar8x32_epi32(packed, order),
+                );
             }
         }
         line

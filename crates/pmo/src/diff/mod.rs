@@ -100,6 +100,18 @@ pub fn encode_empty(page: u64, out: &mut [u8; MAX_RECORD]) -> Record<'_> {
     Record(&out[..HEADER])
 }
 
+/// Like [`encode_bytes`], for bytes within one aligned word. Allocates nothing.
+#[inline]
+pub fn encode_in_word<'a>(offset: u64, bytes: &[u8], out: &'a mut [u8; MAX_RECORD]) -> Record<'a> {
+    let (page, at, mut word) = (offset / PAGE as u64, offset as usize % PAGE, [0; WORD]);
+    word[at % WORD..][..bytes.len()].copy_from_slice(bytes);
+    let [page, lines, mask] =
+        [page, 1 << (at / LINE), ones(at % LINE, bytes.len())].map(u64::to_le_bytes);
+    let out = &mut out[..HEADER + 2 * WORD];
+    out.copy_from_slice([page, lines, mask, word].as_flattened());
+    Record(out)
+}
+
 /// Appends diffs that store `bytes` at byte `offset` of the memory, whatever is there now.
 pub fn encode_bytes(offset: u64, bytes: &[u8], out: &mut Vec<u8>) {
     for piece in pieces(offset..offset + bytes.len() as u64, PAGE as u64) {

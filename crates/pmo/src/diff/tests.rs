@@ -113,6 +113,13 @@ proptest! {
     }
 
     #[test]
+    fn bytes_in_a_word_are_encoded_like_any(offset in 0..1_u64 << 40, bytes in any::<[u8; 8]>(), count in 1..=8_usize) {
+        let (bytes, mut log) = (&bytes[..count.min(8 - offset as usize % 8)], Vec::new());
+        encode_bytes(offset, bytes, &mut log);
+        prop_assert_eq!(encode_in_word(offset, bytes, &mut [0; MAX_RECORD]).bytes().to_vec(), log);
+    }
+
+    #[test]
     fn a_diff_cut_short_is_malformed(old in noise(), new in noise(), cut in any::<prop::sample::Index>()) {
         let mut log = Vec::new();
         prop_assume!(encode(0, &old, &new, &mut log));

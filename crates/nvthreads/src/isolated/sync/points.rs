@@ -96,7 +96,7 @@ impl Local {
     fn batch(&self, may_join: bool) -> Option<&'static Batch> {
         let batch = &self.slot()?.batch;
         self.close_due_batch();
-        let is_wanted = may_join && settings().has_batches() && self.tracker.wants_batch();
+        let is_wanted = may_join && self.tracker.wants_batch();
         (is_wanted && batch.admit(&ring())).then_some(batch)
     }
 

@@ -13,11 +13,13 @@ use super::{Hot, Tracker, UNOWNED, page};
 use crate::commit::Batch;
 use crate::isolated::layout::{VIEW, hot_pages, ring, twin_versions};
 use crate::isolated::report::stop;
+use crate::isolated::settings;
 
 /// A release is heavy when it changes this many lines. Batches are not for threads that write little,
 /// whose every finished region can be kept even if they are killed.
 const HEAVY: u32 = 64;
-/// A page that changes in this many heavy releases of an epoch, and in no other thread, is worth a batch.
+/// A page is rewritten often when it changes in this many heavy releases of an epoch, and in no other
+/// thread. A batch begins when such pages alone make a release heavy.
 const OFTEN: u8 = 8;
 
 impl Tracker {
@@ -38,8 +40,9 @@ impl Tracker {
         let was_heavy = self.was_heavy.get();
         self.pace.tick();
         page::with_scratch(|staging, last| {
-            let (mut outbox, mut count) = (Outbox::new(staging, send), 0);
+            let (mut outbox, mut count, mut rewritten) = (Outbox::new(staging, send), 0, 0);
             let mut weight = u32::from(!self.direct.is_empty() && outbox.send_direct(&self.direct));
+            self.patches.take().for_each(|patch| outbox.send_patch(patch));
             self.each_owned(|hot| {
                 let page = hot.page as usize;
                 if is_new_epoch {
@@ -55,7 +58,8 @@ impl Tracker {
                     return self.has_expired.update(|others| others || hot.idle >= hot.life);
                 }
                 hot.life = Pace::next_life(hot.life, std::mem::take(&mut hot.idle), owned);
-                hot.rewrites = hot.rewrites.saturating_add((was_heavy || lines == ALL_LINES).into());
+                hot.rewrites =
+                    hot.rewrites.saturating_add((was_heavy || lines == ALL_LINES).into());
                 weight = weight.saturating_add(lines.count_ones());
                 if hot.rewrites >= OFTEN && batch.is_some() && outbox.try_owe(page, lines) {
                     hot.contested = false;
@@ -66,7 +70,7 @@ impl Tracker {
                 } else if outbox.merge(page, lines, SharedPage::lock) {
                     *hot = hot.contest();
                 }
-                self.wants_batch.update(|others| others || hot.rewrites >= OFTEN);
+                rewritten += if hot.rewrites >= OFTEN { lines.count_ones().into() } else { 0_u64 };
             });
             match &mut last[..count] {
                 [] => {}
@@ -74,6 +78,9 @@ impl Tracker {
                 pages => outbox.merge_together(pages),
             }
             self.was_heavy.set(weight >= HEAVY);
+            if rewritten >= HEAVY.into() && settings().has_batches() {
+                self.wants_batch.set(true);
+            }
             batch.filter(|_| weight > 0).inspect(|batch| batch.count());
             let result = outbox.finish();
             if outbox.has_lent {

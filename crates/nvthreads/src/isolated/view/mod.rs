@@ -16,6 +16,7 @@ mod outbox;
 mod own;
 mod pace;
 mod page;
+mod patch;
 mod shared;
 mod stored;
 mod structure;
@@ -85,6 +86,7 @@ pub struct Tracker {
     /// Whether the last release found pages that have outlived their use.
     has_expired: Cell<bool>,
     direct: direct::Direct,
+    patches: patch::Patches,
     /// Whether stored chunks are unreadable in this process until they are opened.
     has_closed_chunks: Cell<bool>,
 }

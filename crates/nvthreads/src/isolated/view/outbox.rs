@@ -6,6 +6,7 @@ use super::direct::Direct;
 use super::exchange::race;
 use super::loan::ZERO;
 use super::page;
+use super::patch::Patch;
 use super::shared::{ALL_LINES, SharedPage, twin_of};
 use super::stored::started_as_zero;
 use crate::isolated::layout::twin_versions;
@@ -127,6 +128,11 @@ impl<'a, R, F: FnMut(&[u8], bool) -> R> Outbox<'a, F> {
         }
         direct.end();
         any
+    }
+
+    #[inline]
+    pub fn send_patch(&mut self, (offset, record): Patch) {
+        self.used += diff::encode_in_word(offset, &record, self.room()).bytes().len();
     }
 
     /// Stages the diff of a shared page that was zero.

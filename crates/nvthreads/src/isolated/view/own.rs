@@ -146,7 +146,8 @@ impl Tracker {
 
     /// Whether anything is unpublished.
     pub fn has_changes(&self) -> bool {
-        self.direct.touched().next().is_some()
+        !self.patches.is_empty()
+            || self.direct.touched().next().is_some()
             || hot_pages()[..self.owned.get()].iter().any(|hot| hot.get().has_changes())
     }
 

@@ -47,6 +47,13 @@ impl Read for Memory {
 impl Write for Memory {
     #[inline(always)]
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+        if let (Some(local), Ok(record)) = (self.0, bytes.try_into())
+            && offset.is_multiple_of(4)
+            && state(offset as usize / PAGE) == UNOWNED
+            && local.critical(|| local.tracker.try_patch((offset, record)))
+        {
+            return Ok(());
+        }
         self.freshen(offset, bytes.len());
         page::write(offset as usize, bytes);
         Ok(())
