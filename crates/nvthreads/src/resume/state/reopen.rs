@@ -113,7 +113,7 @@ impl Descriptor {
             }
             Target::Unlinked(space) => (again(aside.unlinked[space])?, self.position),
             // What such a file describes, a control group say, may be gone.
-            Target::Path(path) if is_kernel_file(path) || **path == *"/dev/tty" => {
+            Target::Path(path) if is_kernel_file(path) || path.as_os_str() == "/dev/tty" => {
                 (remote.open(&own_entry(path), flags).or_else(|_| nothing())?, self.position)
             }
             Target::Path(path) => {
