@@ -1,6 +1,7 @@
 /* guarded HOW OPERATIONS: five structures in each of 1,024 full pools of 8 MiB. Each operation opens
  * a random pool, changes one structure and closes the pool. HOW is "guarded", or "whole" for
- * mprotect on all of an unguarded pool. Prints microseconds an operation for each structure. */
+ * mprotect on all of an unguarded pool. Prints microseconds an operation for each structure, and
+ * then the same with all pools left open. */
 #include "timing.h"
 
 #include <sys/mman.h>
@@ -92,23 +93,27 @@ static void make(int pool) {
   permit(pool, PMO_NONE);
 }
 
+static void time_each(int operations, int switching) {
+  for (int kind = 0; kind < KINDS; kind++) {
+    double start = seconds();
+    for (int i = 0; i < operations; i++) {
+      int pool = next_random() % POOLS;
+      if (switching) permit(pool, PMO_WRITE);
+      operate(roots[pool], kind, next_random() % 10 != 0);
+      if (switching) permit(pool, PMO_NONE);
+    }
+    printf("%f ", (seconds() - start) * 1e6 / operations);
+  }
+}
+
 int main(int argc, char **argv) {
   NEED(argc == 3);
   guarded = strcmp(argv[1], "guarded") == 0;
   int operations = atoi(argv[2]);
   for (int pool = 0; pool < POOLS; pool++) make(pool);
-  for (int kind = 0; kind < KINDS; kind++) {
-    double start = seconds();
-    for (int i = 0; i < operations; i++) {
-      int pool = next_random() % POOLS;
-      permit(pool, PMO_WRITE);
-      operate(roots[pool], kind, next_random() % 10 != 0);
-      permit(pool, PMO_NONE);
-    }
-    printf("%f ", (seconds() - start) * 1e6 / operations);
-  }
-  for (int pool = 0; pool < POOLS; pool++) {
-    permit(pool, PMO_READ);
+  time_each(operations, 1);
+  for (int pool = 0; pool < POOLS; pool++) permit(pool, PMO_WRITE);
+  time_each(operations, 0);
+  for (int pool = 0; pool < POOLS; pool++)
     for (int kind = 0; kind < SWAP; kind++) check(roots[pool], kind);
-  }
 }

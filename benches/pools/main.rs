@@ -14,7 +14,7 @@ const DISK: (&str, &str) = ("disk", env!("CARGO_TARGET_TMPDIR"));
 const TMPFS: (&str, &str) = ("tmpfs", "/dev/shm");
 
 fn main() {
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); 8] = [
         ("commits", commits),
         ("follow", follow),
         ("kernels", kernels),
@@ -22,6 +22,7 @@ fn main() {
         ("guarded", guarded),
         ("guards", guards),
         ("pepper", pepper),
+        ("spaces", spaces),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     for (name, group) in groups {
@@ -159,17 +160,17 @@ fn attach() {
     }
 }
 
-/// It needs 8 GiB of memory.
+/// Each side needs 8 GiB of memory, so they run one after the other.
 fn guarded() {
     let program = compile_linked("benches/pools/guarded.c", &["-O2"]);
-    let [ours, whole] = medians(3, ["guarded", "whole"], |how| {
-        run(&program, [how, if how == "guarded" { "100000" } else { "2000" }], TMPFS.1)
-    });
+    let [ours, whole] =
+        [["guarded", "20000"], ["whole", "2000"]].map(|how| run(&program, how, TMPFS.1));
     let structures = ["AVL tree", "red-black tree", "B+ tree", "list", "string swap"];
-    for (structure, (ours, whole)) in structures.iter().zip(ours.iter().zip(whole)) {
-        let ratio = whole / ours;
+    for (index, structure) in structures.iter().enumerate() {
+        let (open, ours, whole) = (ours[structures.len() + index], ours[index], whole[index]);
         println!(
-            "  {structure:14} {ours:5.1} µs, re-protecting the whole pool {whole:4.0} µs, {ratio:.0}x"
+            "  {structure:14} {ours:5.1} µs ({open:4.1} left open); re-protecting all {whole:4.0} µs, {:.0}x",
+            whole / ours
         );
     }
 }
@@ -201,5 +202,25 @@ fn pepper() {
                 "  {nodes:>5} nodes, {reached:4.0} of {rate:>4} a second: {slowdown:.3}x, pauses of {pause:.0} µs"
             );
         }
+    }
+}
+
+fn spaces() {
+    let program = compile_linked("benches/pools/spaces.c", &["-O3"]);
+    let times = run(&program, ["gups", "-"], DISK.1);
+    for (spaces, times) in ["new", "from an earlier run"].iter().zip(times.chunks(6)) {
+        println!("  GUPS, spaces {spaces}");
+        let steps = ["change windows", "and touch each page", "65,536 updates"];
+        for (step, &[ours, mapped]) in steps.iter().zip(times.as_chunks().0) {
+            let (ratio, ours, mapped) = (mapped / ours, ours * 1e6, mapped * 1e6);
+            println!(
+                "    {step:19} {ours:7.1} µs; unmapping and mapping {mapped:6.0} µs, {ratio:.1}x"
+            );
+        }
+    }
+    let times = run(&program, ["stream", "-"], DISK.1);
+    for (kernel, [ours, plain]) in ["copy", "scale", "add", "triad"].iter().zip(times.as_chunks().0)
+    {
+        println!("  STREAM {kernel:5} {:5.1} ms, {:.3}x ordinary memory", ours * 1e3, ours / plain);
     }
 }

@@ -46,9 +46,13 @@ fn in_srv(scratch: &Scratch) -> Command {
     command
 }
 
+fn can_mount(scratch: &Scratch) -> bool {
+    harness::have("unshare") && in_srv(scratch).arg("true").finish().status.success()
+}
+
 fn sample(mut launcher: Command, scratch: &Scratch, medium: &str, verb: &str) -> Command {
     let options = match medium {
-        "pools" => None,
+        "pools" | "spaces" => None,
         "file" => Some(["--file", "mapped"]),
         mode => Some(["--persist", mode]),
     };
@@ -85,7 +89,7 @@ fn mapped_file() {
     let clean = checked("file", "clean");
     assert_eq!(read(&clean, clean.command("env"), "file"), CHAIN);
     let crashed = checked("file", "crashed");
-    if !harness::have("unshare") || !in_srv(&crashed).arg("true").finish().status.success() {
+    if !can_mount(&crashed) {
         return harness::skip("this user cannot mount the crashed file's directory in a namespace");
     }
     assert_eq!(read(&crashed, in_srv(&crashed), "file"), CHAIN);
@@ -110,6 +114,20 @@ fn plain_and_encrypted_pools_and_a_snapshot() {
         assert_eq!(info["state"], ending);
         let expected = format!("{CHAIN}{CHAIN}1: link-1.\n");
         assert_eq!(read(&scratch, scratch.command("env"), "pools"), expected);
+    }
+}
+
+/// A program is known by its path, so this one must be in `/srv` again.
+#[test]
+fn spaces() {
+    for ending in ENDINGS {
+        let scratch = unpacked("spaces", ending);
+        scratch.nvthreads(["pool", "check"]).finish().success();
+        if !can_mount(&scratch) {
+            return harness::skip("this user cannot mount the program's directory in a namespace");
+        }
+        let expected = format!("{ending}, 2 spaces\n{CHAIN}1: link-1.\nsecret 2\ngranted\n");
+        assert_eq!(read(&scratch, in_srv(&scratch), "spaces"), expected);
     }
 }
 
@@ -141,7 +159,7 @@ fn make_book(scratch: &Scratch) -> pmo::Result<Pool> {
 #[test]
 #[ignore = "writes to the source tree"]
 fn make_the_missing_archives() {
-    for medium in ["named", "heap", "file", "pools", "typed", "process"] {
+    for medium in ["named", "heap", "file", "pools", "spaces", "typed", "process"] {
         for ending in ENDINGS.into_iter().filter(|ending| !archive(medium, ending).exists()) {
             let (scratch, crashes) = (with_sample(), ending == "crashed");
             let run = |mut command: Command, crashes: bool| {

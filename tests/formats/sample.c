@@ -1,9 +1,11 @@
-/* usage: sample named|heap|file|pools add|crash|read
+/* usage: sample named|heap|file|pools|spaces add|crash|read
  * `add` appends a link to a chain and ends well. `crash` does too, begins another, and is killed.
  * `read` prints the chain. The stored samples hold these layouts, so they must not change. */
 #define _GNU_SOURCE
 #include <nvthreads.h>
+#include <petamem.h>
 #include <pmo.h>
+#include <smv.h>
 
 #include "../behaviour/programs/check.h"
 
@@ -25,6 +27,7 @@ static struct link *at(uint64_t link) {
 static void add(void) {
     uint64_t size = root->count == 1 ? 70000 : 100, link = 64 + root->count * 80000;
     if (pool) link = pmo_alloc(pool, size);
+    else if (is("spaces")) link = (uintptr_t)petamem_malloc(NULL, petamem_get_id(), size);
     else if (!is("file")) link = (uintptr_t)(is("heap") ? malloc(size) : nvmalloc(size, NULL));
     CHECK(link);
     *at(link) = (struct link){root->first, size};
@@ -63,9 +66,45 @@ static void in_pools(const char *verb) {
     for (int i = 0; i < 2 + reads; i++) OK(pmo_detach(pools[i]));
 }
 
+/* The chain is in the second space, which has a snapshot, a private variable, and a grant to a copy
+ * of this program. Another space was killed. */
+static void in_spaces(const char *verb) {
+    int *spaces, *snapshots;
+    if (strcmp(verb, "visit") == 0) {
+        int main = petamem_main_init();
+        CHECK(petamem_malloc("корень", atoi(getenv("SPACE")), sizeof *root) && main > 0);
+        return (void)puts("granted");
+    }
+    OK(system("cp sample granted") || smv_main_init(true));
+    int count = petamem_recover(&spaces), killed = count == 1 ? petamem_create() : 0;
+    int space = killed ? petamem_create() : spaces[1];
+    OK(petamem_switch_ams(petamem_get_id(), space));
+    long *secret = petamem_domain_malloc("secret", petamem_domain_create("keys"), sizeof *secret);
+    CHECK(secret && (root = petamem_malloc("корень", space, sizeof *root)));
+    if (strcmp(verb, "read") == 0) {
+        printf("%s, %d spaces\n", petamem_crashed() ? "crashed" : "clean", count);
+        long latest = *secret;
+        print();
+        CHECK(petamem_snapshots(space, &snapshots) == 1);
+        OK(petamem_switch_ams(space, snapshots[0]));
+        print();
+        printf("secret %ld\n", latest);
+        char command[64];
+        sprintf(command, "SPACE=%d ./granted spaces visit", space);
+        OK(petamem_main_finalize() || fflush(stdout) || system(command));
+        return;
+    }
+    add(), ++*secret;
+    OK(petamem_persist());
+    if (killed) OK(petamem_kill(killed) || petamem_grant(space, "granted") || petamem_snapshot(space) < 0);
+    if (strcmp(verb, "crash") == 0) add(), raise(SIGKILL);
+    OK(petamem_main_finalize());
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 3 && (medium = argv[1]));
     if (is("pools")) return in_pools(argv[2]), 0;
+    if (is("spaces")) return in_spaces(argv[2]), 0;
     if (is("file")) {
         int file = open("mapped", O_RDWR | O_CREAT, 0600);
         OK(ftruncate(file, 1 << 18));

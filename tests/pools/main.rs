@@ -5,6 +5,7 @@ mod harness;
 mod upkeep;
 
 mod guarded;
+mod spaces;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -41,6 +42,8 @@ cases! {
     calls: stores bad_input names keys transactions threads cold_pages short_names;
     sharing: holds following copies moves;
     scale: growth;
+    spaces: space_errors space_recovery page_tables_are_kept space_grants space_snapshots
+        one_run_at_a_time private_across_switches;
     upkeep: guards snapshots compaction a_compacted_pool_stays_guarded psync_after_the_main_thread_ends;
 }
 
@@ -165,15 +168,17 @@ fn pools_survive_power_cuts_on_a_disk_and_in_persistent_memory() {
 fn a_full_disk_is_an_error_and_loses_nothing() {
     let scratch = Scratch::new();
     let mount = "mkdir -p pools && mount -t tmpfs -o size=16m tmpfs pools";
-    let private = |script: &str| {
+    let private = |script: &str, file| {
         let mut command = scratch.command("unshare");
-        command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(program("scale"));
+        command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(program(file));
         command
     };
-    if !private(mount).output().is_ok_and(|done| done.status.success()) {
+    if !private(mount, "scale").output().is_ok_and(|done| done.status.success()) {
         return harness::skip("no private tmpfs can be mounted here");
     }
-    private(&format!("{mount} && exec \"$0\" full_disk")).finish().success();
+    for (file, case) in [("scale", "full_disk"), ("spaces", "space_on_a_full_disk")] {
+        private(&format!("{mount} && exec \"$0\" {case}"), file).finish().success();
+    }
 }
 
 #[test]
@@ -211,7 +216,7 @@ fn the_command_manages_pools() {
 #[test]
 fn the_headers_are_c99_and_cpp() {
     let scratch = Scratch::new();
-    scratch.write("use.c", "#include <pmo_short.h>\nint main(void) { return !pmo_direct(0); }\n");
+    scratch.write("use.c", "#include <petamem_short.h>\n#include <pmo_short.h>\nint main(void) { return !pmo_direct(0); }\n");
     for (compiler, language) in [("cc", ["-xc", "-std=c99"]), ("c++", ["-xc++", "-std=c++11"])] {
         let mut check = scratch.command(compiler);
         check.args(language).args([

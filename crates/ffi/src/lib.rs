@@ -10,6 +10,7 @@ mod named;
 mod openmp;
 mod pools;
 mod pthread;
+mod spaces;
 mod upkeep;
 mod views;
 

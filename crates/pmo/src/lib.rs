@@ -35,7 +35,7 @@
 //! | `diff`, `checksum` | what changed in a page; whether bytes are intact |
 //! | `store` | pages that change by atomic commits: log, image, recovery, encryption |
 //! | `heap` | the allocator |
-//! | [`pool`] | pools, ObjectIDs and transactions |
+//! | [`pool`] | pools, ObjectIDs and transactions; [`Spaces`] |
 
 #[doc(hidden)]
 pub mod checksum;
@@ -64,7 +64,7 @@ pub use pool::typed::derive;
 pub use pool::typed::{
     MapKey, Oid, Owned, PBox, PMap, PString, PVec, Persistent, Reader, Transaction, transaction,
 };
-pub use pool::{Home, Pool};
+pub use pool::{Home, Pool, SpaceId, Spaces};
 #[doc(inline)]
 pub use store::{Counters, Key, Progress, State};
 

@@ -88,6 +88,13 @@ pub(super) fn ensure_started(mode: Option<Persist>, call: &str) -> Result<&'stat
     loaded();
     match stage() {
         Stage::Off if !is_only_thread() => return Err(too_late(call)),
+        // The engine would copy their images, holes and all.
+        Stage::Off if pmo::Spaces::are_open() => {
+            return Err(Failure::new(
+                libc::EBUSY,
+                format!("{call} must precede petamem_main_init"),
+            ));
+        }
         Stage::Off => start(Options { persist: mode, ..options() }, None),
         Stage::Running | Stage::Detached => {}
     }

@@ -8,6 +8,7 @@
 
 pub mod c11;
 pub mod condvar;
+pub mod containers;
 mod globals;
 pub mod launch;
 pub mod malloc;

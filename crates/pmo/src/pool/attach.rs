@@ -13,7 +13,7 @@ use super::home::{Hold, Label};
 use super::memory::{Pin, Placement, View, load};
 use super::process::{Process, lock};
 use super::writer::{Digests, Writer};
-use super::{Home, MAX_SIZE, MIN_LIMIT};
+use super::{Home, MAX_SIZE, MIN_LIMIT, SPACE_LIMIT};
 use crate::heap::BLOCK;
 use crate::storage::Access;
 use crate::store::{Contents, Key, Progress, Store};
@@ -82,10 +82,31 @@ impl Attachment {
                 format!("size {size} with limit {limit}: {rule}"),
             ));
         }
-        let (process, limit) = (Process::current(), limit - limit % BLOCK);
+        Self::make(home, name, (size, limit - limit % BLOCK, mode), request)
+    }
+
+    pub(super) fn create_space(home: &Home, name: &str) -> Result<Arc<Self>> {
+        Self::make(home, name, (0, SPACE_LIMIT, 0o600), Request::following(Access::Write))
+    }
+
+    /// Attaches a space, for reading if it is a snapshot. No ObjectID leads there, and the process
+    /// does not list it.
+    pub(super) fn space(home: &Home, name: &str) -> Result<Arc<Self>> {
+        let (label, _) = home.peek(name)?;
+        let access = if label.snapshot_of().is_some() { Access::Read } else { Access::Write };
+        Self::anew(home, (name, label), Request::following(access))
+    }
+
+    fn make(
+        home: &Home,
+        name: &str,
+        (size, limit, mode): (u64, u64, u32),
+        request: Request<'_>,
+    ) -> Result<Arc<Self>> {
+        let process = Process::current();
         let _attaching = lock(&process.attaching);
         let marker = marker(process, home)?;
-        let (hold, store) = home.create_store(name, (limit, mode), key)?;
+        let (hold, store) = home.create_store(name, (limit, mode), request.key)?;
         let made = Loaded::new(&store, &home.directory(name)?, request).and_then(|loaded| {
             let pool = Self::assemble(home, name, loaded, (hold, marker), Some(store), request)?;
             pool.lock()?.start_with(size.next_multiple_of(BLOCK).min(limit))?;
@@ -99,6 +120,7 @@ impl Attachment {
         let process = Process::current();
         let _attaching = lock(&process.attaching);
         let (label, _) = home.peek(name)?;
+        label.refuse_space(name)?;
         home.refuse_copy(name, label.id)?;
         label.permit(name, request.access)?;
         let directory = home.directory(name)?;
@@ -115,6 +137,11 @@ impl Attachment {
             }
             return pool.share(request).map(|()| pool);
         }
+        Self::anew(home, (name, label), request)
+    }
+
+    fn anew(home: &Home, (name, label): (&str, Label), request: Request<'_>) -> Result<Arc<Self>> {
+        let (process, directory) = (Process::current(), home.directory(name)?);
         let holds = (Hold::acquire(&directory, request.access)?, marker(process, home)?);
         if home.peek(name)?.0 != label {
             return Err(Error::InUse { path: directory, pid: None });
@@ -250,7 +277,9 @@ impl Attachment {
             process: Process::current(),
             holds: Mutex::new(Some(holds)),
         });
-        pool.process.insert(&pool);
+        if !label.is_space() {
+            pool.process.insert(&pool);
+        }
         Ok(pool)
     }
 }
@@ -265,7 +294,8 @@ struct Loaded {
 impl Loaded {
     fn new(contents: &Contents, directory: &Path, request: Request<'_>) -> Result<Self> {
         let (label, mut digests) = (Label::parse(contents.label(), directory)?, Digests::new());
-        let placement = request.guarded.map_or(Placement::Plain, |_| Placement::Guarded);
+        let unguarded = if label.is_space() { Placement::Space } else { Placement::Plain };
+        let placement = request.guarded.map_or(unguarded, |_| Placement::Guarded);
         let view = load(
             contents,
             (directory, label.limit),

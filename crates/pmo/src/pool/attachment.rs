@@ -112,11 +112,17 @@ impl Attachment {
             return Ok(());
         }
         let Some((mut hold, _marker)) = lock(&self.holds).take() else { return Ok(()) };
-        Table::withdraw(self.id());
+        // A space was never listed, and a pool from another home may have its id.
+        let listed = !self.label.is_space();
+        if listed {
+            Table::withdraw(self.id());
+        }
         let writer = self.writer.take().and_then(|writer| writer.into_inner().ok());
         let closed = writer.map_or(Ok(()), |writer| writer.close(&self.home));
         hold.release();
-        self.process.remove(self.id(), self.view.address());
+        if listed {
+            self.process.remove(self.id(), self.view.address());
+        }
         closed
     }
 }

@@ -13,6 +13,7 @@
 //! | `transaction` | a thread's transaction over any pools |
 //! | [`raw`] | the untyped interface of pmo.h |
 //! | `typed` | the safe Rust interface |
+//! | `space` | pools that hold addresses, and take turns at one |
 
 mod attach;
 mod attachment;
@@ -27,6 +28,7 @@ mod options;
 mod permit;
 mod process;
 pub mod raw;
+mod space;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -42,6 +44,9 @@ use std::sync::{Arc, Mutex};
 pub use home::{Home, Info, Usage};
 pub use layout::Fields;
 pub use options::Options;
+#[doc(hidden)]
+pub use space::Views;
+pub use space::{SpaceId, Spaces};
 pub use survey::{BlockUse, CollectOptions, Collection, Dangling, Garbage, Unread};
 pub use writer::{CompactOptions, Compaction};
 
@@ -51,6 +56,8 @@ use crate::{Error, Result};
 
 /// The size of the largest pool.
 pub const MAX_SIZE: u64 = 1 << 32;
+/// The limit of every space: room for a variable of 1 TiB, and for the records of more.
+const SPACE_LIMIT: u64 = (1 << 40) + (1 << 30);
 /// The lowest limit that a pool can have.
 pub const MIN_LIMIT: u64 = 4 * BLOCK;
 

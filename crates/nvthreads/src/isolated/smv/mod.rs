@@ -41,7 +41,7 @@ pub const READ: u32 = 1;
 pub const WRITE: u32 = 2;
 pub const EXECUTE: u32 = 4;
 pub const ALLOCATE: u32 = 8;
-const ALL: u32 = READ | WRITE | EXECUTE | ALLOCATE;
+pub const ALL: u32 = READ | WRITE | EXECUTE | ALLOCATE;
 
 /// The domain of the program's globals and of the master's stack and heap, unless all may use those.
 pub const GLOBAL: u32 = 0;

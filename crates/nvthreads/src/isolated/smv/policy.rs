@@ -167,7 +167,6 @@ pub fn check_view(local: &Local, view: u32) -> Result<(), Refusal> {
 
 /// Puts whole pages that the program has mapped readable and writable under a domain. Their contents
 /// stay. Until [`uncover`], the program cannot change their mapping.
-#[allow(dead_code, reason = "for private domains in spaces")]
 pub fn cover(local: &Local, domain: u32, range: Range<usize>) -> Result<(), Refusal> {
     let whole = !range.is_empty() && (range.start | range.end).is_multiple_of(PAGE);
     match is_on() {
@@ -199,7 +198,6 @@ fn claim_for(local: &Local, domain: u32, range: Range<usize>) -> Result<(), Refu
 }
 
 /// Undoes [`cover`] for `range`, all of which must be covered. The contents stay.
-#[allow(dead_code, reason = "for private domains in spaces")]
 pub fn uncover(local: &Local, range: Range<usize>) -> Result<(), Refusal> {
     let is_covered = |world: &Areas| {
         let is_domain = |(_, holder)| matches!(holder, Holder::Domain(1..));

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::heap::BLOCK;
-use crate::pool::{MAX_SIZE, MIN_LIMIT};
+use crate::pool::{MAX_SIZE, MIN_LIMIT, SPACE_LIMIT};
 use crate::storage::Access;
 use crate::{Error, Result, checksum, store};
 
@@ -87,9 +87,13 @@ impl Label {
         let label: Self = zerocopy::transmute!(*bytes);
         let sound =
             (MIN_LIMIT..=MAX_SIZE).contains(&label.limit) && label.limit.is_multiple_of(BLOCK);
-        (sound && label.id != 0)
+        ((sound || label.is_space()) && label.id != 0)
             .then_some(label)
             .ok_or_else(|| Error::damaged(path, "its label is invalid"))
+    }
+
+    pub fn is_space(&self) -> bool {
+        self.limit == SPACE_LIMIT
     }
 
     pub fn bytes(self) -> store::Label {

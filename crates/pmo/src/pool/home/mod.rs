@@ -8,6 +8,7 @@ mod info;
 mod label;
 mod registry;
 mod snapshots;
+mod spaces;
 mod stored;
 
 use std::os::unix::fs::MetadataExt;

@@ -22,7 +22,7 @@ const WORTH_KEEPING_WHOLE: u64 = 128 << 20;
 impl View {
     /// Closes the view to all threads.
     pub fn guard(&mut self, name: &str, guarantee: Guarantee) -> Result<()> {
-        let range = self.address()..self.address() + self.reserved as usize;
+        let range = self.range();
         // SAFETY: the view drops its domain before it unmaps, and maps nothing over a guarded range.
         self.domain = Some(unsafe { Domain::over(&format!("pool {name:?}"), range, guarantee) }?);
         self.len.store(0, Ordering::Relaxed);

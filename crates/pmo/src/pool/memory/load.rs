@@ -31,6 +31,8 @@ pub(in crate::pool) enum Placement {
     Plain,
     /// It is copied, into huge pages if it has the size.
     Guarded,
+    /// It has the pages of ordinary memory, and may be huge and nearly empty.
+    Space,
 }
 
 /// Calls `copied` with each page that is private to the view and may be other than zero.
@@ -50,13 +52,15 @@ pub(in crate::pool) fn load(
     let mut view = view.map_err(failed("reserve its addresses (a lower limit needs fewer)"))?;
     if guarded {
         view.advise_huge_pages(end >= WORTH_HUGE_PAGES);
-    } else if end < 4 * HUGE_PAGE {
+    } else if end < 4 * HUGE_PAGE && placement == Placement::Plain {
         view.advise_huge_pages(false);
     }
+    // The isolated engine would copy a mapped image, holes and all.
+    let copies = guarded || (placement == Placement::Space && domains::host::running().is_some());
     let mut mapped = Vec::new();
     if contents.is_encrypted() {
         view.keep_out_of_core_dumps().map_err(failed("keep it out of core dumps"))?;
-    } else if !guarded && contents.image_pages() * BYTES > WORTH_MAPPING {
+    } else if !copies && contents.image_pages() * BYTES > WORTH_MAPPING {
         let image = File::open(directory.join(IMAGE)).map_err(failed("open its image"))?;
         mapped = mappable(directory, &image, contents.image_pages() * BYTES)?;
         mapped

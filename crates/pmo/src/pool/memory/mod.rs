@@ -2,12 +2,14 @@
 
 mod guarded;
 mod load;
+mod moving;
 mod pin;
 mod table;
 mod view;
 mod written;
 
 pub(super) use load::{Placement, load};
+pub(super) use moving::{GRANULE, Site};
 pub(super) use pin::Pin;
 pub use table::Slot;
 pub(super) use table::Table;

@@ -16,13 +16,13 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use crate::PAGE;
 use crate::heap::{Fault, Read};
 
-const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
-const OPEN: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+pub(super) const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
+pub(super) const OPEN: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 /// How often zeroing may split a mapping of the image. A process has only so many mappings.
 const SPLITS: usize = 512;
 
 pub(in crate::pool) struct View {
-    base: usize,
+    pub(super) base: usize,
     /// How much of it can be accessed.
     pub(super) len: AtomicU64,
     /// How much of it is mapped.
@@ -30,7 +30,7 @@ pub(in crate::pool) struct View {
     /// That of a guarded pool.
     pub(super) domain: Option<Domain>,
     /// No part from here on maps the image.
-    file_end: u64,
+    pub(super) file_end: u64,
     splits: AtomicUsize,
     /// The size that the pool has grown to.
     pub size: AtomicU64,
@@ -84,7 +84,7 @@ impl View {
         Ok(())
     }
 
-    /// The bytes of a range that does not map the image, before the view is shared.
+    /// The bytes of a range, while the view is not shared.
     pub fn bytes(&mut self, range: Range<u64>) -> &mut [u8] {
         let (start, len) = self.span(&range);
         // SAFETY: the range is within our mapping and writable, and `&mut self` excludes all others.

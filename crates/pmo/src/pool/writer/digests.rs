@@ -7,16 +7,18 @@ use crate::PAGE;
 use crate::diff::Page;
 
 const UNKNOWN: u128 = 0;
+/// Digests are kept in groups of this many, so that a sparse space needs few.
+const GROUP: u64 = 4096;
 
 pub(in crate::pool) struct Digests {
     /// Random, so that stored data cannot be chosen to collide.
     seed: u64,
-    by_page: Vec<u128>,
+    groups: Vec<Vec<u128>>,
 }
 
 impl Digests {
     pub fn new() -> Self {
-        Self { seed: crate::random::unique(), by_page: Vec::new() }
+        Self { seed: crate::random::unique(), groups: Vec::new() }
     }
 
     pub fn of(&self, page: &Page) -> u128 {
@@ -24,17 +26,25 @@ impl Digests {
     }
 
     pub fn matches(&self, number: u64, digest: u128) -> bool {
-        self.by_page.get(number as usize) == Some(&digest)
+        let group = self.groups.get((number / GROUP) as usize);
+        group.and_then(|group| group.get((number % GROUP) as usize)) == Some(&digest)
     }
 
     pub fn set(&mut self, number: u64, digest: u128) {
-        self.by_page.resize(self.by_page.len().max(number as usize + 1), UNKNOWN);
-        self.by_page[number as usize] = digest;
+        let (group, within) = ((number / GROUP) as usize, (number % GROUP) as usize);
+        self.groups.resize_with(self.groups.len().max(group + 1), Vec::new);
+        let group = &mut self.groups[group];
+        group.resize(group.len().max(within + 1), UNKNOWN);
+        group[within] = digest;
     }
 
     /// Call this for any `bytes` that are logged other than by `psync`.
     pub fn forget(&mut self, bytes: &Range<u64>) {
-        let end = self.by_page.len().min((bytes.end as usize).div_ceil(PAGE));
-        self.by_page[end.min(bytes.start as usize / PAGE)..end].fill(UNKNOWN);
+        let end = bytes.end.div_ceil(PAGE as u64).min(self.groups.len() as u64 * GROUP);
+        for pages in crate::ranges::pieces(bytes.start / PAGE as u64..end, GROUP) {
+            let group = self.groups[(pages.start / GROUP) as usize].iter_mut();
+            let within = group.skip((pages.start % GROUP) as usize);
+            within.take((pages.end - pages.start) as usize).for_each(|digest| *digest = UNKNOWN);
+        }
     }
 }

@@ -89,7 +89,9 @@ impl Write for Memory<'_> {
             view.check(0, end)?;
             self.write_structure(Header::SIZE, &end.to_le_bytes())?;
             view.size.store(end, Ordering::Release);
-            Table::publish(self.pool.id(), view.address(), end);
+            if !self.pool.label.is_space() {
+                Table::publish(self.pool.id(), view.address(), end);
+            }
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ mod digests;
 mod memory;
 mod objects;
 mod psync;
+mod spaces;
 mod tags;
 mod undo;
 

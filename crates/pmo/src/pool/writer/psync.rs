@@ -50,7 +50,9 @@ impl Locked<'_> {
         }
         self.writer.cold.recheck.clear();
         // Linux 6.12 hangs on touching a hole of a DAX file that is registered for protection.
+        // Moving a space would end the kernel's watch.
         if tracked
+            && !self.pool.label.is_space()
             && !self.writer.store.is_in_persistent_memory()
             && !self.pool.view.keeps_huge_pages()
         {
@@ -59,6 +61,22 @@ impl Locked<'_> {
         let freed = std::mem::take(&mut self.writer.freed);
         self.after_commit(freed);
         Ok(())
+    }
+
+    /// Whether a `psync` would store anything.
+    pub fn has_changes(&mut self) -> Result<bool> {
+        let (mut page, mut committed) = ([0; PAGE], [0; PAGE]);
+        for number in self.candidates()?.0.into_iter().flatten() {
+            self.pool.view.get(number * BYTES, &mut page);
+            if !self.writer.digests.matches(number, self.writer.digests.of(&page)) {
+                // A page that was only read has no digest.
+                self.writer.store.read(number, &mut committed)?;
+                if page != committed {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(!self.writer.unsaved.is_empty() || !self.writer.freed.is_empty())
     }
 
     /// The pages that may have changed, and whether the kernel told them.
@@ -74,6 +92,9 @@ impl Locked<'_> {
                 Ok(())
             })?;
             writer.cold.all_digested = true;
+        }
+        if let Some(pages) = view.touched_in_host() {
+            return Ok((pages, false));
         }
         let blocks = (0..view.size()).step_by(BLOCK as usize);
         let used = self.change(None, |heap, _| {
