@@ -46,6 +46,7 @@ fn take_key() -> Option<i64> {
 
 cases! {
     fn four_threads_have_different_rights_over_4096_domains() {
+        rig::use_one_processor();
         let (domains, barrier) = (make(4096), Barrier::new(4));
         let rights = |thread: u32, domain: usize| RIGHTS[domain / 3_usize.pow(thread) % 3];
         let run = |thread| {

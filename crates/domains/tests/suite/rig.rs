@@ -100,3 +100,13 @@ pub fn kernel_can_write(domain: &Domain) -> bool {
     // SAFETY: the kernel writes 8 bytes within the domain.
     unsafe { libc::syscall(libc::SYS_getrandom, domain.bytes()[64].as_ptr(), 8, 0) == 8 }
 }
+
+/// An emulator on a busy machine takes very long to interrupt another processor, as each eviction does.
+pub fn use_one_processor() {
+    // SAFETY: all zeros is an empty set, which the kernel only reads.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
+        libc::sched_setaffinity(0, size_of_val(&set), &set);
+    }
+}
