@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use pmo::Home;
-use pmo::pool::{CollectOptions, Dangling, Garbage, Info, MAX_SIZE};
+use pmo::pool::{CollectOptions, Dangling, Garbage, Info};
 use serde_json::{Value, json};
 
 use super::{KeyFile, plain, space};
@@ -15,7 +15,7 @@ const LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The pools; by default all that can be read, but for snapshots
+    /// The pools; by default all that can be read, but for snapshots and spaces
     names: Vec<String>,
     /// Free the garbage, which is otherwise only reported
     #[arg(long)]
@@ -38,16 +38,16 @@ pub fn main(
     let key = key.read()?;
     if names.is_empty() {
         let suits = |info: Info| {
-            let is_pool = info.taken.is_none() && info.copy_of.is_none() && info.limit <= MAX_SIZE;
+            let is_pool = info.taken.is_none() && info.copy_of.is_none() && !info.is_space;
             is_pool && (key.is_some() || !info.encrypted)
         };
         names = home.names()?;
         names.retain(|name| home.info(name).is_ok_and(suits));
     }
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
-    let progress = progress::of_store("searching");
-    let found =
-        home.collect(&names, &CollectOptions { free, ignore_unread, key: key.as_ref(), progress })?;
+    let options =
+        CollectOptions::default().free(free).ignore_unread(ignore_unread).key(key.as_ref());
+    let found = home.collect(&names, &options.progress(&progress::of_store("searching")))?;
 
     let (mut pools, most) = (BTreeMap::new(), if all { usize::MAX } else { LISTED });
     for name in names {

@@ -10,8 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use pmo::pool::{MAX_SIZE, Usage};
-use pmo::store::Key;
-use pmo::{Home, Pool};
+use pmo::{Home, Key, Pool};
 use serde_json::{Value, json};
 
 use crate::progress;
@@ -144,7 +143,7 @@ pub fn main(Args { action, json }: Args) -> Result<ExitCode> {
             let (mut pool, key) = (describe(&home, &name)?, key.read()?);
             if pool["encrypted"] == false || key.is_some() {
                 add_usage(&mut pool, &home.usage(&name, key.as_ref())?);
-                if pool["limit"].as_u64() <= Some(MAX_SIZE) {
+                if pool["is_space"] == false {
                     let progress = progress::of_store("mapping");
                     space::add_map(&mut pool, &home.space_map(&name, key.as_ref(), &progress)?);
                 }
@@ -209,6 +208,7 @@ fn describe(home: &Home, name: &str) -> pmo::Result<Value> {
         "id": info.id,
         "state": info.state.name(),
         "encrypted": info.encrypted,
+        "is_space": info.is_space,
         "mode": format!("{:03o}", info.mode),
         "owner": info.owner,
         "group": info.group,
@@ -224,8 +224,8 @@ fn add_usage(report: &mut Value, usage: &Usage) {
     report["size"] = usage.size.into();
     report["objects"] = usage.objects.into();
     report["live_bytes"] = usage.live_bytes.into();
-    report["commits"] = usage.counters.commits.into();
-    report["logged_bytes"] = usage.counters.logged_bytes.into();
+    report["commits"] = usage.commits.into();
+    report["logged_bytes"] = usage.logged_bytes.into();
 }
 
 fn list(home: &Home, json: bool) -> Result<ExitCode> {

@@ -21,8 +21,8 @@ pub fn compact(home: &Home, name: &str, key: Option<&Key>, ignore_unread: bool) 
         .key(key)
         .progress(&progress::of_store("attaching"))
         .attach(name)?;
-    let progress = progress::of_store("compacting");
-    let done = pool.compact_with(&CompactOptions { slice: None, ignore_unread, progress })?;
+    let options = CompactOptions::default().ignore_unread(ignore_unread);
+    let done = pool.compact_with(&options.progress(&progress::of_store("compacting")))?;
     pool.detach()?;
     if !ignore_unread {
         warn_of(&done.unread, "no object was moved");

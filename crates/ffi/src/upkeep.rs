@@ -112,11 +112,9 @@ pub unsafe extern "C" fn pmo_compact_with(pool: Handle, compaction: *mut Compact
     status(|| {
         // SAFETY: pmo.h asks for this structure, which is whole once its size is right.
         let it = unsafe { sized(compaction, "pmo_compaction").map(|()| &mut *compaction) }?;
-        let options = CompactOptions {
-            slice: (it.slice > 0).then_some(it.slice as u64),
-            ignore_unread: it.ignore_unread != 0,
-            ..CompactOptions::default()
-        };
+        let options = CompactOptions::default()
+            .slice((it.slice > 0).then_some(it.slice as u64))
+            .ignore_unread(it.ignore_unread != 0);
         let done = RAW.compact(pool.id(), &options)?;
         (it.finished, it.unread_pools) = (done.finished.into(), done.unread.len() as u64);
         (it.moved_objects, it.moved_bytes) = (done.moved_objects, done.moved_bytes);

@@ -67,11 +67,13 @@ impl Error {
     }
 
     /// For `map_err`: "`path`: cannot `action`: cause".
+    #[doc(hidden)]
     pub fn io<'a>(path: &'a Path, action: &'static str) -> impl FnOnce(io::Error) -> Self + 'a {
         move |cause| Self::Io { path: path.into(), action, cause }
     }
 
     /// "`path`: damaged: `cause`".
+    #[doc(hidden)]
     pub fn damaged(path: impl Into<PathBuf>, cause: impl Into<String>) -> Self {
         Self::Damaged { path: path.into(), cause: cause.into() }
     }

@@ -66,7 +66,8 @@ pub use pool::typed::{
 };
 pub use pool::{Home, Pool, SpaceId, Spaces};
 #[doc(inline)]
-pub use store::{Counters, Key, Progress, State};
+pub use store::{Key, Progress, State};
 
 /// The unit of tracking, diffing and checksumming, in bytes.
+#[doc(hidden)]
 pub const PAGE: usize = 4096;

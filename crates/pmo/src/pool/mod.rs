@@ -11,7 +11,7 @@
 //! | `upkeep` | snapshots and compaction of an attached pool |
 //! | `permit` | opening a guarded pool to a thread |
 //! | `transaction` | a thread's transaction over any pools |
-//! | [`raw`] | the untyped interface of pmo.h |
+//! | `raw` | the untyped interface of pmo.h |
 //! | `typed` | the safe Rust interface |
 //! | `space` | pools that hold addresses, and take turns at one |
 
@@ -27,6 +27,7 @@ mod memory;
 mod options;
 mod permit;
 mod process;
+#[doc(hidden)]
 pub mod raw;
 mod space;
 mod survey;

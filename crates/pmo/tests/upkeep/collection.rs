@@ -21,7 +21,7 @@ fn a_cycle_through_two_pools_is_garbage_only_to_both_together() {
     })
     .unwrap();
     one.root(|_| Ok(Node(Some(reached)))).unwrap();
-    let free = CollectOptions { free: true, ..CollectOptions::default() };
+    let free = CollectOptions::default().free(true);
     let garbage = |names: &[&str], options| {
         let found = home.collect(names, options).unwrap().garbage;
         let mut oids: Vec<_> = found.iter().map(|it| Oid::<Node>::from_bits(it.oid)).collect();
@@ -39,7 +39,7 @@ fn a_cycle_through_two_pools_is_garbage_only_to_both_together() {
     drop(Pool::options().home(&home).key(&KEY).create("lost+found").unwrap());
     assert_eq!(errno(home.collect(&["one", "two"], &free)), libc::EACCES);
     assert_eq!(home.collect(&["one"], &report).unwrap().unread[0].name, "lost+found");
-    let with_key = CollectOptions { key: Some(&KEY), ..free.clone() };
+    let with_key = free.clone().key(&KEY);
     assert_eq!(garbage(&["one", "two"], &with_key), [near, far]);
     assert_eq!(garbage(&["one", "two"], &report), []);
     let one = open(&home, "one");

@@ -51,7 +51,7 @@ fn rust_containers_move_in_slices_while_other_threads_use_them() {
         })
     })
     .unwrap();
-    let options = CompactOptions { slice: Some(8192), ..CompactOptions::default() };
+    let options = CompactOptions::default().slice(8192);
     let (done, slices) = std::thread::scope(|scope| {
         scope
             .spawn(|| (500..700).for_each(|key| pool.transaction(|tx| put(tx, 10 * key)).unwrap()));
@@ -127,7 +127,7 @@ fn what_cannot_be_proved_movable_stays() {
         (&*pool.compact().unwrap().unread[0].name, stayed(), movable()),
         ("secret", [true; 6], 0)
     );
-    pool.compact_with(&CompactOptions { ignore_unread: true, ..Default::default() }).unwrap();
+    pool.compact_with(&CompactOptions::default().ignore_unread(true)).unwrap();
     assert_eq!(stayed(), [false, true, true, true, true, true]);
     ["secret", "other, earlier"].into_iter().for_each(|name| home.destroy(name).unwrap());
     pool.transaction(|tx| tx.unpin(pinned)).unwrap();
@@ -158,9 +158,7 @@ fn an_uncommitted_store_in_another_pool_pins_between_slices() {
         .and_then(|()| RAW.free(first))
         .and_then(|()| RAW.free(second))
         .unwrap();
-    let slice = || {
-        RAW.compact(pool, &CompactOptions { slice: Some(1 << 20), ..Default::default() }).unwrap()
-    };
+    let slice = || RAW.compact(pool, &CompactOptions::default().slice(1 << 20)).unwrap();
     assert!(!slice().finished);
     [(root, kept), (root + 8, moved + 7), (far, kept)]
         .into_iter()

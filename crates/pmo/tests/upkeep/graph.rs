@@ -128,7 +128,7 @@ impl Attached {
 
     /// Returns how many objects have moved, and whether the pass is over.
     pub fn compact(&self, pool: usize, slice: Option<u64>) -> Result<(u64, bool)> {
-        let done = RAW.compact(self.0[pool], &CompactOptions { slice, ..Default::default() })?;
+        let done = RAW.compact(self.0[pool], &CompactOptions::default().slice(slice))?;
         Ok((done.moved_objects, done.finished))
     }
 }
@@ -194,7 +194,7 @@ pub fn build(home: &Home, key: Option<&Key>, rounds: usize, random: &mut Rng) ->
 }
 
 pub fn collect(home: &Home, key: Option<&Key>) -> Result<usize> {
-    let options = CollectOptions { free: true, key, ..CollectOptions::default() };
+    let options = CollectOptions::default().free(true).key(key);
     let found = home.collect(&NAMES, &options)?;
     assert_eq!(found.dangling, []);
     Ok(found.garbage.len())

@@ -20,6 +20,8 @@ pub struct Info {
     pub state: State,
     /// Whether it needs a key.
     pub encrypted: bool,
+    /// Whether it is one of the [`Spaces`](crate::Spaces), which cannot be attached as a pool.
+    pub is_space: bool,
     /// The size that it can grow to.
     pub limit: u64,
     /// Its permission bits.
@@ -49,7 +51,9 @@ pub struct Usage {
     /// Their bytes.
     pub live_bytes: u64,
     /// Its commits since it was made.
-    pub counters: Counters,
+    pub commits: u64,
+    /// The bytes that they logged.
+    pub logged_bytes: u64,
 }
 
 impl Home {
@@ -68,6 +72,7 @@ impl Home {
             id: label.id,
             state,
             encrypted: summary.encrypted,
+            is_space: label.is_space(),
             limit: label.limit,
             mode: log.mode() & 0o777,
             owner: log.uid(),
@@ -101,8 +106,8 @@ impl Home {
         self.read_heap(name, key, |snapshot, label, pages| {
             first(snapshot)?;
             let size = Header::size(pages, label.limit)?;
-            let mut usage =
-                Usage { size, objects: 0, live_bytes: 0, counters: snapshot.counters() };
+            let Counters { commits, logged_bytes, .. } = snapshot.counters();
+            let mut usage = Usage { size, objects: 0, live_bytes: 0, commits, logged_bytes };
             for object in Map::load(pages)?.objects(pages) {
                 usage.objects += 1;
                 usage.live_bytes += Header::within(object?, size)?.size;

@@ -72,7 +72,7 @@ impl Label {
 
     /// A space holds addresses, which can be neither told from data nor patched.
     pub fn refuse_space(&self, name: &str) -> Result<()> {
-        if self.limit > MAX_SIZE {
+        if self.is_space() {
             return Err(Error::refused(libc::EINVAL, format!("{name:?} is a space, not a pool")));
         }
         Ok(())

@@ -35,6 +35,12 @@ pub struct Home {
     storage: Arc<dyn Storage>,
 }
 
+impl std::fmt::Debug for Home {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("Home").field(&self.path()).finish()
+    }
+}
+
 impl Home {
     /// `$PMO_HOME`, or else `nvthreads/pools` in the user's XDG data directory.
     pub fn from_env() -> Result<Self> {

@@ -12,15 +12,34 @@ use crate::{Error, Result};
 
 /// Options for [`Home::collect`].
 #[derive(Clone, Default)]
+#[must_use]
 pub struct CollectOptions<'a> {
-    /// Free the garbage, in one transaction over all the pools, which nobody may have attached.
-    pub free: bool,
-    /// Free even though some other pool cannot be read: it is known not to refer to these.
-    pub ignore_unread: bool,
-    /// The key of those pools that are encrypted.
-    pub key: Option<&'a Key>,
-    /// Told how far the search has come.
-    pub progress: Progress,
+    free: bool,
+    ignore_unread: bool,
+    key: Option<&'a Key>,
+    progress: Progress,
+}
+
+impl<'a> CollectOptions<'a> {
+    /// Frees the garbage, in one transaction over all the pools, which nobody may have attached.
+    pub fn free(self, free: bool) -> Self {
+        Self { free, ..self }
+    }
+
+    /// Frees even though some other pool cannot be read: it is known not to refer to these.
+    pub fn ignore_unread(self, ignore_unread: bool) -> Self {
+        Self { ignore_unread, ..self }
+    }
+
+    /// Reads with `key` those pools that are encrypted.
+    pub fn key(self, key: impl Into<Option<&'a Key>>) -> Self {
+        Self { key: key.into(), ..self }
+    }
+
+    /// Tells `progress` how far the search has come.
+    pub fn progress(self, progress: &Progress) -> Self {
+        Self { progress: progress.clone(), ..self }
+    }
 }
 
 /// What [`Home::collect`] found.

@@ -6,10 +6,10 @@ use domains::Rights;
 
 use super::graph::{Graph, Ids};
 use crate::heap::Fault;
+use crate::pool::Home;
 use crate::pool::attachment::Attachment;
 use crate::pool::memory::private_pages;
 use crate::pool::process::Process;
-use crate::pool::{Home, MAX_SIZE};
 use crate::store::{Key, Progress};
 use crate::{PAGE, Result};
 
@@ -77,7 +77,7 @@ impl Outside {
         let (label, summary) = home.peek(name)?;
         // In a snapshot or a copy, its original's id stands for itself.
         let mut foreign = targets.values().copied().filter(|&id| !label.answers_to(id)).peekable();
-        if label.limit > MAX_SIZE || foreign.peek().is_none() {
+        if label.is_space() || foreign.peek().is_none() {
             return Ok(());
         }
         let ids = Ids::new(foreign);

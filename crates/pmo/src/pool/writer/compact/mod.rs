@@ -28,13 +28,28 @@ const LOOK: u64 = 64;
 
 /// Options for [`Pool::compact_with`](crate::Pool::compact_with).
 #[derive(Clone, Default)]
+#[must_use]
 pub struct CompactOptions {
-    /// Stop after reading or moving about this many bytes. The next call goes on from there.
-    pub slice: Option<u64>,
-    /// Move objects even though some other pool cannot be read: it is known not to refer to them.
-    pub ignore_unread: bool,
-    /// Told how far the pass has come.
-    pub progress: Progress,
+    slice: Option<u64>,
+    ignore_unread: bool,
+    progress: Progress,
+}
+
+impl CompactOptions {
+    /// Stops after reading or moving about this many bytes. The next call goes on from there.
+    pub fn slice(self, bytes: impl Into<Option<u64>>) -> Self {
+        Self { slice: bytes.into(), ..self }
+    }
+
+    /// Moves objects even though some other pool cannot be read: it is known not to refer to them.
+    pub fn ignore_unread(self, ignore_unread: bool) -> Self {
+        Self { ignore_unread, ..self }
+    }
+
+    /// Tells `progress` how far the pass has come.
+    pub fn progress(self, progress: &Progress) -> Self {
+        Self { progress: progress.clone(), ..self }
+    }
 }
 
 /// What a pass of compaction has done so far.
