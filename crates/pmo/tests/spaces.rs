@@ -1,10 +1,12 @@
 //! Spaces from Rust, and their files under faults.
 
+mod walks;
+
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use pmo::storage::{Simulator, Walk};
+use pmo::storage::Simulator;
 use pmo::{Home, Result, SpaceId, Spaces};
 use tempfile::TempDir;
 
@@ -150,10 +152,9 @@ fn walk(before: impl FnOnce(&Home), steps: &[Step], states: &[&[Option<u64>]]) -
         let (found, done) = (contents(&mut spaces), done.unwrap_or(0));
         assert!(states[done..].iter().take(2).any(|state| *state == found), "{done}: {found:?}");
     };
-    let walk = Walk { cuts: 1, second_crash_every: 60, ..Walk::default() };
     let work = |disk: &Simulator| disk.on_disk(home.path(), run);
     let check = |disk: &Simulator, done: &_| disk.on_disk(home.path(), || check(*done));
-    walk.run(&disk, work, |disk| disk.on_disk(home.path(), recover), check).points
+    walks::run(&disk, work, |disk| disk.on_disk(home.path(), recover), check)
 }
 
 #[test]

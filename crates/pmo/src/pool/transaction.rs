@@ -114,8 +114,14 @@ pub(crate) fn abort() -> Result<()> {
 fn commit_several(id: TxId, parts: &mut [Locked<'_>]) -> Result<()> {
     let (home, decision) = (&parts[0].pool.home, crate::random::unique());
     parts.iter_mut().try_for_each(|part| part.prepare(id, decision))?;
-    home.decide(decision, &parts.iter().map(|part| part.pool.id()).collect::<Vec<_>>())?;
-    home.sync().inspect_err(|error| parts.iter_mut().for_each(|part| part.halt(error)))?;
+    let decided =
+        home.decide(decision, &parts.iter().map(|part| part.pool.id()).collect::<Vec<_>>());
+    // A call that made the file may fail all the same, and then no pool may overwrite its part.
+    if decided.is_err() && matches!(home.is_decided(decision), Ok(false)) {
+        return decided;
+    }
+    let durable = decided.and_then(|()| home.sync());
+    durable.inspect_err(|error| parts.iter_mut().for_each(|part| part.halt(error)))?;
     let unconfirmed =
         parts.iter_mut().map(|part| part.confirm(id)).filter(|confirmed| !confirmed).count();
     if unconfirmed == 0 {

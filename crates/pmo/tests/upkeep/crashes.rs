@@ -1,16 +1,16 @@
-//! Power cuts, full disks and failing writes during snapshots, rollback, collection and compaction.
+//! Power cuts, full disks and failing writes during commits, snapshots, rollback, collection and compaction.
 
 use std::path::PathBuf;
 
 use fastrand::Rng;
-use pmo::storage::{Fault, Simulator, Walk};
+use pmo::storage::{Fault, Simulator};
 use pmo::store::{Key, Progress};
 use pmo::{Home, Pool, Result};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
-use crate::KEY;
 use crate::graph::{self, Attached, Model, NAMES};
+use crate::{KEY, RAW, load, store, walks};
 
 /// A simulated disk's place among the real files.
 struct Rig {
@@ -41,12 +41,20 @@ impl Rig {
         work: impl Fn(&Home) -> Result<()>,
         check: impl Fn(&Home, bool),
     ) -> u64 {
-        let walk = Walk { cuts: 1, second_crash_every: 50, ..Walk::default() };
+        self.walk_with(before, |home, _| work(home).is_ok(), |home, &done| check(home, done))
+    }
+
+    fn walk_with<T>(
+        &self,
+        before: &Simulator,
+        work: impl Fn(&Home, &Simulator) -> T,
+        check: impl Fn(&Home, &T),
+    ) -> u64 {
         let recover =
             |disk: &Simulator| self.on(disk, |home| drop(Attached::new(home, self.key, false)));
-        let work = |disk: &Simulator| self.on(disk, |home| work(home).is_ok());
-        walk.run(before, work, recover, |disk, &done| self.on(disk, |home| check(home, done)))
-            .points
+        let work = |disk: &Simulator| self.on(disk, |home| work(home, disk));
+        let check = |disk: &Simulator, outcome: &T| self.on(disk, |home| check(home, outcome));
+        walks::run(before, work, recover, check)
     }
 
     /// Changes, collects and compacts until something fails. `history` gains each attempted graph,
@@ -116,6 +124,59 @@ proptest! {
     }
 }
 
+/// After a failure the disk is healed and the program goes on, as it may. So a later commit must
+/// neither revive a part of the failed one, nor lose a part of an earlier one.
+#[test]
+fn psyncs_and_transactions_can_fail_at_each_write_and_sync() {
+    const LAST: u64 = 8992;
+    let (scratch, _) = crate::home();
+    let rig = Rig { top: scratch.path().join("home"), _scratch: scratch, key: None };
+    let before = Simulator::new();
+    let roots = rig.on(&before, |home| {
+        NAMES.map(|name| {
+            let pool = RAW.keep(crate::open(home, name));
+            RAW.root(pool, LAST + 8).inspect(|_| RAW.detach(pool).unwrap()).unwrap()
+        })
+    });
+    // Each step sets the first and last word of some roots.
+    let step = |number: u64, pools: &[usize]| {
+        let mut words = pools.iter().flat_map(|&pool| [roots[pool], roots[pool] + LAST]);
+        if number == 4 {
+            words.for_each(|word| store(word, number));
+            return RAW.psync((roots[pools[0]] >> 32) as u32);
+        }
+        RAW.tx_begin().unwrap();
+        words.try_for_each(|word| RAW.tx_add(word, 8).map(|()| store(word, number))).unwrap();
+        RAW.tx_commit()
+    };
+    let work = |home: &Home, disk: &Simulator| {
+        let (mut possible, mut has_failed) = (vec![[0, 0]], false);
+        let Ok(_attached) = Attached::new(home, None, false) else { return possible };
+        for (number, pools) in (1..).zip([&[0, 1][..], &[0], &[0, 1], &[1]]) {
+            let mut after = possible.clone();
+            after.iter_mut().for_each(|state| pools.iter().for_each(|&it| state[it] = number));
+            match step(number, pools) {
+                Ok(()) => possible = after,
+                Err(error) if error.is_full() && !has_failed => disk.heal(),
+                Err(_) => {
+                    has_failed = true;
+                    possible.extend(after);
+                }
+            }
+        }
+        possible
+    };
+    let check = |home: &Home, possible: &Vec<[u64; 2]>| {
+        for read_only in [true, false] {
+            let _attached = Attached::new(home, None, read_only).unwrap();
+            let found = roots.map(load);
+            assert_eq!(found, roots.map(|root| load(root + LAST)));
+            assert!(possible.contains(&found), "{found:?} is none of {possible:?}");
+        }
+    };
+    assert!(rig.walk_with(&before, work, check) > 150);
+}
+
 #[test]
 fn compaction_can_fail_at_each_write_and_sync() {
     let (rig, before, model) = Rig::with_graph(false, 2, 1);
@@ -182,6 +243,24 @@ fn a_rollback_can_fail_at_each_write_and_sync() {
         assert!(found == old || (found == new && !done));
     };
     assert!(rig.walk(&before, roll_back, check) > 40);
+}
+
+#[test]
+fn bringing_back_a_deleted_pool_can_fail_at_each_write_and_sync() {
+    let (rig, before, model) = Rig::with_graph(false, 1, 5);
+    rig.on(&before, |home| {
+        home.snapshot(NAMES[0], "saved", None, &Progress::default()).unwrap();
+        home.destroy(NAMES[0]).unwrap();
+    });
+    let revive = |home: &Home| home.roll_back(NAMES[0], "saved", None, &Progress::default());
+    let check = |home: &Home, done: bool| {
+        if home.info(NAMES[0]).is_err() {
+            assert!(!done);
+            revive(home).unwrap();
+        }
+        assert_eq!(graph::examine(home, None).0, model);
+    };
+    assert!(rig.walk(&before, revive, check) > 60);
 }
 
 #[test]

@@ -7,6 +7,8 @@ mod crashes;
 mod damage;
 mod graph;
 mod snapshots;
+#[path = "../walks/mod.rs"]
+mod walks;
 
 use pmo::pool::raw::Raw;
 use pmo::storage::Access;
