@@ -81,3 +81,35 @@ fn domain() {
         Ok(())
     });
 }
+
+#[test]
+fn spaces() {
+    apart(|| {
+        // The example:
+        let mut spaces = pmo::Spaces::open()?;
+        let space = match spaces.recover()?[..] {
+            [_main, known, ..] => known,
+            _ => spaces.create()?,
+        };
+        spaces.switch(space)?;
+        spaces.variable::<u64>("table", 1 << 30)?[7] += 1;
+        spaces.persist()?;
+        spaces.finish()?;
+        // Its end.
+        assert_eq!(spaces.get::<u64>("table")?[7], 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn private_variable() {
+    apart(|| {
+        // The example:
+        let mut spaces = pmo::Spaces::open()?;
+        spaces.with_private("keys", "key", 32, |key: &mut [u8]| key.fill(7))?;
+        let first = spaces.read_private("key", |key: &[u8]| key[0])?;
+        // Its end.
+        assert_eq!(first, 7);
+        Ok(())
+    });
+}

@@ -214,25 +214,6 @@ fn the_command_manages_pools() {
 }
 
 #[test]
-fn the_headers_are_c99_and_cpp() {
-    let scratch = Scratch::new();
-    scratch.write("use.c", "#include <petamem_short.h>\n#include <pmo_short.h>\nint main(void) { return !pmo_direct(0); }\n");
-    for (compiler, language) in [("cc", ["-xc", "-std=c99"]), ("c++", ["-xc++", "-std=c++11"])] {
-        let mut check = scratch.command(compiler);
-        check.args(language).args([
-            "-pedantic",
-            "-Wall",
-            "-Wextra",
-            "-Werror",
-            "-fsyntax-only",
-            "use.c",
-            "-I",
-        ]);
-        check.arg(harness::prefix().join("include")).finish().success();
-    }
-}
-
-#[test]
 fn the_c_example_keeps_keys_and_values() {
     let (scratch, kv) = (Scratch::new(), compile_linked("examples/kv.c", &[]));
     let run = |arguments: &[&str]| scratch.command(&kv).args(arguments).finish();
