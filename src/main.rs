@@ -5,7 +5,6 @@
 //! | `carried` | The library and headers inside this binary, and a place to load the library from. |
 //! | `failure` | Messages and exit statuses. |
 //! | `process` | Running and inspecting in the `process` mode. |
-//! | `progress` | Showing how far a long job has come. |
 //! | `sigpipe` | Handing the caller's SIGPIPE setting on to the program. |
 //! | `stored` | Reading the heap of a store. |
 
@@ -19,7 +18,6 @@ mod inspect;
 mod install;
 mod pool;
 mod process;
-mod progress;
 mod recover;
 mod run;
 mod sigpipe;
@@ -28,6 +26,7 @@ mod stored;
 use std::process::ExitCode;
 
 use clap::Parser;
+use nvthreads::progress;
 
 /// Lets threaded programs survive crashes
 ///

@@ -46,7 +46,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let mut rig = Rig::new(&args)?;
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut meter = Meter::new();
+    let mut meter = Meter::start();
     let (mut crashes, mut early, mut finished) = (0, 0, 0);
     let mut window = args.kill_within;
     while crashes < args.runs {

@@ -73,6 +73,37 @@ fn stopped_at_address(name: &str, mode: &str) {
     scratch.nvthreads(["check", "store"]).finish().success();
 }
 
+#[test]
+fn what_the_engine_cannot_give_is_refused() {
+    let scratch = Scratch::unprivileged();
+    let done = run(&scratch, &build(&scratch, "refused_calls"), "named").success();
+    done.says("lock all memory").says("filter for all threads").says("refused an exec");
+}
+
+#[test]
+fn groups_that_root_has_set_outlive_an_exec() {
+    if !rustix::process::geteuid().is_root() {
+        return harness::skip("only root can set its groups");
+    }
+    let scratch = Scratch::new();
+    let (plain, under) = both_ways(&scratch, "exec_keeps", "named");
+    assert_same(&scratch, &plain, &under);
+}
+
+/// What has broken other systems that save a process, while commits come fast.
+#[test]
+fn the_process_mode_takes_the_hard_ones_too() {
+    let names = "cond_old_version dlopen signal_all_handled signal_all_blocked fork spawn \
+                 close_descriptors own_allocator";
+    for name in names.split(' ') {
+        let scratch = Scratch::unprivileged();
+        let program = build(&scratch, name);
+        let mut run = scratch.nvthreads(["run", "--store", "store", "--sync", "10ms", "--"]);
+        let (under, plain) = (run.arg(&program).finish(), scratch.command(&program).finish());
+        assert_same(&scratch, &plain.success(), &under);
+    }
+}
+
 macro_rules! programs {
     ($(named: $named:ident, heap: $heap:ident => [$($name:ident)*])*) => {$($(
         mod $name {
@@ -97,8 +128,8 @@ programs! {
         create_join detach threads_create_threads thousand_threads cancel thread_specific
         end_main_first end_by_return end_by_exit end_by_fault end_by_abort end_by_sigpipe
         signal_thread signal_process signal_wait signal_all_handled signal_all_blocked
-        signal_interrupts segv_handler
-        getpid fork spawn wait_for_child exec
+        signal_interrupts signal_discarded segv_handler
+        getpid own_process fork fork_advice spawn wait_for_child exec exec_keeps
         dlopen locale mmap_file mmap_anonymous many_mappings
         fcntl_locks timers timer_thread process_state cpu_time
         system_calls close_descriptors sparse_gigabyte stdio

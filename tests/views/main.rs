@@ -52,7 +52,8 @@ macro_rules! cases {
 
 cases! {
     policy: privileges write_only revocation system_calls children bad_input too_late wiping many_domains
-        limits allocator default_domain handlers store_too_late;
+        limits allocator default_domain handlers bustle;
+    outside: older_than_the_views pool_beside_a_child store_too_late;
     private: stacks_of_a_view heaps_of_a_view globals_open globals_closed;
 }
 
@@ -72,15 +73,15 @@ fn views_work_beside_named_and_heap() {
 fn domains_stay_out_of_stores() {
     for options in [None, Some("--persist heap"), Some("--private-stacks")] {
         let scratch = Scratch::new();
-        scratch.adopt(&program("policy"));
+        scratch.adopt(&program("outside"));
         for count in ["1\n", "2\n"] {
             let mut command = match options {
-                Some(options) => run(&scratch, options, "policy", "beside_a_store"),
-                None => direct(&scratch, "policy", "beside_a_store"),
+                Some(options) => run(&scratch, options, "outside", "beside_a_store"),
+                None => direct(&scratch, "outside", "beside_a_store"),
             };
             assert_eq!(command.finish().success().text(), count);
         }
-        let store = scratch.path(".nvthreads/policy");
+        let store = scratch.path(".nvthreads/outside");
         scratch.nvthreads(["check"]).arg(&store).finish().success();
         assert!(has(&store, PUBLIC) && !has(&store, SECRET));
     }
@@ -88,23 +89,41 @@ fn domains_stay_out_of_stores() {
 
 #[test]
 fn a_violation_is_reported_and_raises_sigsegv() {
-    let done = direct(&Scratch::unprivileged(), "policy", "uncaught").finish();
+    let done = direct(&Scratch::unprivileged(), "outside", "uncaught").finish();
     assert_eq!(done.status.signal(), Some(libc::SIGSEGV), "{done}");
     let report = format!("nvthreads: violation: {}, from ", done.text());
-    done.says(&report).says("policy+0x");
+    done.says(&report).says("outside+0x");
 }
 
 #[test]
-fn domains_and_private_stacks_stay_out_of_core_dumps() {
+fn domains_guarded_pools_and_private_stacks_stay_out_of_core_dumps() {
     let pattern = std::fs::read_to_string("/proc/sys/kernel/core_pattern").unwrap();
     let limit = rustix::process::getrlimit(rustix::process::Resource::Core).maximum;
     if !pattern.starts_with("core") || limit.is_some() {
         return harness::skip("core dumps are limited, or do not go to the working directory");
     }
+    for (variable, signal) in [("IN_THREAD", Some(libc::SIGSEGV)), ("IN_CHILD", None)] {
+        let scratch = Scratch::new();
+        let done = direct(&scratch, "outside", "core").env(variable, "1").finish();
+        assert!(done.status.signal() == signal && done.stderr.is_empty(), "{done}");
+        assert!(has(scratch.dir(), PUBLIC) && !has(scratch.dir(), SECRET), "{variable}");
+    }
+}
+
+#[test]
+fn what_is_not_protected_or_not_stored_is_said() {
     let scratch = Scratch::new();
-    let done = direct(&scratch, "policy", "uncaught").env("DUMP", "1").finish();
-    assert_eq!(done.status.signal(), Some(libc::SIGSEGV), "{done}");
-    assert!(has(scratch.dir(), PUBLIC) && !has(scratch.dir(), SECRET));
+    direct(&scratch, "outside", "threads_in_a_child").finish().success().says("has no views");
+    for case in ["globals_closed", "heaps_of_a_view"] {
+        run(&scratch, "--persist heap", "private", case).finish().success().says("is not stored");
+    }
+    let wrapped = |script: &str| {
+        let mut command = scratch.nvthreads(["run", "--private-stacks", "--", "sh", "-c", script]);
+        command.arg(program("unmodified")).finish()
+    };
+    wrapped(r#""$0" stacks; true"#).success().says("nothing was made private");
+    let done = wrapped(r#"/bin/true; PRIVATE=1 exec "$0" stacks"#).success();
+    assert!(!done.stderr.contains("nothing was made private"), "{done}");
 }
 
 #[test]
@@ -165,6 +184,8 @@ fn privacy_that_cannot_be_given_is_refused() {
     refused("--private-stacks --persist process").says("need threads that are processes");
     refused("--private-heaps --persist heap").says("domains stay out of stores");
     refused("--private-heaps=perhaps").says("not enforce or report");
+    let library = harness::prefix().join("lib/libnvthreads.so");
+    scratch.command(compile("tests/views/late.c", &[])).arg(library).finish().success();
     let fixed = compile("tests/programs/hello.c", &["-static"]);
     let own = compile("tests/behaviour/programs/own_allocator.c", &[]);
     for (program, cause) in [(fixed, "statically linked"), (own, "its own allocator")] {
@@ -192,7 +213,8 @@ fn an_over_read_reaches_the_private_key_only_without_domains() {
 #[test]
 #[ignore = "boots an emulated machine"]
 fn the_suite_passes_in_the_guest() {
-    let mut script = String::from("set -e; export HOME=/tmp; grep -q ospke /proc/cpuinfo\n");
+    let mut script =
+        String::from("set -e; export HOME=/tmp PMO_HOME=/tmp/pools; grep -q ospke /proc/cpuinfo\n");
     for (file, case) in CASES {
         script += &format!("${file} {case} 2>errors || {{ echo {case}; tail errors; exit 1; }}\n");
     }
@@ -200,7 +222,7 @@ fn the_suite_passes_in_the_guest() {
         "export PRIVATE=1; for it in stacks heaps; do $NV run --private-$it $unmodified $it; done";
     let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guest-run"));
     guest.args(["--user", "--smp", "2", "--timeout", "900"]).env_remove("LD_LIBRARY_PATH");
-    let programs = ["policy", "private", "unmodified"].map(|name| (name, program(name)));
+    let programs = ["policy", "outside", "private", "unmodified"].map(|name| (name, program(name)));
     for (name, path) in programs.into_iter().chain([("NV", Scratch::new().binary())]) {
         guest.arg("--file").arg(&path).arg("--env").arg(format!("{name}={}", path.display()));
     }

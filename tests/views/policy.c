@@ -1,11 +1,5 @@
 /* Domains, views and privileges. */
-#include "views.h"
-
-#include <nvthreads.h>
-#include <sys/resource.h>
-
-static int domain, view;
-static unsigned char *secret;
+#include "secret.h"
 
 static void *try_allocating(void *unused) {
   void *block = memdom_alloc(domain, 100);
@@ -16,12 +10,6 @@ static void *try_allocating(void *unused) {
 
 static int all_rights(struct servant *servant) {
   return (intptr_t)ask(servant, try_all, secret) | (intptr_t)ask(servant, try_allocating, NULL);
-}
-
-static void with_secret(void) {
-  begin(true);
-  domain = new_domain();
-  secret = block_in(domain, 100);
 }
 
 /* Each of the sixteen sets, for a thread that starts with it and for one that is older than the domain. */
@@ -94,7 +82,7 @@ static void *write_pipe(void *from) { return (void *)(intptr_t)(write(ends[1], f
 static void *go_around(void *unused) {
   void *page = (void *)((uintptr_t)secret & -PAGE);
   CHECK(mprotect(page, PAGE, R | W) == -1 && munmap(page, PAGE) == -1);
-  CHECK(madvise(page, PAGE, MADV_DONTNEED) == -1);
+  CHECK(madvise(page, PAGE, MADV_DONTNEED) == -1 && madvise(page, PAGE, MADV_DODUMP) == -1);
   CHECK(mmap(page, PAGE, R, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED);
   CHECK(nanosleep((struct timespec *)secret, NULL) == -1 && errno == EFAULT);
   return unused;
@@ -313,65 +301,36 @@ static void handlers(void) {
   CHECK(rights(servant, secret) == R);
 }
 
-static void *peek(void *at) {
-  OK(pthread_setname_np(pthread_self(), "spy"));
-  printf("thread %d \"spy\" in view %d may not read domain %d at %p", gettid(), view, domain, at);
-  fflush(stdout);
-  return (void *)(intptr_t)*(volatile char *)at;
-}
-
-/* Spells a text that is nowhere in the program, and never whole in a register. */
-static void spell(volatile char *to, char first) {
-  for (int i = 0; i < 20; i++) to[i] = first + i;
-}
-
-/* Ends by SIGSEGV, with "abc..." in a domain and "ABC..." outside. */
-static void uncaught(void) {
-  static char open_to_all[20];
-  struct rlimit limit;
-  with_secret();
-  signal(SIGSEGV, SIG_DFL);
-  OK(getrlimit(RLIMIT_CORE, &limit));
-  limit.rlim_cur = getenv("DUMP") ? limit.rlim_max : 0;
-  OK(setrlimit(RLIMIT_CORE, &limit));
-  spell((char *)secret, 'a'), spell(open_to_all, 'A');
-  spell((char *)mark_stack(NULL) - PAGE, 'a');
-  OK(smv_private_stacks(0));
-  if (getenv("DUMP")) raise(SIGSEGV);
-  ask(hire(view = smv_create()), peek, secret);
-}
-
-static pthread_mutex_t outer_lock = PTHREAD_MUTEX_INITIALIZER, inner_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static void *add_one(void *counter) {
-  OK(pthread_mutex_lock(&outer_lock) || pthread_mutex_lock(&inner_lock));
-  ++*(long *)counter;
-  OK(pthread_mutex_unlock(&inner_lock) || pthread_mutex_unlock(&outer_lock));
+static void *pass_through(void *depth) {
+  pthread_t child;
+  free(memset(malloc(5000), 1, 5000));
+  CHECK(!can(W, secret));
+  if (depth) OK(pthread_create(&child, NULL, pass_through, (char *)depth - 1) || pthread_join(child, NULL));
   return NULL;
 }
 
-/* Nested locks fill the ring several times over before there is a store. */
-static void beside_a_store(void) {
-  static long sections;
-  with_secret();
-  for (int i = 0; i < 400000; i++) add_one(&sections);
-  long *runs = nvmalloc(1 << 22, "runs");
-  CHECK(runs);
-  OK(memdom_set_default(domain));
-  spell(malloc(20), 'a'), spell((char *)(runs + 1), 'A');
-  struct servant *servant = hire(view_with(domain, R));
-  ask(servant, add_one, runs + 500000);
-  CHECK(rights(servant, secret) == R);
-  OK(nvcheckpoint());
-  printf("%ld\n", runs[500000]);
+static void *come_and_go(void *unused) {
+  for (int i = 0; i < 30; i++) pass_through((void *)2);
+  OK(setgid(getgid()));
+  IN_CHILD(0, CHECK(!can(W, secret)));
+  return __atomic_add_fetch(&stopped, 1, __ATOMIC_SEQ_CST), unused;
 }
 
-static void store_too_late(void) {
-  begin(true);
-  hire_plain(NULL);
-  FAILS(nvmalloc(8, "late"), EBUSY, "first thread");
+/* Threads with private stacks and heaps start, fork and end while the policy changes. */
+static void bustle(void) {
+  pthread_t threads[3];
+  with_secret();
+  OK(smv_private_stacks(0) || smv_private_heaps(view = smv_create()));
+  for (int i = 0; i < 3; i++) OK(smvthread_create(view, threads + i, come_and_go, NULL));
+  while (__atomic_load_n(&stopped, __ATOMIC_SEQ_CST) < 3) {
+    int passing = new_domain();
+    CHECK(memdom_priv_grant(domain, view, R) == R && memdom_priv_grant(passing, view, R | W) > 0);
+    block_in(passing, 8);
+    OK(memdom_priv_revoke(domain, view, R) || memdom_kill(passing));
+  }
+  for (int i = 0; i < 3; i++) OK(pthread_join(threads[i], NULL));
 }
 
 CASES(CASE(privileges), CASE(write_only), CASE(revocation), CASE(system_calls), CASE(children), CASE(bad_input),
       CASE(too_late), CASE(unsupported), CASE(wiping), CASE(many_domains), CASE(limits), CASE(allocator),
-      CASE(default_domain), CASE(handlers), CASE(uncaught), CASE(beside_a_store), CASE(store_too_late))
+      CASE(default_domain), CASE(handlers), CASE(bustle))

@@ -1,4 +1,5 @@
 /* A program that knows nothing of views. SHARED is what a thread can do with another's memory. */
+#define _GNU_SOURCE
 #define nvthreads_errmsg nvthreads_errmsg_unused
 #include <pmo.h>
 #undef nvthreads_errmsg

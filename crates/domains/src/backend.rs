@@ -27,7 +27,7 @@ pub enum Backend {
     PageTables,
     /// Protection keys: no system call while the domain has one of them.
     Keys,
-    /// The page tables of threads that are processes; see [`host`].
+    /// The page tables of threads that are processes, as in the isolated engine of nvthreads.
     Processes,
 }
 

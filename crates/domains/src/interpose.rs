@@ -25,6 +25,8 @@ unsafe extern "C" {
 
 /// Defines `pthread_create`, `thrd_create`, `sigaction` and `signal` in a Rust program, so that its
 /// domains can use protection keys. Write it once, in the executable.
+///
+/// Without them, a new thread would inherit its creator's rights, and a signal handler have none.
 #[macro_export]
 macro_rules! interpose {
     () => {

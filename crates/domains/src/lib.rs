@@ -26,15 +26,20 @@
 //! | `registry`, `thread`, `segments` | all domains, and each thread's rights, readable from a signal handler |
 //! | `pages` | the back end that uses page tables |
 //! | `keys` | the back end that shares 15 protection keys among all domains |
-//! | [`host`] | the back end for a runtime whose threads are processes |
-//! | `signal`, [`interpose`](mod@interpose) | staying between the kernel and the program's handlers and threads |
-//! | [`fault`], `violation` | what a fault was, who else wants to know, and its report |
+//! | `host` | the back end for a runtime whose threads are processes |
+//! | `signal`, `interpose` | staying between the kernel and the program's handlers and threads |
+//! | `fault`, `violation` | what a fault was, and its report |
+//!
+//! What these pages show is stable. Hidden items serve nvthreads and the macro, and may change.
 
 mod backend;
 mod domain;
 mod error;
+#[doc(hidden)]
 pub mod fault;
+#[doc(hidden)]
 pub mod host;
+#[doc(hidden)]
 pub mod interpose;
 mod keys;
 mod pages;
@@ -47,4 +52,5 @@ mod violation;
 pub use backend::{Backend, Guarantee};
 pub use domain::{Domain, Guard, Rights};
 pub use error::{Error, Result};
+#[doc(hidden)]
 pub use violation::Violation;

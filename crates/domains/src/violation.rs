@@ -4,7 +4,7 @@
 use std::fmt::{self, Arguments, Display};
 use std::io::{self, Write};
 
-use crate::fault::{Access, Fault};
+use crate::fault::Fault;
 use crate::registry::Title;
 use crate::thread;
 
@@ -28,12 +28,8 @@ impl Display for Violation<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "violation: thread {} {:?}", self.thread, text(self.thread_name))?;
         self.view.iter().try_for_each(|view| write!(out, " in view {view}"))?;
-        let verb = match self.fault.access {
-            Access::Read => "read",
-            Access::Write => "write",
-            Access::Execute => "execute",
-        };
-        write!(out, " may not {verb} domain {} at {:#x}", self.domain, self.fault.address)
+        let Fault { address, access } = self.fault;
+        write!(out, " may not {access} domain {} at {address:#x}", self.domain)
     }
 }
 
@@ -71,6 +67,7 @@ fn say(message: Arguments<'_>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fault::Access;
 
     #[test]
     fn a_report_names_all_that_is_known() {

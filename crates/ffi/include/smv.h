@@ -59,7 +59,8 @@ int memdom_priv_get(int domain, int view);
 int smvthread_create(int view, pthread_t *thread, void *(*start)(void *), void *argument);
 
 /* Each thread that starts in the view from now on gets a stack that no other thread can touch.
- * View 0 stands for all new threads, and makes the master's stack private too. */
+ * View 0 stands for all new threads, and makes the master's stack private too; that is ENOTSUP if
+ * the library came by dlopen. */
 int smv_private_stacks(int view);
 
 /* Each thread that starts in the view from now on, or in any for view 0, gets a domain of its own

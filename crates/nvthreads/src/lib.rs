@@ -53,6 +53,8 @@ pub mod options;
 pub mod posix;
 #[doc(hidden)]
 pub mod program;
+#[doc(hidden)]
+pub mod progress;
 #[cfg(feature = "resume")]
 pub mod resume;
 #[cfg(all(feature = "runtime", not(loom)))]

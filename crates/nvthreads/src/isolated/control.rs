@@ -12,7 +12,7 @@ use super::signal::{Actions, Pending};
 use super::supervisor::{Answer, ExecBuffer, Request};
 use super::threads::Threads;
 use super::view::Frames;
-use super::volatile::Areas;
+use super::volatile::{Areas, Marks};
 use crate::commit::Cursors;
 use crate::wait::Bell;
 
@@ -23,6 +23,8 @@ pub struct Control {
     /// Holds volatile memory, each byte at the offset that is its address.
     pub volatile_file: MemoryFile,
 
+    /// Set, and `opened` rung, once the supervisor has let go of what is the program's.
+    pub supervised: AtomicBool,
     /// Set once the keeper is to open the store.
     pub store_wanted: AtomicBool,
     /// Set, and `opened` rung, once the store is recovered and the fields below are true.
@@ -41,6 +43,8 @@ pub struct Control {
 
     /// Held to change the address space or the set of threads, and to give all threads an order.
     pub world: Locked<Areas>,
+    /// The program's lasting advice, which changes only with the world held.
+    pub marks: Locked<Areas<Marks>>,
     pub threads: Threads,
     /// The process of the thread that runs `main`.
     pub first_thread: AtomicI32,
@@ -52,6 +56,10 @@ pub struct Control {
 
     pub requests: Mailbox<Request, Answer>,
     pub exec: Locked<ExecBuffer>,
+    /// Room for the supplementary groups that the supervisor is to take.
+    pub groups: Locked<[libc::gid_t; 1 << 16]>,
+    /// A thread has confined itself in a way that the supervisor cannot follow.
+    pub confined: AtomicBool,
     /// Set by a forked child once the parent may go on.
     pub child_has_copied: AtomicU32,
     /// Counts changes in the state of the program's children.

@@ -20,6 +20,7 @@ pub struct Locked<T> {
 unsafe impl<T: Send> Sync for Locked<T> {}
 
 impl<T> Locked<T> {
+    #[inline]
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         // SAFETY: the lock is held.
         self.lock.with(|| work(unsafe { &mut *self.value.get() }))

@@ -58,6 +58,8 @@ pub struct Settings {
     pub always: bool,
     /// The absolute path of each `--file`.
     pub files: Vec<std::ffi::CString>,
+    /// `--private-stacks` or `--private-heaps` was given.
+    pub private: bool,
 }
 
 impl Settings {

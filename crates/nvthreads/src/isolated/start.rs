@@ -7,7 +7,7 @@ use std::ffi::{CString, c_void};
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -51,7 +51,8 @@ pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
     );
     let files =
         options.files.iter().flat_map(|path| CString::new(path.as_os_str().as_bytes())).collect();
-    SETTINGS.get_or_init(|| Settings { pid: sys::pid(), heap, explicit, always, files });
+    let private = options.is_private();
+    SETTINGS.get_or_init(|| Settings { pid: sys::pid(), heap, explicit, always, files, private });
     control().store_wanted.store(options.persist.is_some(), Relaxed);
     // SAFETY: the handler only sets a flag.
     unsafe { libc::atexit(note_exit) };
@@ -74,6 +75,10 @@ pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
         }
         Ok(_) => {
             let _ = setrlimit(Resource::Fsize, file_size);
+            // SAFETY: the first thread changes no area until it is told to go on.
+            volatile::drop_unforked_files(unsafe { control().world.abandoned() });
+            control().supervised.store(true, Release);
+            control().opened.ring();
             let relaunch = Relaunch { variables: options.to_env(), library };
             supervise(Keeper::start(options), relaunch)
         }
@@ -226,11 +231,10 @@ fn become_first_thread(actions: &Actions, mask: u64, clear_on_exit: usize, file_
     });
     shared.unwrap_or_else(|cause| stop(format_args!("cannot share the program's memory: {cause}")));
     let _ = setrlimit(Resource::Fsize, file_size);
-    control().opened.wait(|| control().ready.load(Acquire) || !has_store());
+    control().opened.wait(|| {
+        control().supervised.load(Acquire) && (control().ready.load(Acquire) || !has_store())
+    });
 
-    if domains::fault::claim(VIEW, view::resolve).is_err() {
-        stop(format_args!("cannot start: too many handlers of page faults"));
-    }
     let stack = signal::install(actions);
     gate::become_thread(0, mask, NONE);
     let local = layout::local();

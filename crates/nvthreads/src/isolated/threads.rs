@@ -85,6 +85,11 @@ impl Threads {
         self.unreaped().filter(|(_, slot)| !slot.ended.load(Acquire))
     }
 
+    /// Whether the program has ever started a thread.
+    pub fn has_had_company(&self) -> bool {
+        self.used.load(Acquire) > 1
+    }
+
     /// The processes whose batches should have closed.
     pub fn with_due_batches(&self) -> impl Iterator<Item = i32> {
         self.live().filter(|(_, slot)| slot.batch.is_due(&ring())).map(|(pid, _)| pid)
@@ -187,6 +192,11 @@ pub fn kernel_id(thread: i32) -> i32 {
     if thread == super::settings().pid { control().first_thread.load(Relaxed) } else { thread }
 }
 
+/// Whether `id` is the program's, or one of its threads', which the kernel takes for the same.
+pub fn is_ours(id: i32) -> bool {
+    id == super::settings().pid || control().threads.live().any(|(pid, _)| pid == id)
+}
+
 /// Whether the caller is the thread that runs `main`, and has no company.
 pub fn is_first_and_only(local: &Local) -> bool {
     let threads = &control().threads;
@@ -198,13 +208,9 @@ pub fn program_id(pid: i32) -> i32 {
     if pid == control().first_thread.load(Relaxed) { super::settings().pid } else { pid }
 }
 
-/// Names the thread of another process, which only that process may do.
-pub fn rename(local: &Local, pid: i32, name: [u8; 16]) {
-    local.critical(|| {
-        control()
-            .world
-            .with(|world| control().threads.command(world, local, Order::Name(pid, name)))
-    });
+/// Has every other thread carry out `order`. The caller must not hold the world.
+pub fn order(local: &Local, order: Order) {
+    local.critical(|| control().world.with(|world| control().threads.command(world, local, order)));
 }
 
 /// Makes a system call here and, if it succeeds, in every other thread.
@@ -229,8 +235,6 @@ pub fn set_action_everywhere(local: &Local, number: i32, action: Action) {
     // SAFETY: the action is the engine's own.
     unsafe { signal::set_action(number, Some(&action)) };
     if local.slot.get().is_some() {
-        control()
-            .world
-            .with(|world| control().threads.command(world, local, Order::Act(number, action)));
+        order(local, Order::Act(number, action));
     }
 }

@@ -1,9 +1,8 @@
-//! Where the program's globals, its first stack and its code are, for views to protect and name them.
+//! Where the program's globals and its first stack are, for views to protect them.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::c_int;
 use std::ops::Range;
 use std::ptr::with_exposed_provenance as pointer;
-use std::sync::OnceLock;
 
 use elf::abi;
 use libc::{Elf64_Rela, Elf64_Sym};
@@ -25,6 +24,13 @@ pub unsafe extern "C-unwind" fn start_main(
     stack_end: usize,
 ) -> c_int {
     real!(__libc_start_main(main, count, arguments, init, fini, loader_fini, stack_end) -> c_int)
+}
+
+/// Whether the program starts through [`start_main`]. It does not if it loads this library later.
+pub(super) fn is_start_interposed() -> bool {
+    // SAFETY: this only looks the symbol up.
+    let start = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__libc_start_main".as_ptr()) };
+    objects::own().code.contains(&start.addr())
 }
 
 /// Where the stack pointer was when the process started.
@@ -76,35 +82,4 @@ unsafe fn filled_by_loader(program: &Object) -> Vec<(Range<usize>, u32)> {
         (start..start + size, allowed)
     };
     relocations.map(describe).collect()
-}
-
-/// glibc's `_dl_find_object`, which a signal handler may call. Versions before 2.35 have none.
-type Find = unsafe extern "C" fn(usize, &mut Found) -> c_int;
-static FIND: OnceLock<Option<Find>> = OnceLock::new();
-
-#[repr(C)]
-struct Found {
-    _flags_and_range: [usize; 3],
-    /// The start of a `link_map`: the object's base and its path.
-    object: *const [usize; 2],
-    _rest: [usize; 8],
-}
-
-pub(super) fn locator() -> fn(usize) -> Option<(&'static CStr, usize)> {
-    // SAFETY: the symbol has this type, if it is there.
-    FIND.get_or_init(|| unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr());
-        std::mem::transmute::<*mut c_void, Option<Find>>(symbol)
-    });
-    |address| {
-        let mut found = Found { _flags_and_range: [0; _], object: std::ptr::null(), _rest: [0; _] };
-        // SAFETY: glibc fills `found` and the map. The program has no path there, but in the vector.
-        unsafe {
-            (FIND.get().copied()??(address, &mut found) == 0).then_some(())?;
-            let [base, path] = found.object.read();
-            let path = Some(CStr::from_ptr(pointer(path))).filter(|path| !path.is_empty());
-            let program = || CStr::from_ptr(pointer(libc::getauxval(libc::AT_EXECFN) as usize));
-            Some((path.unwrap_or_else(program), base))
-        }
-    }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pmo::heap::{Fault, Object};
 
 use super::real::real;
-use super::{objects, set_errno, smv};
+use super::{domain_malloc, objects, set_errno};
 use crate::isolated::heap::{self, ALIGN};
 use crate::isolated::layout::is_persistent;
 use crate::isolated::local::{Local, current};
@@ -86,7 +86,7 @@ fn has_domain(local: &Local) -> bool {
 #[inline]
 unsafe fn allocate(local: &'static Local, size: usize, align: usize, zeroed: bool) -> *mut c_void {
     match has_domain(local) {
-        true => smv::malloc(local, size, align, zeroed),
+        true => domain_malloc::malloc(local, size, align, zeroed),
         false => pointer(heap::allocate(local, size, align, zeroed)),
     }
 }
@@ -158,7 +158,7 @@ pub unsafe fn posix_memalign(
 #[inline]
 pub unsafe fn free(block: *mut c_void) {
     if holds(block.addr()) {
-        return smv::free(block);
+        return domain_malloc::free(block);
     } else if !is_ours(block) {
         return real!(free(block) -> ());
     }
@@ -173,7 +173,7 @@ pub unsafe fn realloc(block: *mut c_void, size: usize, caller: usize) -> *mut c_
     if block.is_null() {
         return malloc(size, caller);
     } else if holds(block.addr()) {
-        return smv::realloc(block, size);
+        return domain_malloc::realloc(block, size);
     } else if !is_ours(block) && special_for(caller).is_none_or(has_domain) {
         // Other threads may know this block, so a default domain does not take it from them.
         return real!(realloc(block, size) -> *mut c_void);
@@ -204,7 +204,7 @@ pub unsafe fn usable_size(block: *mut c_void) -> usize {
     if is_ours(block) {
         object(block, "malloc_usable_size").size as usize
     } else if holds(block.addr()) {
-        smv::usable_size(block)
+        domain_malloc::usable_size(block)
     } else {
         real!(malloc_usable_size(block) -> usize)
     }

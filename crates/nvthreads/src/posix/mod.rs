@@ -9,8 +9,10 @@
 pub mod c11;
 pub mod condvar;
 pub mod containers;
+mod domain_malloc;
 mod globals;
 pub mod launch;
+mod locate;
 pub mod malloc;
 pub mod mutex;
 pub mod named;

@@ -1,19 +1,19 @@
-//! The functions of `smv.h`, and `malloc` in a domain.
+//! The functions of `smv.h`.
 
 use std::ffi::{c_int, c_void};
-use std::ptr::{null, null_mut, with_exposed_provenance_mut};
-use std::sync::OnceLock;
+use std::ptr::{null, with_exposed_provenance_mut};
+use std::sync::{Once, OnceLock};
 
 use libc::{pthread_attr_t, pthread_t};
 
 use super::launch::{ensure_started, is_traced, too_late};
 use super::named::Failure;
-use super::{Stage, globals, malloc, set_errno, stage, thread};
+use super::{Stage, globals, locate, malloc, stage, thread};
 use crate::isolated::heap::ALIGN;
 use crate::isolated::local::{Local, current};
 use crate::isolated::report::{say, stop};
 use crate::isolated::smv::{self, Intent, NO_VIEW, Refusal, Setup, heap};
-use crate::isolated::threads;
+use crate::isolated::{settings, threads};
 use crate::options::Privacy;
 
 /// The argument of `smv_main_init`.
@@ -45,7 +45,7 @@ fn status(work: impl FnOnce(&'static Local) -> Result<(), Refusal>) -> Result<c_
 
 fn turn_on(local: &Local, list_stacks: bool, list_heaps: bool) {
     INTERPOSED.get_or_init(malloc::is_interposed);
-    let (first_stack, locate) = (globals::first_stack(), globals::locator());
+    let (first_stack, locate) = (globals::first_stack(), locate::locator());
     smv::turn_on(local, Setup { first_stack, list_stacks, list_heaps, locate });
 }
 
@@ -55,6 +55,13 @@ fn check_allocator() -> Result<(), Failure> {
     (INTERPOSED.get() != Some(&false))
         .then_some(())
         .ok_or_else(|| Failure::new(libc::ENOTSUP, cause))
+}
+
+/// Domains stay out of stores, which a program under `--persist heap` may not have meant.
+fn warn_of_heap_mode(whose: &str) {
+    if settings().heap {
+        say(format_args!("what {whose} from malloc is in a domain from now on, and is not stored"));
+    }
 }
 
 /// Carries out `--private-stacks` and `--private-heaps`, as the engine starts.
@@ -91,6 +98,7 @@ pub fn main_init(allow_global: bool) -> Result<c_int, Failure> {
     if !allow_global {
         check_allocator()?;
         smv::close_globals(local, globals::of_program())?;
+        warn_of_heap_mode("the first thread gets");
         // SAFETY: the handler only sets a flag.
         unsafe { libc::atexit(begin_exit) };
     }
@@ -132,11 +140,17 @@ pub fn set_default(domain: u32) -> Result<c_int, Failure> {
 }
 
 pub fn private_stacks(view: u32) -> Result<c_int, Failure> {
+    if view == NO_VIEW && !globals::is_start_interposed() {
+        let cause = "the program loaded this library late, so main's stack cannot be private";
+        return Err(Failure::new(libc::ENOTSUP, cause));
+    }
     status(|local| smv::make_stacks_private(local, view))
 }
 
 pub fn private_heaps(view: u32) -> Result<c_int, Failure> {
-    check_allocator().and_then(|()| status(|local| smv::make_heaps_private(local, view)))
+    check_allocator()?;
+    status(|local| smv::make_heaps_private(local, view))
+        .inspect(|_| warn_of_heap_mode("the view's threads get"))
 }
 
 pub fn allocate(domain: u32, size: usize) -> Result<*mut c_void, Failure> {
@@ -171,65 +185,12 @@ pub unsafe fn thread_create(
 
 /// Notes what stack the thread that is about to be started will have.
 pub(super) unsafe fn note_stack(attributes: *const pthread_attr_t) {
+    static WARNED: Once = Once::new();
+    if stage() == Stage::Detached && smv::is_on() {
+        let warning = "a forked child has no views, so its threads share all that it can reach";
+        WARNED.call_once(|| say(format_args!("{warning}")));
+    }
     let Some(local) = current().filter(|_| smv::is_on()) else { return };
     let stack = attributes.as_ref().map_or((0, 0), |given| super::thread::stack_of(given));
     local.smv.intent.set(Intent { stack, ..local.smv.intent.get() });
-}
-
-/// Never falls back to memory that others can reach.
-#[inline(never)]
-pub(super) unsafe fn malloc(local: &Local, size: usize, align: usize, zeroed: bool) -> *mut c_void {
-    let domain = heap::domain_for(local, local.smv.target.get());
-    match domain.and_then(|domain| heap::allocate(local, domain, size, align)) {
-        Ok((address, is_zero)) => {
-            let block = with_exposed_provenance_mut::<c_void>(address);
-            block.write_bytes(0, if zeroed && !is_zero { size } else { 0 });
-            block
-        }
-        Err(refusal) => refuse("malloc", refusal),
-    }
-}
-
-/// The `malloc` family has no other way to give a cause.
-#[cold]
-fn refuse(function: &str, refusal: Refusal) -> *mut c_void {
-    if refusal != Refusal::Full {
-        say(format_args!("{function} refused: {refusal}"));
-    }
-    set_errno(libc::ENOMEM);
-    null_mut()
-}
-
-/// A forked child leaves its copy of a domain as it is.
-#[inline(never)]
-pub(super) fn free(block: *mut c_void) {
-    if let Some(Err(refusal)) = current().map(|local| heap::free(local, block.addr())) {
-        say(format_args!("free refused: {refusal}"));
-    }
-}
-
-/// A block stays in its domain, whatever the thread's default is.
-#[inline(never)]
-pub(super) unsafe fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
-    if size == 0 {
-        free(block);
-        return null_mut();
-    }
-    let Some(local) = current() else { return malloc::relocate(block, size, malloc::PROGRAM) };
-    let moved = heap::block_at(block.addr()).and_then(|old| {
-        let domain = heap::domain_for_successor(local, old.domain)?;
-        if domain == old.domain && (old.size / 2..=old.size).contains(&size) {
-            return Ok(block);
-        }
-        let moved =
-            with_exposed_provenance_mut::<c_void>(heap::allocate(local, domain, size, ALIGN)?.0);
-        moved.copy_from_nonoverlapping(block, size.min(old.size));
-        free(block);
-        Ok(moved)
-    });
-    moved.unwrap_or_else(|refusal| refuse("realloc", refusal))
-}
-
-pub(super) fn usable_size(block: *mut c_void) -> usize {
-    heap::block_at(block.addr()).map_or(0, |block| block.size)
 }

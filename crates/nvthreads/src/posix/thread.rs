@@ -8,7 +8,7 @@ use super::real::real;
 use super::{Patience, Stage, launch, malloc, stage};
 use crate::isolated::local::current;
 use crate::isolated::sync::{foreign, once};
-use crate::isolated::threads;
+use crate::isolated::threads::{self, Order};
 
 /// The room for a thread's name and its terminator.
 const NAME_SIZE: usize = 16;
@@ -100,7 +100,7 @@ pub unsafe fn set_name(thread: pthread_t, name: *const c_char) -> c_int {
         return real!(pthread_setname_np(thread, name) -> c_int);
     };
     padded[..text.len()].copy_from_slice(text);
-    threads::rename(local, pid, padded);
+    threads::order(local, Order::Name(pid, padded));
     0
 }
 

@@ -33,12 +33,8 @@ impl Call<'_> {
                 return self.buffer(Writes, b, c);
             }
             SYS_write | SYS_pwrite64 => return self.buffer(Reads, b, c),
-            SYS_readv | SYS_preadv | SYS_preadv2 | SYS_process_vm_readv => {
-                return self.vector(Writes, b, c);
-            }
-            SYS_writev | SYS_pwritev | SYS_pwritev2 | SYS_process_vm_writev => {
-                return self.vector(Reads, b, c);
-            }
+            SYS_readv | SYS_preadv | SYS_preadv2 => return self.vector(Writes, b, c),
+            SYS_writev | SYS_pwritev | SYS_pwritev2 => return self.vector(Reads, b, c),
             SYS_recvmsg => return self.message(Writes, b),
             SYS_sendmsg => return self.message(Reads, b),
             SYS_sendto => {
@@ -63,6 +59,12 @@ impl Call<'_> {
             SYS_getgroups => self.buffer(Writes, b, times(a, size_of::<gid_t>())),
             SYS_mincore => self.buffer(Writes, c, b / PAGE + 1),
             SYS_vmsplice => self.vector(Writes, b, c),
+            SYS_process_vm_readv | SYS_process_vm_writev => {
+                let reads = self.number == SYS_process_vm_readv;
+                let [near, far] = if reads { [Writes, Reads] } else { [Reads, Writes] };
+                self.vector(near, b, c);
+                self.vector(far, d, e);
+            }
             SYS_recvmmsg | SYS_sendmmsg => {
                 let (size, kernel) = (
                     size_of::<mmsghdr>(),

@@ -13,12 +13,15 @@ pub fn close(call: &mut Call<'_>) -> Outcome {
     if files().iter().any(|file| file.fd() == call.int(0)) {
         return Err(Errno(libc::EBADF));
     }
-    control().signal_files.forget(call.int(0));
+    control().signal_files.forget(call.int(0) as u32..=call.int(0) as u32);
     call.forward()
 }
 
 pub fn close_range(call: &mut Call<'_>) -> Outcome {
     let (mut first, last) = (call.int(0) as u32, call.int(1) as u32);
+    if call.int(2) as u32 & libc::CLOSE_RANGE_CLOEXEC == 0 {
+        control().signal_files.forget(first..=last);
+    }
     let mut ours = files().map(|file| file.fd() as u32);
     ours.sort_unstable();
     for fd in ours.into_iter().filter(move |fd| (first..=last).contains(fd)) {

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use super::call::Call;
+use super::identity;
 use crate::commit::Key;
 use crate::isolated::futex::{self, Deadline};
 use crate::isolated::layout::{control, ring};
@@ -102,6 +103,7 @@ pub fn exec(call: &mut Call<'_>) -> Outcome {
         set_mask(call.local.signals.mask());
         return call.make();
     }
+    identity::check_exec()?;
     let directory = if first == 0 { libc::AT_FDCWD } else { call.int(0) };
     control().exec.with(|buffer| {
         buffer.fill(directory, path, list(arguments), list(environment))?;

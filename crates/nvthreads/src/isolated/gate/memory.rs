@@ -6,12 +6,12 @@ use libc::*;
 use pmo::PAGE;
 
 use super::call::Call;
-use crate::isolated::layout::{control, is_persistent};
+use crate::isolated::layout::is_persistent;
 use crate::isolated::mapping::READ_WRITE;
 use crate::isolated::report::{say, stop};
 use crate::isolated::sys::{Errno, Outcome};
-use crate::isolated::threads::Order;
-use crate::isolated::volatile::Space;
+use crate::isolated::threads::{Order, order};
+use crate::isolated::volatile::{DROPPING, Space};
 use crate::isolated::{settings, smv};
 
 pub fn map(call: &mut Call<'_>) -> Outcome {
@@ -21,7 +21,7 @@ pub fn map(call: &mut Call<'_>) -> Outcome {
         return map_persistent(call);
     }
     match call.number {
-        SYS_mlock | SYS_munlock => call.forward(),
+        SYS_mlock | SYS_mlock2 | SYS_munlock => call.forward(),
         SYS_pkey_mprotect if call.int(3) != -1 => Err(Errno(ENOSYS)),
         number => Space::with(call.local, |space| match number {
             _ if !is_hint && undoes_claim(call) => {
@@ -49,9 +49,8 @@ fn undoes_claim(call: &Call<'_>) -> bool {
     let range = address..address.saturating_add(length);
     match call.number {
         SYS_brk | SYS_shmat | SYS_shmdt => false,
-        SYS_madvise => {
-            [MADV_DONTNEED, MADV_FREE].contains(&call.int(2)) && !smv::may_write(call.local, &range)
-        }
+        SYS_madvise if call.int(2) == MADV_DODUMP => smv::is_claimed(&range),
+        SYS_madvise => DROPPING.contains(&call.int(2)) && !smv::may_write(call.local, &range),
         SYS_mremap if call.int(3) & MREMAP_FIXED != 0 => {
             [range, target..target.saturating_add(new_length)].iter().any(smv::is_claimed)
         }
@@ -76,7 +75,7 @@ fn map_persistent(call: &mut Call<'_>) -> Outcome {
         }
         (SYS_madvise, MADV_WIPEONFORK) => Err(Errno(EINVAL)),
         (SYS_madvise | SYS_munlock, _) | (SYS_mprotect, READ_WRITE) => Ok(0),
-        (SYS_mlock, _) => Err(Errno(ENOMEM)),
+        (SYS_mlock | SYS_mlock2, _) => Err(Errno(ENOMEM)),
         _ => {
             say(format_args!(
                 "refused to protect or remap the persistent memory at {address:#x}; \
@@ -85,6 +84,12 @@ fn map_persistent(call: &mut Call<'_>) -> Outcome {
             Err(Errno(EACCES))
         }
     }
+}
+
+/// It would fill the terabytes that the engine reserves.
+pub fn lock_all() -> Outcome {
+    say(format_args!("refused to lock all memory, which only --persist process supports"));
+    Err(Errno(ENOMEM))
 }
 
 pub fn futex(call: &mut Call<'_>) -> Outcome {
@@ -110,7 +115,7 @@ pub fn barrier(call: &mut Call<'_>) -> Outcome {
     {
         return call.make();
     }
-    control().world.with(|world| control().threads.command(world, call.local, Order::Pass));
+    order(call.local, Order::Pass);
     Ok(0)
 }
 

@@ -15,6 +15,7 @@ mod ending;
 mod files;
 mod forward;
 mod frame;
+mod identity;
 mod memory;
 mod process;
 mod signals;
@@ -67,7 +68,10 @@ fn dispatch(call: &mut Call<'_>) -> Outcome {
         SYS_mmap | SYS_munmap | SYS_mremap | SYS_mprotect | SYS_pkey_mprotect | SYS_madvise => {
             memory::map(call)
         }
-        SYS_shmat | SYS_shmdt | SYS_brk | SYS_mlock | SYS_munlock => memory::map(call),
+        SYS_shmat | SYS_shmdt | SYS_brk | SYS_mlock | SYS_mlock2 | SYS_munlock => memory::map(call),
+        SYS_mlockall => memory::lock_all(),
+        // These would change the address space of one thread, behind the engine's back.
+        SYS_mseal | SYS_remap_file_pages | SYS_pkey_alloc => Err(Errno(ENOSYS)),
         SYS_membarrier => memory::barrier(call),
         SYS_io_uring_setup => memory::io_uring(call),
 
@@ -87,6 +91,6 @@ fn dispatch(call: &mut Call<'_>) -> Outcome {
 
         SYS_close => descriptors::close(call),
         SYS_dup2 | SYS_dup3 => descriptors::duplicate(call),
-        _ => process::mend(call).unwrap_or_else(|| call.forward()),
+        _ => process::mend(call).or_else(|| identity::mend(call)).unwrap_or_else(|| call.forward()),
     }
 }

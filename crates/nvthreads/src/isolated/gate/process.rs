@@ -9,11 +9,10 @@ use std::time::Duration;
 use libc::*;
 
 use super::call::Call;
-use crate::isolated::layout::control;
 use crate::isolated::settings;
 use crate::isolated::supervisor::{self, Data, Request};
 use crate::isolated::sys::{self, Outcome, clock_of, output};
-use crate::isolated::threads::{Order, kernel_id, program_id};
+use crate::isolated::threads::{Order, is_ours, kernel_id, order, program_id};
 
 /// The low bits in the number of a clock that counts one thread's processor time exactly.
 const THREAD_CLOCK: i32 = 6;
@@ -35,8 +34,16 @@ pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {
         | SYS_sched_setscheduler
         | SYS_sched_getscheduler
         | SYS_sched_setparam
-        | SYS_sched_getparam => {
-            call.arguments[0] = kernel_id(call.int(0)) as usize;
+        | SYS_sched_getparam
+        | SYS_sched_setattr
+        | SYS_sched_getattr
+        | SYS_sched_rr_get_interval => of_thread(call, 0),
+        SYS_setpriority | SYS_getpriority if call.int(0) == PRIO_PROCESS as i32 => {
+            of_thread(call, 1)
+        }
+        // The supervisor has none of the program's memory.
+        SYS_process_vm_readv | SYS_process_vm_writev if is_ours(call.int(0)) => {
+            call.arguments[0] = me as usize;
             call.forward()
         }
 
@@ -60,10 +67,6 @@ pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {
         SYS_prctl if call.int(0) == PR_SET_PDEATHSIG => delegate::<(), ()>(call, None, None),
         SYS_prctl if call.int(0) == PR_GET_PDEATHSIG => delegate::<(), i32>(call, None, Some(1)),
 
-        SYS_setuid | SYS_setgid | SYS_setreuid | SYS_setregid | SYS_setresuid | SYS_setresgid => {
-            set_identity(call)
-        }
-        SYS_setfsuid | SYS_setfsgid => call.make().inspect(|_| sys::die_with(settings().pid)),
         SYS_setrlimit => set_limit(call, 0, 1),
         SYS_prlimit64 if is_own => {
             call.arguments[0] = 0;
@@ -90,8 +93,14 @@ pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {
     })
 }
 
+/// Forwards a call in which one argument is a thread's id.
+fn of_thread(call: &mut Call<'_>, index: usize) -> Outcome {
+    call.arguments[index] = kernel_id(call.int(index)) as usize;
+    call.forward()
+}
+
 /// Has the supervisor make the call. It reads an `I` through one argument, and writes an `O` through another.
-fn delegate<I: Copy, O: Copy>(
+pub fn delegate<I: Copy, O: Copy>(
     call: &Call<'_>,
     reads: Option<usize>,
     writes: Option<usize>,
@@ -116,10 +125,6 @@ fn delegate<I: Copy, O: Copy>(
     answer.outcome
 }
 
-fn order(call: &Call<'_>, order: Order) {
-    control().world.with(|world| control().threads.command(world, call.local, order));
-}
-
 /// The threads follow the supervisor into a group, or the terminal would take them for a background job.
 fn set_group(call: &mut Call<'_>, is_own: bool) -> Outcome {
     delegate::<(), ()>(call, None, None)?;
@@ -127,19 +132,9 @@ fn set_group(call: &mut Call<'_>, is_own: bool) -> Outcome {
         let group = if call.int(1) == 0 { settings().pid as usize } else { call.arguments[1] };
         call.arguments[..2].copy_from_slice(&[0, group]);
         if call.make().is_ok() {
-            order(call, Order::Call(SYS_setpgid, call.arguments));
+            order(call.local, Order::Call(SYS_setpgid, call.arguments));
         }
     }
-    Ok(0)
-}
-
-/// glibc has every thread make this call. The supervisor follows, or they could not signal it.
-fn set_identity(call: &mut Call<'_>) -> Outcome {
-    call.make()?;
-    // After the first thread's request, the supervisor has that identity and may refuse the others'.
-    let _ = delegate::<(), ()>(call, None, None);
-    // The kernel forgets this when the identity changes.
-    sys::die_with(settings().pid);
     Ok(0)
 }
 
@@ -147,7 +142,7 @@ fn set_limit(call: &mut Call<'_>, resource: usize, new: usize) -> Outcome {
     let limit = call.optional::<[u64; 2]>(new)?;
     call.forward()?;
     if let Some(limit) = limit {
-        order(call, Order::Limit(call.arguments[resource], limit));
+        order(call.local, Order::Limit(call.arguments[resource], limit));
     }
     Ok(0)
 }

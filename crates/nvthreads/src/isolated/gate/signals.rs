@@ -2,6 +2,7 @@
 
 #![allow(non_upper_case_globals, reason = "libc's names")]
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
@@ -34,10 +35,29 @@ pub fn action(call: &mut Call<'_>) -> Outcome {
     {
         threads::set_action_everywhere(call.local, signal, new.for_kernel(signal));
     }
+    if let Some(new) = new.filter(|new| new.handler == SIG_IGN) {
+        discard(call, signal, new);
+    }
     call.write(call.arguments[2], old)
 }
 
+/// Ignoring a signal discards it where it is pending. The kernel does that only if it sees the action.
+fn discard(call: &Call<'_>, signal: i32, ignore: Action) {
+    let is_blocked = |(_, slot): (_, &threads::Slot)| slot.accepts.load(Relaxed) & bit(signal) == 0;
+    let may_be_pending =
+        call.local.slot.get().is_some() && control().threads.live().any(is_blocked);
+    if may_be_pending && bit(signal) & RESERVED == 0 {
+        control().pending.discard(signal);
+        for action in [ignore, ignore.for_kernel(signal)] {
+            threads::set_action_everywhere(call.local, signal, action);
+        }
+    }
+}
+
 pub fn mask(call: &mut Call<'_>) -> Outcome {
+    if call.arguments[3] != size_of::<u64>() {
+        return Err(Errno(EINVAL));
+    }
     let old = call.local.signals.mask();
     if let Some(set) = call.optional::<u64>(1)? {
         let new = match call.int(0) {
@@ -53,8 +73,12 @@ pub fn mask(call: &mut Call<'_>) -> Outcome {
 }
 
 pub fn stack(call: &mut Call<'_>) -> Outcome {
+    const SS_AUTODISARM: i32 = 1 << 31;
     let old = call.local.signals.stack.get();
     match call.optional::<[usize; 3]>(0)? {
+        Some([_, flags, _]) if flags as i32 & !(SS_DISABLE | SS_ONSTACK | SS_AUTODISARM) != 0 => {
+            return Err(Errno(EINVAL));
+        }
         Some([_, flags, _]) if flags as i32 & SS_DISABLE != 0 => {
             call.local.signals.stack.set([0; 3])
         }
@@ -66,7 +90,7 @@ pub fn stack(call: &mut Call<'_>) -> Outcome {
 }
 
 pub fn send_to_process(call: &mut Call<'_>) -> Outcome {
-    if call.int(0) != settings().pid {
+    if !threads::is_ours(call.int(0)) {
         return call.forward();
     }
     let info = match (signal_at(call, 1)?, call.number) {
@@ -168,11 +192,11 @@ pub struct SignalFiles {
 }
 
 impl SignalFiles {
-    pub fn forget(&self, fd: i32) {
+    pub fn forget(&self, closed: RangeInclusive<u32>) {
         if self.any.load(Relaxed) {
             self.files
                 .iter()
-                .filter(|file| file.0.load(Relaxed) == fd)
+                .filter(|file| closed.contains(&(file.0.load(Relaxed) as u32)))
                 .for_each(|file| file.1.store(0, Relaxed));
         }
     }
@@ -190,7 +214,7 @@ pub fn file(call: &mut Call<'_>) -> Outcome {
     let (signals, table) =
         (call.read::<u64>(call.arguments[1])? & !RESERVED, &control().signal_files);
     call.arguments[1] = input(&signals);
-    table.forget(call.int(0));
+    table.forget(call.int(0) as u32..=call.int(0) as u32);
     let claim = |file: &&(AtomicI32, AtomicU64)| {
         file.1.compare_exchange(0, signals, Relaxed, Relaxed).is_ok()
     };

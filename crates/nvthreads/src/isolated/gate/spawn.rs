@@ -6,10 +6,12 @@
 #![allow(unsafe_code)]
 #![allow(non_upper_case_globals, reason = "libc's names")]
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use libc::*;
+use pmo::PAGE;
 
 use super::call::Call;
 use super::frame::Frame;
@@ -40,6 +42,16 @@ impl Arguments {
     fn place(&self, flag: i32) -> usize {
         let place = if flag == CLONE_PARENT_SETTID { self.parent_id } else { self.child_id };
         if self.flags & flag == 0 { 0 } else { place }
+    }
+
+    /// The arena is left out of core dumps, which are of little use without the thread's stack.
+    /// A private one is left out again as the thread enters its view.
+    fn dump_stack(&self, guard: &Range<usize>) {
+        if !guard.is_empty() {
+            let stack = guard.end..self.stack.next_multiple_of(PAGE);
+            // SAFETY: no contents change.
+            let _ = unsafe { mapping::advise(&stack, MADV_DODUMP) };
+        }
     }
 
     /// Makes a process that shares no memory, and has the kernel store its id at `id`.
@@ -101,6 +113,7 @@ fn thread(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome 
             if pid == Ok(0) {
                 let _ = mapping::protect(&local.guard.take(), READ_WRITE);
                 let _ = mapping::protect(&guard, PROT_NONE);
+                arguments.dump_stack(&guard);
                 if domains::host::close_inherited().is_err() {
                     stop(format_args!("cannot close the guarded pools for a new thread"));
                 }
@@ -207,6 +220,8 @@ fn detach(
     if let Err(Errno(errno)) = copied {
         stop(format_args!("cannot copy the program's memory for a forked child: errno {errno}"));
     }
+    // SAFETY: the child has not gone on yet.
+    unsafe { volatile::follow_in_child(world) };
     control().child_has_copied.store(1, Release);
     futex::wake(&control().child_has_copied, 1);
     enter_stage(Stage::Detached);

@@ -3,16 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io::IsTerminal;
 use std::ops::Range;
 use std::os::fd::IntoRawFd;
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::time::{Duration, Instant};
 
 use pmo::directory::Kind;
 use pmo::heap::{self, BLOCK, CAPACITY, Fault, Map, Pages, Read, Write};
-use pmo::store::{Progress, Store};
+use pmo::store::Store;
 use pmo::{Error, PAGE, Result, diff};
 
 use super::filler;
@@ -20,9 +18,10 @@ use crate::isolated::files::{
     self,
     journal::{self, Original},
 };
-use crate::isolated::layout::{ARENA, CHUNK_PAGES, TOP, control};
+use crate::isolated::layout::{ARENA, CHUNK_PAGES, DOMAINS, TOP, control};
 use crate::isolated::{settings, sys};
 use crate::options::Options;
+use crate::progress;
 
 /// Gives the calling thread, and those that it starts, a table with only stderr in it.
 pub fn take_own_descriptors() -> Result<()> {
@@ -45,7 +44,7 @@ pub fn open(options: &Options) -> Result<(Store, Vec<Original>)> {
     let kind = if settings().heap { Kind::Heap } else { Kind::Named };
     let store_options = pmo::store::Options {
         trace: options.trace.clone(),
-        progress: progress(),
+        progress: progress::of_store("recovering the store"),
         ..Default::default()
     };
     let mut store = Store::open(path, kind, &store_options)?;
@@ -79,17 +78,6 @@ pub fn open(options: &Options) -> Result<(Store, Vec<Original>)> {
     control.ready.store(true, Release);
     control.opened.ring();
     Ok((store, originals))
-}
-
-/// Shows a recovery that takes more than a second, on a terminal.
-fn progress() -> Progress {
-    let start = Instant::now();
-    Progress::new(move |done, total| {
-        if start.elapsed() > Duration::from_secs(1) && std::io::stderr().is_terminal() {
-            let end = if done < total { "" } else { "\r\x1b[K" };
-            eprint!("\rnvthreads: recovering the store: {:3}%{end}", done * 100 / total.max(1));
-        }
-    })
 }
 
 /// Collects garbage in `heap` mode, and gives the disk space of free blocks back.
@@ -139,6 +127,7 @@ fn volatile_ranges() -> Vec<Range<u64>> {
             }
         }
     });
+    ranges.push(DOMAINS.start as u64..DOMAINS.end as u64);
     ranges.push(ARENA.start as u64..ARENA.start as u64 + (1 << 40));
     ranges
 }

@@ -14,7 +14,7 @@ use super::{die_of, set_action, set_mask, set_stack};
 use crate::isolated::layout::{FAULT_STACK, control, is_persistent, local};
 use crate::isolated::local::{Local, Stage, stage};
 use crate::isolated::report::stop;
-use crate::isolated::{gate, settings, smv, sys};
+use crate::isolated::{gate, settings, smv, sys, view};
 
 /// The `si_code` of a system call that the kernel handed to the gate.
 const USER_DISPATCH: i32 = 2;
@@ -83,7 +83,11 @@ extern "C-unwind" fn on_signal(signal: i32, info: &mut Info, context: &mut Conte
         info.code > 0 && [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS].contains(&signal);
     if signal == SIGSEGV {
         let fault = Fault::of(&context.machine).filter(|_| synchronous);
-        if fault.is_some_and(|fault| fault.resolve() || smv::resolve(local, fault, context)) {
+        let resolve = |fault: Fault| match is_persistent(fault.address) {
+            true => view::resolve(fault),
+            false => smv::resolve(local, fault, context),
+        };
+        if fault.is_some_and(resolve) {
             return;
         }
         smv::end_step(local, context, signal);

@@ -58,6 +58,10 @@ impl Pending {
         });
     }
 
+    pub fn discard(&self, signal: i32) {
+        self.remove(|info, _| info.signal == signal);
+    }
+
     /// Takes the first of each signal in `accepts`, and leaves the rest to other threads.
     pub(super) fn reconsider(&self, local: &Local, mut accepts: u64) {
         if self.set() == 0 {
@@ -65,22 +69,31 @@ impl Pending {
         }
         let me = local.pid.get();
         local.critical(|| {
-            self.queue.with(|queue| {
-                let (mut kept, mut set) = (0, 0);
-                for index in 0..queue.length {
-                    let (info, target) = queue.signals[index];
-                    if accepts & bit(info.signal) != 0 && [0, me].contains(&target) {
-                        accepts &= !bit(info.signal);
-                        info.queue_here(me);
-                    } else {
-                        queue.signals[kept] = (info, target);
-                        (kept, set) = (kept + 1, set | bit(info.signal));
-                    }
+            self.remove(|info, target| {
+                let is_mine = accepts & bit(info.signal) != 0 && [0, me].contains(&target);
+                if is_mine {
+                    accepts &= !bit(info.signal);
+                    info.queue_here(me);
                 }
-                queue.length = kept;
-                self.set.store(set, SeqCst);
+                is_mine
             });
             self.route();
+        });
+    }
+
+    /// Offers each signal, in order, with its target, and removes those that are `taken`.
+    fn remove(&self, mut taken: impl FnMut(Info, i32) -> bool) {
+        self.queue.with(|queue| {
+            let (mut kept, mut set) = (0, 0);
+            for index in 0..queue.length {
+                let (info, target) = queue.signals[index];
+                if !taken(info, target) {
+                    queue.signals[kept] = (info, target);
+                    (kept, set) = (kept + 1, set | bit(info.signal));
+                }
+            }
+            queue.length = kept;
+            self.set.store(set, SeqCst);
         });
     }
 }

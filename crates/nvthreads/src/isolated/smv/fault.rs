@@ -11,7 +11,7 @@ use pmo::PAGE;
 
 use super::claims::{Holder, protect, with_claims};
 use super::policy::is_listed;
-use super::report::{self, Code, IN_CALL, list, verb};
+use super::report::{self, Code, IN_CALL, list};
 use super::{EXECUTE, GLOBALS, READ, SETUP, WRITE, holds, is_on, step};
 use crate::isolated::local::Local;
 use crate::isolated::signal::Context;
@@ -76,7 +76,7 @@ pub fn resolve(local: &Local, fault: Fault, context: &mut Context) -> bool {
     match judge(local, fault, true) {
         Verdict::Allowed => {}
         Verdict::Step(page) => step::begin(local, context, page),
-        Verdict::Listed(holder) => list(local, holder, verb(fault.access), fault.address, &code),
+        Verdict::Listed(holder) => list(local, holder, fault.access, fault.address, &code),
         Verdict::Forbidden(holder) => {
             report::violation(local, fault, &holder, &code);
             return false;
@@ -107,7 +107,7 @@ fn admit_listed(local: &Local, fault: Fault) {
         && !kernel_can(fault)
         && let Verdict::Listed(holder) = judge(local, fault, false)
     {
-        list(local, holder, verb(fault.access), fault.address, &IN_CALL);
+        list(local, holder, fault.access, fault.address, &IN_CALL);
     }
 }
 
@@ -130,9 +130,13 @@ pub fn explain_bad_address(local: &Local, addresses: &[usize]) -> bool {
     let faults = [Access::Read, Access::Write]
         .into_iter()
         .flat_map(|access| addresses.iter().map(move |&address| Fault { address, access }));
-    let is_claimed = |fault: &Fault| with_claims(|areas| areas.around(fault.address)).is_some();
+    let holder_of = |fault: &Fault| with_claims(|areas| Some(areas.around(fault.address)?.1));
+    let is_claimed = |fault: &Fault| holder_of(fault).is_some();
     let mut closed = faults.filter(|fault| is_on() && is_claimed(fault) && !kernel_can(*fault));
     let Some(fault) = closed.next() else { return false };
+    // The kernel does not say what it tried. What is only listed is opened for both, to be listed once.
+    let only_listed = holder_of(&fault).is_some_and(is_listed);
+    let fault = if only_listed { Fault { access: Access::Write, ..fault } } else { fault };
     match judge(local, fault, false) {
         Verdict::Listed(holder) => list(local, holder, "use", fault.address, &IN_CALL),
         Verdict::Forbidden(holder) => {

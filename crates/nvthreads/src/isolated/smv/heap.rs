@@ -8,51 +8,18 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::claims::{Holder, announce, with_claims};
 use super::policy::is_listed;
-use super::tables::{Member, Tenant, member, tables};
-use super::{ALLOCATE, Refusal, Target, report, setup};
+use super::span::{CLASSES, GRANULE, SMALLEST, address_of, class_of, size_of_class, span};
+use super::tables::{Member, member, tables};
+use super::{ALLOCATE, GLOBAL, Refusal, Target, report, setup};
 use crate::isolated::layout::{DOMAINS, control};
 use crate::isolated::local::Local;
 
-/// A span is one of these, or one block of several.
-const GRANULE: usize = 1 << 16;
-pub(super) const GRANULES: usize = (DOMAINS.end - DOMAINS.start) / GRANULE;
-const SMALLEST: usize = 16;
-const CLASSES: usize = class_of(DOMAINS.end - DOMAINS.start) + 1;
 const FIRST_SEGMENT: usize = 1 << 20;
-/// A free block of this size gives its memory back.
-const HUGE: usize = 4 << 20;
-
-/// Classes are 16 bytes apart up to 128, and from there four to each doubling.
-const fn class_of(size: usize) -> usize {
-    if size <= 8 * SMALLEST {
-        return size.saturating_sub(1) / SMALLEST;
-    }
-    let step = (size - 1).ilog2() as usize - 2;
-    4 * (step - 4) + ((size - 1) >> step)
-}
-
-const fn size_of_class(class: usize) -> usize {
-    if class < 8 { (class + 1) * SMALLEST } else { (class % 4 + 5) << (class / 4 + 3) }
-}
-
-fn blocks_in_span(class: usize) -> u32 {
-    (GRANULE / size_of_class(class)).max(1) as u32
-}
-
-/// What starts at a granule. It changes under the lock of its domain's heap, and means nothing once
-/// that domain is gone.
-pub(super) struct Span {
-    domain: Tenant,
-    class: AtomicU32,
-    used: AtomicU32,
-    /// The next span of its class that has room, as in [`Heap::with_room`].
-    next: AtomicU32,
-    taken: [AtomicU64; GRANULE / SMALLEST / 64],
-}
+/// From this class on, a free block gives its memory back.
+const HUGE: usize = class_of(4 << 20);
 
 pub(super) struct Heap {
     /// By class, the first span with a free block: its granule plus one, or 0.
@@ -79,14 +46,6 @@ pub(super) fn with<R>(
     })
 }
 
-fn span(granule: usize) -> &'static Span {
-    &tables().spans[granule]
-}
-
-fn address_of(granule: usize) -> usize {
-    DOMAINS.start + granule * GRANULE
-}
-
 impl Heap {
     pub fn hull(&self) -> Range<usize> {
         self.hull.0..self.hull.1
@@ -105,6 +64,7 @@ impl Heap {
         with_claims(|areas| areas.within(&self.hull()).any(is_foreign))
     }
 
+    #[inline]
     fn take(
         &mut self,
         local: &Local,
@@ -113,21 +73,17 @@ impl Heap {
         align: usize,
     ) -> Result<usize, Refusal> {
         let first = (self.with_room[class] as usize).checked_sub(1);
-        let granule = match first.filter(|&granule| address_of(granule).is_multiple_of(align)) {
+        let granule = match first.filter(|&granule| address_of(granule) & (align - 1) == 0) {
             Some(granule) => granule,
             None => self.add_span(local, id, class, align)?,
         };
         let span = span(granule);
-        let mut words = span.taken.iter().map(|word| word.load(Relaxed)).enumerate();
-        let (index, word) = words.find(|&(_, word)| word != u64::MAX).expect("the span has room");
-        span.taken[index].store(word | 1 << word.trailing_ones(), Relaxed);
-        span.used.store(span.used.load(Relaxed) + 1, Relaxed);
-        if span.used.load(Relaxed) == blocks_in_span(class) {
+        let index = span.take();
+        if span.is_full() {
             self.with_room[class] = span.next.load(Relaxed);
         }
         self.live += 1;
-        Ok(address_of(granule)
-            + (64 * index + word.trailing_ones() as usize) * size_of_class(class))
+        Ok(address_of(granule) + index * size_of_class(class))
     }
 
     #[cold]
@@ -145,11 +101,7 @@ impl Heap {
         let start = self.unused.0.next_multiple_of(align);
         self.unused.0 = start + length;
         let granule = (start - DOMAINS.start) / GRANULE;
-        let span = span(granule);
-        span.taken.iter().for_each(|word| word.store(0, Relaxed));
-        span.used.store(0, Relaxed);
-        span.class.store(class as u32, Relaxed);
-        span.domain.set(Some(id));
+        span(granule).begin(id, class);
         self.offer(class, granule);
         Ok(granule)
     }
@@ -177,6 +129,7 @@ impl Heap {
     }
 
     /// Closes the domain in every thread, and then wipes its segments and lets others have them.
+    #[cold]
     pub fn destroy(&mut self, local: &Local, id: u32) {
         let (holder, hull) = (Holder::Domain(id), self.hull());
         // The next tenant of this place waits for the lock that the caller holds.
@@ -217,7 +170,8 @@ pub fn domain_for(local: &Local, target: Target) -> Result<u32, Refusal> {
 
 #[inline]
 fn may_allocate(local: &Local, id: u32) -> bool {
-    Holder::Domain(id).allows(local) & ALLOCATE != 0
+    let is_own = id != GLOBAL && id == member(local).own.load(Relaxed);
+    is_own || Holder::Domain(id).allows(local) & ALLOCATE != 0
 }
 
 /// Where the block goes that is to replace one of domain `id`.
@@ -246,7 +200,7 @@ pub fn allocate(
         // Blocks lie at multiples of their size from the start of a granule.
         let is_aligned = align <= SMALLEST || size > GRANULE;
         let class = class_of(if is_aligned { size } else { size.max(align).next_power_of_two() });
-        Ok((heap.take(local, id, class, align)?, size_of_class(class) >= HUGE))
+        Ok((heap.take(local, id, class, align)?, class >= HUGE))
     })
 }
 
@@ -254,42 +208,43 @@ pub fn allocate(
 pub struct Block {
     pub domain: u32,
     pub size: usize,
-    granule: usize,
-    index: usize,
+}
+
+/// The granule of an address that [`super::holds`], the offset in it, and the living domain there.
+#[inline]
+fn locate(address: usize) -> Result<(usize, usize, u32), Refusal> {
+    let granule = (address - DOMAINS.start) / GRANULE;
+    let domain = span(granule).domain.get().filter(|&id| tables().domain(id).is_ok());
+    Ok((granule, address - address_of(granule), domain.ok_or(Refusal::NotABlock(address))?))
 }
 
 /// The block that starts at `address`, which [`super::holds`].
-#[inline]
 pub fn block_at(address: usize) -> Result<Block, Refusal> {
-    let (granule, offset) =
-        ((address - DOMAINS.start) / GRANULE, (address - DOMAINS.start) % GRANULE);
-    let (span, absent) = (span(granule), Refusal::NotABlock(address));
-    let domain = span.domain.get().filter(|&id| tables().domain(id).is_ok()).ok_or(absent)?;
-    let size = size_of_class(span.class.load(Relaxed) as usize);
-    let index = offset / size;
-    let is_taken = span.taken[index / 64].load(Relaxed) >> (index % 64) & 1 != 0;
-    (is_taken && offset % size == 0).then_some(Block { domain, size, granule, index }).ok_or(absent)
+    let (granule, offset, domain) = locate(address)?;
+    span(granule).taken_at(offset).ok_or(Refusal::NotABlock(address))?;
+    Ok(Block { domain, size: size_of_class(span(granule).class()) })
 }
 
 #[inline]
 pub fn free(local: &Local, address: usize) -> Result<(), Refusal> {
-    with(local, block_at(address)?.domain, |heap| {
-        let Block { domain, size, granule, index } = block_at(address)?;
+    let (granule, offset, domain) = locate(address)?;
+    // While the domain lives, the span stays its own.
+    with(local, domain, |heap| {
+        let span = span(granule);
+        let index = span.taken_at(offset).ok_or(Refusal::NotABlock(address))?;
         match may_allocate(local, domain) {
             true => {}
             false if is_listed(Holder::Domain(domain)) => report::list_free(local, domain, address),
             false => return Err(Refusal::MayNotAllocate(domain)),
         }
-        let (span, class) = (span(granule), class_of(size));
-        let word = &span.taken[index / 64];
-        word.store(word.load(Relaxed) & !(1 << (index % 64)), Relaxed);
-        if span.used.load(Relaxed) == blocks_in_span(class) {
-            heap.offer(class, granule);
+        if span.is_full() {
+            heap.offer(span.class(), granule);
         }
-        span.used.store(span.used.load(Relaxed) - 1, Relaxed);
-        if size >= HUGE {
+        span.give_back(index);
+        if span.class() >= HUGE {
+            let block = address..address + size_of_class(span.class());
             // SAFETY: the program has given up the block.
-            unsafe { control().volatile_file.punch(&(address..address + size)) };
+            unsafe { control().volatile_file.punch(&block) };
         }
         heap.live -= 1;
         if heap.orphan && heap.live == 0 {
@@ -311,19 +266,5 @@ pub(super) fn leave(local: &Local) {
             }
             Ok(())
         });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_size_has_the_smallest_class_that_holds_it() {
-        for class in 0..CLASSES {
-            let size = size_of_class(class);
-            assert_eq!([class_of(size), class_of(size + 1)], [class, class + 1]);
-            assert!(size.is_multiple_of(SMALLEST));
-        }
     }
 }

@@ -9,7 +9,7 @@
 //! | `tables` | domains, views, and the privileges between them |
 //! | `claims` | claimed ranges, and keeping page tables true to them |
 //! | `policy` | what the master does, and covering memory that exists already |
-//! | `heap` | allocation in a domain |
+//! | `heap`, `span` | allocation in a domain |
 //! | `life` | what a new thread or a forked child gets, and what a thread leaves |
 //! | `fault`, `step`, `report` | violations, and accesses that a page's protection cannot express |
 //!
@@ -21,6 +21,7 @@ pub mod heap;
 mod life;
 mod policy;
 mod report;
+mod span;
 mod step;
 mod tables;
 

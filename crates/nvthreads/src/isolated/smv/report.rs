@@ -7,7 +7,7 @@ use std::fmt::{self, Display};
 use std::sync::atomic::Ordering::Relaxed;
 
 use domains::Violation;
-use domains::fault::{Access, Fault};
+use domains::fault::Fault;
 
 use super::claims::Holder;
 use super::tables::{member, tables};
@@ -32,7 +32,13 @@ pub fn failed_call(local: &Local, holder: Holder, address: usize) {
     say(format_args!("violation: {thread} may not use domain {holder} at {address:#x}{IN_CALL}"));
 }
 
-pub fn list(local: &Local, holder: Holder, verb: &str, address: usize, place: &dyn Display) {
+pub fn list(
+    local: &Local,
+    holder: Holder,
+    verb: impl Display,
+    address: usize,
+    place: &dyn Display,
+) {
     let thread = Thread::of(local);
     say(format_args!("sharing: {thread} needs to {verb} domain {holder} at {address:#x}{place}"));
 }
@@ -41,14 +47,6 @@ pub fn list(local: &Local, holder: Holder, verb: &str, address: usize, place: &d
 pub fn list_free(local: &Local, domain: u32, address: usize) {
     if local.smv.last_freed.replace(domain) != domain {
         list(local, Holder::Domain(domain), "free in", address, &"");
-    }
-}
-
-pub fn verb(access: Access) -> &'static str {
-    match access {
-        Access::Read => "read",
-        Access::Write => "write",
-        Access::Execute => "execute",
     }
 }
 

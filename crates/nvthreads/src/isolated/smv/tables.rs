@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::claims::Claims;
-use super::heap::{GRANULES, Heap, Span};
+use super::heap::Heap;
+use super::span::{GRANULES, Span};
 use super::{ALL, ALLOCATE, GLOBAL, MASTER, READ, Refusal, WRITE};
 use crate::isolated::layout::{DOMAIN_TABLES, DOMAINS, control};
 use crate::isolated::local::Local;
@@ -31,6 +32,7 @@ pub struct Member {
 pub struct Tenant(AtomicU32);
 
 impl Tenant {
+    #[inline]
     pub fn get(&self) -> Option<u32> {
         self.0.load(Acquire).checked_sub(1)
     }
@@ -40,6 +42,8 @@ impl Tenant {
     }
 }
 
+/// Neighbours are the heaps of different threads, so they share no pair of cache lines.
+#[repr(align(128))]
 pub struct Domain {
     pub id: Tenant,
     /// The process of the thread whose own domain it is, or 0.

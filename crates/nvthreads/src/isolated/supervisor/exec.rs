@@ -6,6 +6,7 @@ use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::traits::Traits;
 use crate::isolated::layout::control;
 use crate::isolated::report::{say, stop};
 use crate::isolated::settings;
@@ -20,6 +21,7 @@ pub struct ExecBuffer {
     bytes: [u8; 8 << 20],
     length: usize,
     arguments: usize,
+    traits: Traits,
 }
 
 impl ExecBuffer {
@@ -37,7 +39,7 @@ impl ExecBuffer {
             path = if path.as_os_str().is_empty() { base } else { base.join(path) };
         }
         check(&path).map_err(|error| Errno(error.raw_os_error().unwrap_or(libc::ENOEXEC)))?;
-        (self.length, self.arguments) = (0, 0);
+        (self.length, self.arguments, self.traits) = (0, 0, Traits::of_caller());
         self.push(path.as_os_str().as_bytes())?;
         for argument in arguments {
             self.push(argument?.to_bytes())?;
@@ -98,6 +100,7 @@ impl Relaunch {
             if action.handler == libc::SIG_IGN { action } else { Action::default() }
         };
         signal::uninstall(&Actions(actions.0.map(inherited)), |_, _| true);
+        buffer.traits.assume();
         signal::set_mask(mask);
         // SAFETY: the kernel reads a path and two lists of strings, each ending in null.
         let outcome = unsafe {

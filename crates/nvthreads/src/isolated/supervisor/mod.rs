@@ -8,6 +8,7 @@
 
 mod children;
 mod exec;
+mod traits;
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -77,6 +78,7 @@ struct Supervisor {
     keeper: Keeper,
     relaunch: Relaunch,
     children: Children,
+    has_had_children: bool,
     /// For a timer that signals one thread, that thread's process.
     timer_targets: HashMap<i32, i32>,
     /// The processor time of threads that have ended, and the most that the program was told of its own.
@@ -90,6 +92,7 @@ pub fn supervise(keeper: Keeper, relaunch: Relaunch) -> ! {
         keeper,
         relaunch,
         children: Children::default(),
+        has_had_children: false,
         timer_targets: HashMap::new(),
         ended_nanos: 0,
         reported_nanos: 0,
@@ -182,6 +185,13 @@ impl Supervisor {
         if !self.keeper.finish(end) {
             sys::exit(FAILURE);
         }
+        let is_wrapper = self.has_had_children && !control().threads.has_had_company();
+        if settings().private && is_wrapper && end != End::Exec {
+            say(format_args!(
+                "nothing was made private: the program started no thread, and its child processes \
+                 are not covered. End a wrapper script with exec"
+            ));
+        }
         if end == End::Clean && self.children.has_fork_running() {
             say(format_args!(
                 "the program has ended, and a child that it forked runs on unprotected: \
@@ -206,6 +216,7 @@ impl Supervisor {
             }
             Request::Adopt(pid) => {
                 self.children.adopt(pid);
+                self.has_had_children = true;
                 Ok(0).into()
             }
             Request::Wait { kind, id, options } => self.children.wait(kind, id, options),

@@ -2,9 +2,8 @@
 
 use super::{Wait, table};
 use crate::commit::Trail;
-use crate::isolated::layout::control;
 use crate::isolated::local::{Local, current};
-use crate::isolated::threads::Order;
+use crate::isolated::threads::{Order, order};
 use crate::token::Lock;
 
 pub struct Once {
@@ -39,9 +38,7 @@ pub fn release_to_all() {
     let Some(local) = current() else { return };
     local.critical(|| {
         if let Some(key) = local.release_in_company() {
-            control()
-                .world
-                .with(|world| control().threads.command(world, local, Order::Refresh(key)));
+            order(local, Order::Refresh(key));
         }
     });
 }

@@ -4,10 +4,11 @@
 
 use std::ops::Range;
 
-use libc::{EEXIST, EFAULT, EINVAL, ENOMEM, MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE};
-use libc::{MAP_SHARED, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_NONE, PROT_READ, PROT_WRITE};
+use libc::{EEXIST, EINVAL, ENOMEM, MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE};
+use libc::{MAP_SHARED, PROT_NONE, PROT_READ, PROT_WRITE};
 use pmo::PAGE;
 
+use super::advice::{self, Marks};
 use super::{Areas, Use};
 use crate::isolated::layout::{ARENA, ENGINE, TOP, control, overlap};
 use crate::isolated::local::Local;
@@ -17,15 +18,17 @@ use crate::isolated::threads::everywhere;
 
 /// The size of a heap of glibc's `malloc`, which reserves this or twice this at a time.
 const MALLOC_HEAP: usize = 64 << 20;
+/// A kind of mapping in which glibc keeps the state of `getrandom`, which a child must not inherit.
+const MAP_DROPPABLE: i32 = 8;
 
 /// The address space of all threads, locked. Each method does what the program's call of that name
 /// asked for, and is as safe as that call.
 pub struct Space<'a> {
-    areas: &'a mut Areas,
+    pub(super) areas: &'a mut Areas,
     local: &'a Local,
 }
 
-fn pages(address: usize, length: usize) -> Outcome<Range<usize>> {
+pub(super) fn pages(address: usize, length: usize) -> Outcome<Range<usize>> {
     let end = length.checked_next_multiple_of(PAGE).and_then(|length| length.checked_add(address));
     let range = address..end.filter(|&end| end <= TOP).ok_or(Errno(ENOMEM))?;
     if address.is_multiple_of(PAGE) && !overlap(&range, &ENGINE) {
@@ -37,13 +40,13 @@ fn pages(address: usize, length: usize) -> Outcome<Range<usize>> {
 
 impl Space<'_> {
     pub fn with(local: &Local, work: impl FnOnce(&mut Space<'_>) -> Outcome) -> Outcome {
-        control().world.with(|areas| match areas.has_room() {
+        control().world.with(|areas| match areas.has_room() && advice::has_room() {
             true => work(&mut Space { areas, local }),
             false => Err(Errno(ENOMEM)),
         })
     }
 
-    fn everywhere<const N: usize>(&mut self, number: i64, given: [usize; N]) -> Outcome {
+    pub(super) fn everywhere<const N: usize>(&mut self, number: i64, given: [usize; N]) -> Outcome {
         let mut arguments = [0; 6];
         arguments[..N].copy_from_slice(&given);
         // SAFETY: this carries out the program's own call, on ranges outside the engine's.
@@ -51,7 +54,7 @@ impl Space<'_> {
     }
 
     /// Puts the volatile file behind `range`, unless it is there with that protection.
-    fn back(&mut self, range: &Range<usize>, prot: i32) -> Outcome {
+    pub(super) fn back(&mut self, range: &Range<usize>, prot: i32) -> Outcome {
         let plain = ARENA.contains(&range.start)
             && self.areas.within(range).all(|(_, usage)| usage.is_plain());
         if !plain || prot != READ_WRITE {
@@ -60,17 +63,21 @@ impl Space<'_> {
                 libc::SYS_mmap,
                 mapping::arguments(range, prot, MAP_SHARED | MAP_FIXED, fd, range.start),
             )?;
+            // A core dump would fill every hole of the file, in what may be a vast reservation.
+            if ARENA.contains(&range.start) {
+                self.advise_all(range, libc::MADV_DONTDUMP)?;
+            }
         }
         Ok(range.start)
     }
 
-    fn wipe(range: &Range<usize>) {
+    pub(super) fn wipe(range: &Range<usize>) {
         // SAFETY: the program has given up these contents.
         unsafe { control().volatile_file.punch(range) };
     }
 
     /// Where a new mapping goes.
-    fn place(&self, address: usize, length: usize, flags: i32) -> Outcome<Range<usize>> {
+    pub(super) fn place(&self, address: usize, length: usize, flags: i32) -> Outcome<Range<usize>> {
         if flags & MAP_FIXED != 0 {
             return pages(address, length);
         }
@@ -117,6 +124,8 @@ impl Space<'_> {
             }
         };
         self.areas.set(&range, Some(usage));
+        let is_droppable = flags & libc::MAP_TYPE == MAP_DROPPABLE;
+        self.set_marks(&range, if is_droppable { Marks::DROPPABLE } else { Marks::NONE })?;
         Ok(range.start)
     }
 
@@ -176,7 +185,7 @@ impl Space<'_> {
         }
         Self::wipe(&range);
         self.areas.set(&range, None);
-        Ok(0)
+        self.set_marks(&range, Marks::NONE)
     }
 
     /// The kernel's break stays where it is, and memory is mapped beyond it in large steps.
@@ -236,106 +245,13 @@ impl Space<'_> {
                     )
                 };
                 self.back(&part, prot)?;
-            } else if old.backed() != Some(prot) {
+            } else if old.backed() != Some(prot) || prot == PROT_NONE {
+                // Closing is never skipped: a thread may have opened a guarded pool for itself.
                 self.everywhere(libc::SYS_mprotect, [part.start, part.len(), prot as usize])?;
             }
             self.areas.set(&part, Some(new));
             start = part.end;
         }
-        Ok(0)
-    }
-
-    pub fn madvise(&mut self, address: usize, length: usize, advice: i32) -> Outcome {
-        let range = pages(address, length)?;
-        let drops = [libc::MADV_DONTNEED, libc::MADV_FREE].contains(&advice);
-        // A thread that ends drops its stack below where glibc stands, and the gate stands lower.
-        let here = (input(&range) - 2 * PAGE) & !(PAGE - 1);
-        let end = if range.contains(&here) { here } else { range.end };
-        for (part, usage) in self.areas.within(&(range.start..end)) {
-            match usage {
-                Use::Anonymous(_) if drops => Self::wipe(&part),
-                // SAFETY: the program gave this advice.
-                Use::Shared | Use::File => _ = unsafe { mapping::advise(&part, advice) }?,
-                // Whoever relies on this for safety has to learn that it does not hold.
-                _ if advice == libc::MADV_WIPEONFORK => return Err(Errno(EINVAL)),
-                _ => {}
-            }
-        }
-        if self.areas.is_mapped(&range) { Ok(0) } else { Err(Errno(ENOMEM)) }
-    }
-
-    pub fn mremap(
-        &mut self,
-        [address, old_length, new_length, flags, target, _]: [usize; 6],
-    ) -> Outcome {
-        let (old, flags) = (pages(address, old_length)?, flags as i32);
-        if new_length == 0 || flags & !(MREMAP_MAYMOVE | MREMAP_FIXED) != 0 {
-            return Err(Errno(EINVAL));
-        }
-        let whole = self.areas.within(&old).next().filter(|(part, _)| *part == old);
-        let (_, usage) = whole.ok_or(Errno(EFAULT))?;
-        let here = pages(address, new_length).ok().filter(|_| flags & MREMAP_FIXED == 0);
-        if let Some(new) = here {
-            let more = old.end..new.end;
-            if new.end < old.end {
-                return self.munmap(new.end, old.end - new.end).map(|_| address);
-            } else if more.is_empty() {
-                return Ok(address);
-            } else if ARENA.contains(&address) && new.end <= ARENA.end && self.areas.is_free(&more)
-            {
-                return self.grow(&old, &more, usage);
-            }
-        }
-        if flags & MREMAP_MAYMOVE == 0 {
-            return Err(Errno(ENOMEM));
-        }
-        let (target, fixed) = if flags & MREMAP_FIXED == 0 { (0, 0) } else { (target, MAP_FIXED) };
-        let new = self.place(target, new_length, fixed)?;
-        self.relocate(&old, &new, usage)?;
-        self.munmap(old.start, old.len()).map(|_| new.start)
-    }
-
-    fn grow(&mut self, old: &Range<usize>, more: &Range<usize>, usage: Use) -> Outcome {
-        if let Some(prot) = usage.backed() {
-            self.back(more, prot)?;
-            Self::wipe(more);
-        } else {
-            self.everywhere(libc::SYS_munmap, [more.start, more.len()])?;
-            self.areas.set(more, Some(usage));
-            let grown =
-                self.everywhere(libc::SYS_mremap, [old.start, old.len(), old.len() + more.len()]);
-            grown.or_else(|errno| self.munmap(more.start, more.len()).and(Err(errno)))?;
-        }
-        self.areas.set(more, Some(usage));
-        Ok(old.start)
-    }
-
-    fn relocate(&mut self, old: &Range<usize>, new: &Range<usize>, usage: Use) -> Outcome {
-        if let Some(prot) = usage.backed() {
-            let file = &control().volatile_file;
-            self.back(new, READ_WRITE)?;
-            Self::wipe(new);
-            self.areas.set(
-                new,
-                Some(if let Use::Copied(_) = usage { Use::Copied(READ_WRITE) } else { Use::PLAIN }),
-            );
-            for part in file.extents(old.start..old.start + old.len().min(new.len())) {
-                let to = new.start + part.start - old.start;
-                // SAFETY: the kernel writes within the new mapping.
-                unsafe {
-                    mapping::transfer(
-                        libc::SYS_pread64,
-                        file.fd(),
-                        &(to..to + part.len()),
-                        part.start,
-                    )
-                }?;
-            }
-            return self.mprotect(new.start, new.len(), prot);
-        }
-        let flags = (MREMAP_MAYMOVE | MREMAP_FIXED) as usize;
-        self.everywhere(libc::SYS_mremap, [old.start, old.len(), new.len(), flags, new.start])?;
-        self.areas.set(new, Some(usage));
         Ok(0)
     }
 

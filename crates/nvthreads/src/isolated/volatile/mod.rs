@@ -4,10 +4,13 @@
 //! is its address. All of the arena is mapped so from the start, which makes an anonymous `mmap` a
 //! matter of bookkeeping. Any other change to the address space is ordered in every thread.
 
+mod advice;
 mod areas;
 mod calls;
+mod remap;
 mod share;
 
+pub use advice::{DROPPING, Marks, drop_unforked_files, follow_in_child};
 pub use areas::{Areas, Use};
 pub use calls::Space;
 pub use share::{copy_for_child, copy_range, share, survey};

@@ -13,7 +13,7 @@ use pmo::PAGE;
 use procfs::FromBufRead;
 use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 
-use super::{Areas, Use};
+use super::{Areas, Marks, Use, advice};
 use crate::isolated::layout::{ARENA, ENGINE, TOKENS, TOP, control, overlap};
 use crate::isolated::mapping::{self, READ_WRITE};
 use crate::isolated::sys::{self, Outcome, output};
@@ -25,20 +25,21 @@ const LARGEST_STACK: usize = 4 << 30;
 pub fn survey(areas: &mut Areas) -> io::Result<()> {
     // Parsing allocates, which may itself map or unmap. A line at a time needs so little that, after
     // a rehearsal which changed nothing, `malloc` has it all at hand.
-    let read = |text: &mut Vec<u8>| {
+    let read = |path, text: &mut Vec<u8>| {
         text.clear();
-        File::open("/proc/self/maps")?.read_to_end(text)
+        File::open(path)?.read_to_end(text)
     };
     let parse = |line: &[u8]| {
         let maps = MemoryMaps::from_buf_read(String::from_utf8_lossy(line).as_bytes());
         maps.map_err(io::Error::other)?.0.pop().ok_or(io::Error::from(io::ErrorKind::InvalidData))
     };
     let is_end = |byte: &u8| *byte == b'\n';
-    let (mut text, mut again) = (Vec::new(), Vec::new());
+    let [mut text, mut details, mut again] = [const { Vec::new() }; _];
     while text.is_empty() || text != again {
-        read(&mut text)?;
+        read("/proc/self/maps", &mut text)?;
         text.split_inclusive(is_end).try_for_each(|line| parse(line).map(drop))?;
-        read(&mut again)?;
+        read("/proc/self/smaps", &mut details)?;
+        read("/proc/self/maps", &mut again)?;
     }
     let mut below = 0;
     for line in text.split_inclusive(is_end) {
@@ -55,7 +56,17 @@ pub fn survey(areas: &mut Areas) -> io::Result<()> {
             areas.set(&range, usage(map.perms, &map.pathname));
         }
     }
-    std::mem::forget((text, again));
+    // Each mapping has a line as above, then figures, and last its flags.
+    let mut lines = details.split_inclusive(is_end);
+    while let Some(line) = lines.next() {
+        let flags = lines.find_map(|line| line.strip_prefix(b"VmFlags:"));
+        let marks = Marks::of_flags(flags.unwrap_or_default());
+        if marks != Marks::NONE {
+            let (start, end) = parse(line)?.address;
+            areas.within(&(start as usize..end as usize)).for_each(|(it, _)| marks.take_over(&it));
+        }
+    }
+    std::mem::forget((text, details, again));
     Ok(())
 }
 
@@ -102,6 +113,7 @@ pub unsafe fn share(areas: &Areas, pagemap: &File) -> Outcome {
         back(&range, READ_WRITE)?;
         mapping::never_dump(&range);
     }
+    advice::renew(areas);
     Ok(0)
 }
 

@@ -10,11 +10,18 @@ pub struct Meter {
     drawn: bool,
 }
 
+/// How long to wait for the first line, and for each further one.
+fn waits() -> [Duration; 2] {
+    if stderr().is_terminal() { [1000, 100] } else { [10_000, 5000] }.map(Duration::from_millis)
+}
+
 impl Meter {
-    pub fn new() -> Self {
-        Self { next: Instant::now() + Duration::from_secs(1), drawn: false }
+    /// For a job that starts now.
+    pub fn start() -> Self {
+        Self { next: Instant::now() + waits()[0], drawn: false }
     }
 
+    /// Shows `line`, if one is due.
     pub fn show(&mut self, line: std::fmt::Arguments<'_>) {
         if Instant::now() < self.next {
             return;
@@ -25,7 +32,7 @@ impl Meter {
         } else {
             eprintln!("nvthreads: {line}");
         }
-        self.next = Instant::now() + Duration::from_millis(if self.drawn { 100 } else { 5000 });
+        self.next = Instant::now() + waits()[1];
     }
 
     fn erase(&mut self) {
@@ -43,7 +50,7 @@ impl Drop for Meter {
 
 /// Draws a bar when it is told how much is done, and of how much. The last step takes it away.
 pub fn bar(job: &'static str) -> impl Fn(u64, u64) + Send + Sync {
-    let meter = Mutex::new(Meter::new());
+    let meter = Mutex::new(Meter::start());
     move |done, total| {
         let Ok(mut meter) = meter.lock() else { return };
         if done >= total {
