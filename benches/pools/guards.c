@@ -2,7 +2,7 @@
  * reached by pmo_direct and by pmo_guard in turns. Prints the nanoseconds for an operation both ways. */
 #include "timing.h"
 
-enum { TURNS = 10 };
+enum { TURNS = 100 };
 
 struct node {
   uint64_t key, value;

@@ -43,7 +43,7 @@ cases! {
     sharing: holds following copies moves;
     scale: growth;
     spaces: space_errors space_recovery page_tables_are_kept space_grants space_snapshots
-        one_run_at_a_time private_across_switches;
+        large_arrays_are_staggered one_run_at_a_time private_across_switches;
     upkeep: guards snapshots compaction a_compacted_pool_stays_guarded psync_after_the_main_thread_ends;
 }
 

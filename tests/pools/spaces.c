@@ -177,6 +177,12 @@ static void page_tables_are_kept(void) {
   CHECK(faults() - before < 8);
 }
 
+static void large_arrays_are_staggered(void) {
+  begin_in_new_space();
+  char *first = (char *)variable(NULL, 64 * MIB), *second = (char *)variable(NULL, 64 * MIB);
+  CHECK((second - first) % MIB != 0);
+}
+
 /* The other program is a copy of this one. */
 static void as_other(int space, const char *expected) {
   char command[64];
@@ -399,4 +405,4 @@ CASES(CASE(one_pointer_two_values), CASE(space_errors), CASE(space_recovery),
       CASE(page_tables_are_kept), CASE(visit), CASE(space_grants), CASE(space_snapshots),
       CASE(space_on_a_full_disk), CASE(more_than_memory), CASE(private_first),
       CASE(private_without_views), CASE(private_again), CASE(private_across_switches),
-      CASE(one_run_at_a_time))
+      CASE(one_run_at_a_time), CASE(large_arrays_are_staggered))

@@ -215,14 +215,16 @@ static __inline__ void *pmo_guard_inline(pmo_oid oid, size_t length, int access)
     const struct pmo_block *block = __atomic_load_n(&slot->blocks, __ATOMIC_ACQUIRE) + (index >> 16);
     char *base = __atomic_load_n(&slot->base, __ATOMIC_RELAXED);
     uint16_t at = index & 0xffff, end = __atomic_load_n(&block->end[access >> 1], __ATOMIC_ACQUIRE);
-    uint64_t number = __atomic_load_n(&block->number, __ATOMIC_RELAXED), product = at * number;
     if (__builtin_expect(at < end, 1)) {
+      int64_t number = __atomic_load_n(&block->number, __ATOMIC_RELAXED), product = at * number;
       uint16_t size_plus_one;
-      __builtin_memcpy(&size_plus_one, base + (index | 0xffff) - 3 - 4 * (product >> 32), 2);
-      if (__builtin_expect((product & 0xffffffff) + length * number < size_plus_one * number, 1))
+      __builtin_memcpy(&size_plus_one, base + (index | 0xffff) + 4 * -(product >> 32) - 3, 2);
+      if (__builtin_expect((product & 0xffffffff) < (size_plus_one - (int64_t)length) * number, 1))
         return base + index;
-    } else if (block->end[0] == 0 && (access < 2 || number & 1) && at + length <= number >> 1 && number) {
-      return base + index;
+    } else {
+      uint64_t number = __atomic_load_n(&block->number, __ATOMIC_RELAXED);
+      if (block->end[0] == 0 && (access < 2 || number & 1) && at + length <= number >> 1 && number)
+        return base + index;
     }
   }
   return pmo_guard(oid, length, access);

@@ -166,8 +166,10 @@ impl Spaces {
             }
             held.make_room(size, swap)?;
             let mut locked = held.pool.lock()?;
-            let object =
-                if mark == 0 { locked.alloc(None, size, 0) } else { locked.alloc_blocks(size) }?;
+            let object = match mark == 0 && size <= BLOCK {
+                true => locked.alloc(None, size, 0)?,
+                false => locked.alloc_blocks(size)?,
+            };
             if let Some(name) = name {
                 held.names.insert(name.into(), locked.name(object, name, mark)?);
             }

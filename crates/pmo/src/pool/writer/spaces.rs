@@ -6,12 +6,22 @@ use crate::Result;
 use crate::heap::{self, BLOCK, Class, Name, Object, Shape, Write};
 use crate::store::{Contents, Progress};
 
+/// Arrays that lie a large power of two apart clash in the CPU's caches, which slowed a loop over
+/// three of them by a third. So one whose size is a multiple of this gets a free block before it.
+const STAGGERED: u64 = 1 << 20;
+
 impl Locked<'_> {
     /// A zeroed object that shares its pages with no other.
     pub fn alloc_blocks(&mut self, size: u64) -> Result<Object> {
         let shape = Shape::of(size, BLOCK);
-        let offset =
-            self.change(None, |heap, memory| heap.allocator.reserve(memory, shape, BLOCK))?;
+        let gap = if shape.size().is_multiple_of(STAGGERED) { BLOCK } else { 0 };
+        let offset = self.change(None, |heap, memory| {
+            let start = heap.allocator.reserve(memory, Shape::Blocks(gap + shape.size()), BLOCK)?;
+            if gap > 0 {
+                heap.allocator.give_back(memory, Shape::Blocks(gap), start)?;
+            }
+            Ok(start + gap)
+        })?;
         self.make_live(None, Object { offset, size, shape, tag: 0 })
     }
 
