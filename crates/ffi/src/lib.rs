@@ -1,4 +1,12 @@
 //! The C interface: `libnvthreads.so`. Every export only forwards.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `named`, `pools` and `upkeep`, `spaces`, `views` | `nvthreads.h`, `pmo.h`, `petamem.h`, `smv.h` |
+//! | `malloc`, `pthread`, `openmp` | stand-ins for functions of glibc, libstdc++ and libgomp |
+//! | `export`, `error`, `allocator` | how to export, to fail and to allocate |
+//!
+//! An export is declared in a header or is such a stand-in, and `tests/install` sees to that.
 
 #![allow(unsafe_code)]
 

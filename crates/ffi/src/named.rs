@@ -3,10 +3,9 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 
-use nvthreads::posix::launch;
-use nvthreads::posix::named::{self, Failure};
+use nvthreads::posix::{launch, named};
 
-use crate::error::fail;
+use crate::error::or;
 use crate::export::export;
 
 #[used]
@@ -17,10 +16,6 @@ static CONSTRUCTOR: extern "C" fn() = {
     }
     construct
 };
-
-pub fn or<T>(result: Result<T, Failure>, failed: T) -> T {
-    result.map_err(|failure| fail(failure.errno, failure.message)).unwrap_or(failed)
-}
 
 export! {
     fn nvmalloc(size: usize, name: *const c_char) -> *mut c_void = or(named::nvmalloc(size, name), null_mut());

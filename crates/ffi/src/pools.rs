@@ -1,5 +1,4 @@
 //! The calls of pmo.h, which documents them.
-#![allow(missing_docs, clippy::missing_safety_doc, reason = "see pmo.h")]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
@@ -10,6 +9,9 @@ use pmo::pool::raw::{Raw, Slot};
 use pmo::storage::Access;
 use pmo::store::Key;
 use pmo::{Error, Home, Pool, Result};
+
+use crate::error::{invalid, status, value};
+use crate::export::export;
 
 // SAFETY: this library uses pools in no other way.
 pub const RAW: Raw = unsafe { Raw::new() };
@@ -36,7 +38,7 @@ impl Handle {
 }
 
 #[repr(C)]
-pub struct CreateOptions {
+struct CreateOptions {
     struct_size: usize,
     size: usize,
     limit: usize,
@@ -45,20 +47,71 @@ pub struct CreateOptions {
     flags: c_int,
 }
 
-/// The value, or else null or 0 after noting the failure.
-pub fn value<T: Default>(call: impl FnOnce() -> Result<T>) -> T {
-    call().inspect_err(|error| crate::error::fail(error.errno(), error)).unwrap_or_default()
+export! {
+    fn pmo_create(name: *const c_char, size: usize, mode: libc::mode_t, key: *const Key) -> Handle =
+        value(|| create(text(name)?, &CreateOptions { struct_size: 0, size, limit: 0, key, mode, flags: 0 }));
+    fn pmo_create_with(name: *const c_char, options: *const CreateOptions) -> Handle =
+        value(|| sized(options, "pmo_options").and_then(|()| create(text(name)?, &*options)));
+    fn pmo_attach(name: *const c_char, flags: c_int, key: Option<&Key>) -> Handle = value(|| attach(text(name)?, flags, key));
+    fn pmo_attach_oid(oid: u64, flags: c_int, key: Option<&Key>) -> Handle = value(|| RAW.attach_oid(oid, parse(flags)?, key).map(Handle::of));
+    fn pmo_pool_of(oid: u64) -> Handle = value(|| RAW.pool_of(oid).map(Handle::of));
+    fn pmo_psync(pool: Handle) -> c_int = status(|| RAW.psync(pool.id()));
+    fn pmo_setperm(pool: Handle, flags: c_int) -> c_int = status(|| RAW.set_rights(pool.id(), rights(flags)?));
+    fn pmo_detach(pool: Handle) -> c_int = status(|| RAW.detach(pool.id()));
+    fn pmo_destroy(name: *const c_char) -> c_int = status(|| Home::from_env()?.destroy(text(name)?));
+
+    fn pmo_root(pool: Handle, size: usize) -> u64 = value(|| RAW.root(pool.id(), size as u64));
+    fn pmo_alloc(pool: Handle, size: usize) -> u64 = value(|| RAW.alloc(pool.id(), size as u64));
+    fn pmo_realloc(oid: u64, size: usize) -> u64 = value(|| RAW.realloc(oid, size as u64));
+    fn pmo_free(oid: u64) -> c_int = status(|| RAW.free(oid));
+    fn pmo_oid_of(address: *const c_void) -> u64 = value(|| RAW.oid_of(address.addr()));
+    fn pmo_direct(oid: u64) -> *mut u8 = value(|| RAW.direct(oid, Access::Read));
+    fn pmo_direct_in(pool: Handle, oid: u64) -> *mut u8 = value(|| RAW.direct_in(pool.id(), oid));
+    fn pmo_check_direct(oid: u64, flags: c_int) -> *mut u8 = value(|| RAW.direct(oid, parse(flags)?.0));
+    fn pmo_check(oid: u64, flags: c_int) -> c_int = status(|| RAW.check(oid, parse(flags)?.0));
+    fn pmo_slots() -> *const Slot = ptr::from_ref(RAW.table()).cast();
+
+    fn pmo_tx_begin() -> c_int = status(|| RAW.tx_begin());
+    fn pmo_tx_add(oid: u64, length: usize) -> c_int = status(|| RAW.tx_add(oid, length as u64));
+    fn pmo_tx_commit() -> c_int = status(|| RAW.tx_commit());
+    fn pmo_tx_abort() -> c_int = status(|| RAW.tx_abort());
 }
 
-pub fn status(call: impl FnOnce() -> Result<()>) -> c_int {
-    if value(|| call().map(|()| true)) { 0 } else { -1 }
+/// # Safety
+///
+/// The key is null or has 32 bytes.
+unsafe fn create(name: &str, options: &CreateOptions) -> Result<Handle> {
+    // SAFETY: the caller's promise.
+    let key = unsafe { options.key.as_ref() };
+    let pool = Pool::options()
+        .size(options.size as u64)
+        .limit(if options.limit == 0 { MAX_SIZE } else { options.limit as u64 })
+        .mode(options.mode)
+        .key(key)
+        .guarded(parse(options.flags | WRITE)?.2)
+        .create(name)?;
+    Ok(Handle::of(RAW.keep(pool)))
+}
+
+fn attach(name: &str, flags: c_int, key: Option<&Key>) -> Result<Handle> {
+    let (access, verify, guarded) = parse(flags)?;
+    let options = Pool::options().read_only(access == Access::Read).verify(verify).guarded(guarded);
+    Ok(Handle::of(RAW.keep(options.key(key).attach(name)?)))
+}
+
+fn rights(flags: c_int) -> Result<Rights> {
+    Ok(match flags & !(GUARDED | PROCESS_WIDE) {
+        0 => Rights::None,
+        flags if parse(flags)?.0 == Access::Read => Rights::Read,
+        _ => Rights::Write,
+    })
 }
 
 /// Adds the way out to the refusal of a guarantee.
 fn guarantee(flags: c_int) -> Result<Option<Guarantee>> {
     match (flags & GUARDED != 0, flags & PROCESS_WIDE != 0) {
         (false, false) => Ok(None),
-        (false, true) => Err(Error::refused(libc::EINVAL, "PMO_PROCESS_WIDE needs PMO_GUARDED")),
+        (false, true) => Err(invalid("PMO_PROCESS_WIDE needs PMO_GUARDED")),
         (true, true) => Ok(Some(Guarantee::ProcessWide)),
         (true, false) => {
             Backend::of(Guarantee::PerThread).map(|it| Some(it.guarantee())).map_err(|cause| {
@@ -75,10 +128,7 @@ pub fn parse(flags: c_int) -> Result<(Access, bool, Option<Guarantee>)> {
         READ => Access::Read,
         flags if flags & !READ == WRITE => Access::Write,
         _ => {
-            return Err(Error::refused(
-                libc::EINVAL,
-                format!("access {flags} is neither PMO_READ nor PMO_WRITE"),
-            ));
+            return Err(invalid(format!("access {flags} is neither PMO_READ nor PMO_WRITE")));
         }
     };
     Ok((access, flags & NO_VERIFY == 0, guarantee(flags)?))
@@ -89,12 +139,11 @@ pub fn parse(flags: c_int) -> Result<(Access, bool, Option<Guarantee>)> {
 /// `name` is null or a C string.
 pub unsafe fn text<'a>(name: *const c_char) -> Result<&'a str> {
     if name.is_null() {
-        return Err(Error::refused(libc::EINVAL, "the pool's name is null"));
+        return Err(invalid("the pool's name is null"));
     }
     // SAFETY: the caller's promise.
     let name = unsafe { CStr::from_ptr(name) };
-    name.to_str()
-        .map_err(|_| Error::refused(libc::EINVAL, format!("the pool's name {name:?} is not UTF-8")))
+    name.to_str().map_err(|_| invalid(format!("the pool's name {name:?} is not UTF-8")))
 }
 
 /// Refuses a structure that is null or of another release.
@@ -105,178 +154,7 @@ pub unsafe fn text<'a>(name: *const c_char) -> Result<&'a str> {
 pub unsafe fn sized<T>(structure: *const T, name: &str) -> Result<()> {
     // SAFETY: the caller's promise.
     if unsafe { structure.cast::<usize>().as_ref() } != Some(&size_of::<T>()) {
-        return Err(Error::refused(
-            libc::EINVAL,
-            format!("struct_size is not sizeof(struct {name})"),
-        ));
+        return Err(invalid(format!("struct_size is not sizeof(struct {name})")));
     }
     Ok(())
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pmo_create(
-    name: *const c_char,
-    size: usize,
-    mode: libc::mode_t,
-    key: *const Key,
-) -> Handle {
-    let options = CreateOptions {
-        struct_size: size_of::<CreateOptions>(),
-        size,
-        limit: 0,
-        key,
-        mode,
-        flags: 0,
-    };
-    // SAFETY: the arguments are the caller's.
-    unsafe { pmo_create_with(name, &options) }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pmo_create_with(
-    name: *const c_char,
-    options: *const CreateOptions,
-) -> Handle {
-    value(|| {
-        // SAFETY: pmo.h asks for this structure.
-        unsafe { sized(options, "pmo_options") }?;
-        // SAFETY: the options are whole, and pmo.h asks for a C string and 32 bytes or null.
-        let (name, options, key) = unsafe { (text(name)?, &*options, (*options).key.as_ref()) };
-        let limit = if options.limit == 0 { MAX_SIZE } else { options.limit as u64 };
-        let pool = Pool::options()
-            .size(options.size as u64)
-            .limit(limit)
-            .mode(options.mode)
-            .key(key)
-            .guarded(parse(options.flags | WRITE)?.2)
-            .create(name)?;
-        Ok(Handle::of(RAW.keep(pool)))
-    })
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pmo_attach(
-    name: *const c_char,
-    flags: c_int,
-    key: Option<&Key>,
-) -> Handle {
-    value(|| {
-        // SAFETY: pmo.h asks for a C string.
-        let (name, (access, verify, guarded)) = (unsafe { text(name) }?, parse(flags)?);
-        let pool = Pool::options()
-            .read_only(access == Access::Read)
-            .verify(verify)
-            .guarded(guarded)
-            .key(key)
-            .attach(name)?;
-        Ok(Handle::of(RAW.keep(pool)))
-    })
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_attach_oid(oid: u64, flags: c_int, key: Option<&Key>) -> Handle {
-    value(|| RAW.attach_oid(oid, parse(flags)?, key).map(Handle::of))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_pool_of(oid: u64) -> Handle {
-    value(|| RAW.pool_of(oid).map(Handle::of))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_psync(pool: Handle) -> c_int {
-    status(|| RAW.psync(pool.id()))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_setperm(pool: Handle, flags: c_int) -> c_int {
-    status(|| {
-        let rights = match flags & !(GUARDED | PROCESS_WIDE) {
-            0 => Rights::None,
-            flags if parse(flags)?.0 == Access::Read => Rights::Read,
-            _ => Rights::Write,
-        };
-        RAW.set_rights(pool.id(), rights)
-    })
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_detach(pool: Handle) -> c_int {
-    status(|| RAW.detach(pool.id()))
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pmo_destroy(name: *const c_char) -> c_int {
-    // SAFETY: pmo.h asks for a C string.
-    status(|| Home::from_env()?.destroy(unsafe { text(name) }?))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_root(pool: Handle, size: usize) -> u64 {
-    value(|| RAW.root(pool.id(), size as u64))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_alloc(pool: Handle, size: usize) -> u64 {
-    value(|| RAW.alloc(pool.id(), size as u64))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_realloc(oid: u64, size: usize) -> u64 {
-    value(|| RAW.realloc(oid, size as u64))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_free(oid: u64) -> c_int {
-    status(|| RAW.free(oid))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_oid_of(address: *const c_void) -> u64 {
-    value(|| RAW.oid_of(address.addr()))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_direct(oid: u64) -> *mut u8 {
-    value(|| RAW.direct(oid, Access::Read))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_check_direct(oid: u64, flags: c_int) -> *mut u8 {
-    value(|| RAW.direct(oid, parse(flags)?.0))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_check(oid: u64, flags: c_int) -> c_int {
-    status(|| RAW.check(oid, parse(flags)?.0))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_direct_in(pool: Handle, oid: u64) -> *mut u8 {
-    value(|| RAW.direct_in(pool.id(), oid))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_tx_begin() -> c_int {
-    status(|| RAW.tx_begin())
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_tx_add(oid: u64, length: usize) -> c_int {
-    status(|| RAW.tx_add(oid, length as u64))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_tx_commit() -> c_int {
-    status(|| RAW.tx_commit())
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_tx_abort() -> c_int {
-    status(|| RAW.tx_abort())
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn pmo_slots() -> *const Slot {
-    ptr::from_ref(RAW.table()).cast()
 }

@@ -8,9 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use nvthreads::posix::{containers, smv};
 use pmo::{Error, Home, Result, Spaces};
 
+use crate::error::{self, invalid, number, or, value};
 use crate::export::export;
-use crate::named::or;
-use crate::pools::value;
 
 type Text = *const c_char;
 type List = *mut *mut c_int;
@@ -58,10 +57,6 @@ fn opened(spaces: &mut Option<Spaces>) -> Result<&mut Spaces> {
     }
 }
 
-fn invalid(message: impl Into<String>) -> Error {
-    Error::refused(libc::EINVAL, message)
-}
-
 fn unopened() -> Error {
     invalid("petamem_main_init has not been called")
 }
@@ -70,12 +65,8 @@ fn with<T>(call: impl FnOnce(&mut Spaces) -> Result<T>) -> Result<T> {
     call(lock().as_mut().ok_or_else(unopened)?)
 }
 
-fn number(call: impl FnOnce() -> Result<c_int>) -> c_int {
-    value(|| call().map(Some)).unwrap_or(-1)
-}
-
 fn status(call: impl FnOnce(&mut Spaces) -> Result<()>) -> c_int {
-    number(|| with(call).map(|()| 0))
+    error::status(|| with(call))
 }
 
 fn pointer(call: impl FnOnce(&mut Spaces) -> Result<usize>) -> *mut c_void {

@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 
 use nvthreads::posix::{smv, start_main};
 
+use crate::error::or;
 use crate::export::export;
-use crate::named::or;
 
 type Value = *mut c_void;
 
