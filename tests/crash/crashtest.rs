@@ -1,6 +1,6 @@
 //! `crashtest` itself.
 
-use crate::harness::{Finished, Scratch, Watched, compile_linked};
+use crate::harness::{Finished, Scratch, Watched, compile_linked, with_enough_time};
 
 fn bank() -> Scratch {
     let scratch = Scratch::unprivileged();
@@ -8,9 +8,18 @@ fn bank() -> Scratch {
     scratch
 }
 
-fn crashtest(scratch: &Scratch, options: &str, verify: &str, way: &str) -> Finished {
-    let mut test = scratch.nvthreads(["crashtest", "--kill-within", "200ms", "--verify", verify]);
+fn within(time: &str, scratch: &Scratch, options: &str, verify: &str, way: &str) -> Finished {
+    let mut test = scratch.nvthreads(["crashtest", "--kill-within", time, "--verify", verify]);
     test.args(options.split(' ')).args(["--", "./bank", way]).finish()
+}
+
+/// The first that tested something.
+fn crashtest(scratch: &Scratch, options: &str, verify: &str, way: &str) -> Finished {
+    let mut last = None;
+    with_enough_time(200, |time| {
+        !last.insert(within(time, scratch, options, verify, way)).tested_nothing()
+    });
+    last.unwrap()
 }
 
 #[test]
@@ -26,14 +35,24 @@ fn it_passes_the_right_example() {
 #[test]
 fn it_catches_the_wrong_example_keeps_the_store_and_says_how_to_repeat_it() {
     for options in ["--store kept", "--store kept --power-cut"] {
-        let scratch = bank();
-        let done = crashtest(&scratch, options, "./bank audit", "wrong");
-        let done = done.exits(1).says("the books are off").says("--seed");
-        assert_eq!(scratch.inspect("kept")["state"], "crashed");
-        scratch.nvthreads(["run", "--store", "kept", "./bank", "audit"]).finish().exits(1);
-        let repetition = done.stderr.lines().last().unwrap();
-        let again = scratch.command("sh").args(["-c", repetition]).finish();
-        again.exits(1).says("--verify ended with exit status: 1");
+        with_enough_time(200, |time| {
+            let scratch = bank();
+            let missed = |done: &Finished| done.status.success() || done.tested_nothing();
+            let done = within(time, &scratch, options, "./bank audit", "wrong");
+            if missed(&done) {
+                return false;
+            }
+            let done = done.exits(1).says("the books are off").says("--seed");
+            assert_eq!(scratch.inspect("kept")["state"], "crashed");
+            scratch.nvthreads(["run", "--store", "kept", "./bank", "audit"]).finish().exits(1);
+            let repetition = done.stderr.lines().last().unwrap();
+            let again = scratch.command("sh").args(["-c", repetition]).finish();
+            if missed(&again) {
+                return false;
+            }
+            again.exits(1).says("--verify ended with exit status: 1");
+            true
+        });
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pmo::storage::{Replay, Simulator};
 
-use crate::harness::{Scratch, Watched, compile_linked, wait_until};
+use crate::harness::{Finished, Scratch, Watched, compile_linked, wait_until, with_enough_time};
 
 /// Each generation starts on a store that a power cut damaged, so recovery is cut short too.
 const CUTS_PER_GENERATION: usize = 25;
@@ -33,14 +33,16 @@ impl Workload {
     fn kills(&self, count: usize) {
         let verify =
             format!("nvthreads run ./ledger verify {} $CRASHTEST_OUTPUT >> done", self.name);
-        let (runs, within) = (count.to_string(), "150ms");
-        let crashtest =
-            ["crashtest", "--runs", &runs, "--kill-within", within, "--verify", &verify];
-        let test = self.command(&crashtest, "work").start().within(Duration::from_secs(1200));
-        print!("{}", test.finish().success().text());
-        let done = String::from_utf8(self.scratch.read("done")).unwrap();
-        let done: Vec<u64> = done.lines().map(|line| line.parse().unwrap()).collect();
-        assert!(done.is_sorted() && done.last() > Some(&0), "work done: {done:?}");
+        let runs = count.to_string();
+        with_enough_time(150, |within| {
+            self.scratch.write("done", "");
+            let crashtest =
+                ["crashtest", "--runs", &runs, "--kill-within", within, "--verify", &verify];
+            let test = self.command(&crashtest, "work").start().within(Duration::from_secs(1200));
+            let done = work_done(&self.scratch, test.finish());
+            assert!(done.is_sorted(), "work done: {done:?}");
+            done.last() > Some(&0)
+        });
     }
 
     fn power_cuts(&self, count: usize) {
@@ -83,6 +85,9 @@ impl Workload {
         let mut run = self.command(&["run"], "work");
         let running = run.env("NVTHREADS_TRACE", &trace).env("TRACE", &trace).start();
         wait_until("enough is committed", || running.has_ended() || commits() >= enough);
+        // What can be seen may not be synced yet, but it is once more has followed.
+        let seen = commits().max(enough);
+        wait_until("that is durable", || running.has_ended() || commits() > seen);
         let killed = running.kill();
         assert_eq!(killed.status.code(), None, "{killed}");
         self.scratch.write("receipts", killed.stdout);
@@ -94,6 +99,16 @@ impl Workload {
         std::fs::remove_dir_all(&store).unwrap();
         files.save(&store).unwrap();
     }
+}
+
+/// What the verifier counted after each crash of a `crashtest`, which must not have found a fault.
+fn work_done(scratch: &Scratch, test: Finished) -> Vec<u64> {
+    if test.tested_nothing() {
+        return Vec::new();
+    }
+    print!("{}", test.success().text());
+    let done = String::from_utf8(scratch.read("done")).unwrap();
+    done.lines().map(|line| line.parse().unwrap()).collect()
 }
 
 macro_rules! workloads {
@@ -143,13 +158,15 @@ workloads! {
 #[test]
 fn a_mapped_file_keeps_its_invariant() {
     for power_cut in [None, Some("--power-cut")] {
-        let Workload { scratch, .. } = Workload::new("nested", "");
-        let file = scratch.write("ledger.db", "");
-        // No library: to the verifier it is an ordinary file.
-        let verify = "./ledger verify nested >> done";
-        let mut test = scratch.nvthreads(["crashtest", "--runs", "15", "--verify", verify]);
-        test.args(power_cut).args(["--kill-within", "150ms", "--file", "ledger.db"]);
-        test.args(["./ledger", "work", "nested"]).env("LEDGER_FILE", file).finish().success();
-        assert!(!scratch.read("done").ends_with(b"\n0\n"));
+        with_enough_time(150, |within| {
+            let Workload { scratch, .. } = Workload::new("nested", "");
+            let file = scratch.write("ledger.db", "");
+            // No library: to the verifier it is an ordinary file.
+            let verify = "./ledger verify nested >> done";
+            let mut test = scratch.nvthreads(["crashtest", "--runs", "15", "--verify", verify]);
+            test.args(power_cut).args(["--kill-within", within, "--file", "ledger.db"]);
+            test.args(["./ledger", "work", "nested"]).env("LEDGER_FILE", file);
+            work_done(&scratch, test.finish()).last() > Some(&0)
+        });
     }
 }

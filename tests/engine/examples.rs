@@ -30,17 +30,22 @@ fn continues_after_a_kill(kmeans: &Path) {
         writeln!(points, "{:.4},{:.4},{:.4}", random.f64(), random.f64(), random.f64()).unwrap();
     }
     scratch.write("points.csv", points);
-    let run = |k: &str| {
-        let mut run = scratch.nvthreads(["run", "--sync", "always", "--"]);
-        run.arg(&kmeans).args(["points.csv", k]).start()
+    let run_with = |option: Option<&str>, k: &str| {
+        let mut run = scratch.nvthreads(["run", "--sync", "always"]);
+        run.args(option).arg("--").arg(&kmeans).args(["points.csv", k]).start()
     };
+    let run = |k: &str| run_with(None, k);
     let whole = run("40").finish().success();
     let half = iterations(&whole).len() / 2;
     assert!(half > 30, "{whole}");
 
-    let running = run("40");
-    wait_until("half way", || running.errors().contains(&format!("iteration {half}\n")));
-    let last = *iterations(&running.kill()).last().unwrap();
+    let kill_half_way = |_| {
+        let running = run_with(Some("--fresh"), "40");
+        wait_until("half way", || running.errors().contains(&format!("iteration {half}\n")));
+        *iterations(&running.kill()).last().unwrap()
+    };
+    // If this thread is held up, the kill comes too late.
+    let last = (0..100).map(kill_half_way).find(|&last| last as usize + 3 < 2 * half).unwrap();
     run("41").finish().exits(1).says("other input");
     let rest = run("40").finish().success().says("continuing after iteration");
     // The kill may have come between a commit and its line.

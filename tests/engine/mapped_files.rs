@@ -89,12 +89,16 @@ fn a_file_that_is_never_mapped_gets_a_warning() {
 
 fn tokyo_cabinet_survives(kills: &str) {
     if harness::have("tchmttest") {
-        let scratch = Scratch::new();
-        let verify = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tokyo-cabinet/verify");
-        let mut test = scratch.nvthreads(["crashtest", "--runs", kills, "--file", "db.tch"]);
-        test.args(["--verify", &format!("'{verify}' db.tch"), "--"]);
-        test.args(["tchmttest", "write", "db.tch", "2", "1000000"]);
-        test.start().within(std::time::Duration::from_secs(1200)).finish().success();
+        harness::with_enough_time(500, |within| {
+            let scratch = Scratch::new();
+            let verify = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tokyo-cabinet/verify");
+            let mut test = scratch.nvthreads(["crashtest", "--runs", kills, "--file", "db.tch"]);
+            test.args(["--kill-within", within, "--verify", &format!("'{verify}' db.tch"), "--"]);
+            test.args(["tchmttest", "write", "db.tch", "2", "1000000"]);
+            let done = test.start().within(std::time::Duration::from_secs(1200)).finish();
+            assert!(done.status.success() || done.tested_nothing(), "{done}");
+            done.status.success()
+        });
     }
 }
 

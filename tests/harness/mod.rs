@@ -36,3 +36,11 @@ pub fn have(tool: &str) -> bool {
     }
     found
 }
+
+/// Gives `test` ever longer times for `crashtest --kill-within`, from `milliseconds` on, until it
+/// says that the program had enough to get to work.
+#[track_caller]
+pub fn with_enough_time(milliseconds: u32, mut test: impl FnMut(&str) -> bool) {
+    let is_enough = |factor: u32| test(&format!("{}ms", factor * milliseconds));
+    assert!([1, 4, 16, 64].into_iter().any(is_enough), "every kill came too early");
+}

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 /// Long enough for a loaded machine: only a hang reaches it.
-const WATCHDOG: Duration = Duration::from_secs(120);
+const WATCHDOG: Duration = Duration::from_secs(300);
 
 /// Starts a command under the watchdog, with its stdout and stderr captured through pipes.
 pub trait Watched {
@@ -179,6 +179,11 @@ impl Finished {
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.status.code(), Some(code), "{self}");
         self
+    }
+
+    /// Whether it is a `crashtest` whose kills all came before the first commit.
+    pub fn tested_nothing(&self) -> bool {
+        self.stderr.contains("nothing was tested")
     }
 
     /// Asserts that stderr contains `text`.

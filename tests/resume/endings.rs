@@ -48,6 +48,7 @@ fn ctrl_z_stops_the_command_and_sigcont_continues_it() {
     let job = job.in_shell(r#"set -m; "$@" & echo $! > pid; wait -f $!"#);
     let running = job.command().start();
     job.await_commits(&running, 1);
+    wait_until("its id is known", || job.has("pid") && job.text("pid").ends_with('\n'));
     let pid = rustix::process::Pid::from_raw(job.text("pid").trim().parse().unwrap()).unwrap();
     let state = || procfs::process::Process::new(pid.as_raw_pid()).unwrap().stat().unwrap().state;
     kill_process_group(pid, Signal::TSTP).unwrap();

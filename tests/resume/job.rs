@@ -95,18 +95,28 @@ impl Job {
         nvthreads::resume::inspect(&self.scratch.path("store")).map_or(0, |report| report.commits)
     }
 
+    /// Whether the store holds a run that has finished.
+    pub fn has_finished(&self) -> bool {
+        nvthreads::resume::inspect(&self.scratch.path("store"))
+            .is_ok_and(|report| !report.is_unfinished && report.command.is_some())
+    }
+
     /// Waits for `count` further commits.
     pub fn await_commits(&self, running: &Running, count: u64) {
-        let wanted = self.commits() + count;
-        wait_until("it commits", || self.commits() >= wanted || running.has_ended());
+        self.await_commit(running, self.commits() + count);
+    }
+
+    fn await_commit(&self, running: &Running, number: u64) {
+        wait_until("it commits", || self.commits() >= number || running.has_ended());
     }
 
     /// Takes a program that uses `steps.h` past its commit, and kills it at its crash point.
     pub fn crash(&self) -> Finished {
         let running = self.command().start();
         await_line(&running, "at the commit point");
+        let before = self.commits();
         running.signal(Signal::HUP);
-        self.await_commits(&running, 1);
+        self.await_commit(&running, before + 1);
         self.scratch.write("go", "");
         await_line(&running, "at the crash point");
         let killed = running.kill();

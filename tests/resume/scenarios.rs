@@ -19,8 +19,10 @@ fn signals_timers_pipes_sockets_and_locks_come_back() {
 #[test]
 fn commits_do_not_disturb_waits() {
     let job = Job::of_c("waits", &[], &[]).every("30ms");
-    assert_eq!(job.command().finish().success().text(), "all waits ended\n");
-    assert!(job.commits() > 3);
+    let running = job.command().start();
+    job.await_commits(&running, 4);
+    job.scratch.write("again", "");
+    assert_eq!(running.finish().success().text(), "all waits ended\n");
 }
 
 /// The first run is on a machine that has been up for ten days longer.
@@ -41,6 +43,7 @@ fn timed_waits_end_after_a_reboot() {
                     job.await_commits(&running, 3);
                     running.kill();
                 }
+                job.scratch.write("again", "");
                 assert_eq!(job.resume().text(), "all waits ended\n");
             });
         }
@@ -80,11 +83,13 @@ fn a_program_that_dropped_root_does_not_get_it_back() {
     let scratch = crate::harness::Scratch::new();
     fs::set_permissions(scratch.dir(), std::os::unix::fs::PermissionsExt::from_mode(0o777))
         .unwrap();
-    let script = "until [ -e again ]; do :; done; echo > made; id -G; grep CapPrm /proc/$$/status";
+    let script = "echo started >&2; until [ -e again ]; do :; done
+        echo > made; id -G; grep CapPrm /proc/$$/status";
     let words = ["setpriv", "--reuid=65534", "--regid=65534", "--groups=7", "bash", "-c", script];
     let job = Job { scratch, ..Job::new(&words).every("20ms") };
     let running = job.command().start();
-    job.await_commits(&running, 5);
+    await_line(&running, "started");
+    job.await_commits(&running, 2);
     running.kill();
     job.scratch.write("again", "");
     assert_eq!(job.resume().text(), "65534 7\nCapPrm:\t0000000000000000\n");
@@ -123,8 +128,8 @@ fn commits_wait_for_what_cannot_be_saved() {
 #[test]
 fn a_full_disk_keeps_the_last_commit() {
     let script = r#"mkdir small && mount -t tmpfs -o size=8m small small || exit 77
-        ln -s small store
-        await() { until grep -q "$1" log; do sleep 0.01; done; }
+        chmod 700 small; ln -s small store
+        await() { until grep -qs "$1" log; do kill -0 $! || { cat log >&2; exit 1; }; sleep 0.01; done; }
         "$@" > log 2>&1 & await small
         until [ "$("$1" inspect store | awk '/^commits/ {print $2}')" -gt 3 ]; do sleep 0.01; done
         touch grow; await large; await 'No space left'
@@ -166,10 +171,13 @@ fn doctor_names_the_fallbacks() {
 
 #[test]
 fn commits_do_not_shorten_reads() {
-    let job =
-        Job::new(&["dd", "if=/dev/urandom", "of=/dev/null", "bs=8M", "count=20"]).every("5ms");
-    job.command().finish().success().says("20+0 records in");
-    assert!(job.commits() > 0);
+    let is_committed = |count: u32| {
+        let job = Job::new(&["dd", "if=/dev/urandom", "bs=8M", &format!("count={count}")]);
+        let job = job.every("5ms").in_shell(r#"exec "$@" > /dev/null"#);
+        job.command().finish().success().says(&format!("{count}+0 records in"));
+        job.commits() > 0
+    };
+    assert!([20, 200, 2000].into_iter().any(is_committed));
 }
 
 #[test]

@@ -1,5 +1,5 @@
 /* Threads wait for two seconds in every way. None may end early, fail, or wait for ever.
- * The first thread exits meanwhile. */
+ * The first thread exits meanwhile. The process ends once the file "again" is there too. */
 #include "steps.h"
 #include <poll.h>
 #include <semaphore.h>
@@ -71,6 +71,8 @@ static void *finish(void *unused) {
     for (int i = 0; i < BYTES; i++)
         CHECK(getc(reader) == sent[i]);
     CHECK(pthread_join(again, NULL) == 0);
+    while (!exists("again"))
+        usleep(2000);
     puts("all waits ended");
     return unused;
 }

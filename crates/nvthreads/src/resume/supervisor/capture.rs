@@ -24,7 +24,6 @@ impl Supervisor {
     pub(super) fn capture(&mut self, feed: &mut Feed, began: Instant) -> Result<()> {
         let (task, time, mut holdings) =
             (self.any_thread(), SystemTime::now(), Holdings::default());
-        let machine = Machine::save(self.ahead.plus(self.member(task).shift));
         let (process, timers, descriptors) = self.question(task, &mut holdings)?;
         let save_thread = |task: Task| {
             let tracee = &self.tracees[&task];
@@ -36,6 +35,8 @@ impl Supervisor {
             )
         };
         let threads = self.threads().into_iter().map(save_thread).collect::<Result<_, _>>()?;
+        // After all timers and waits, so that none is early by the clocks that are saved.
+        let machine = Machine::save(self.ahead.plus(self.member(task).shift));
         let vdso = self.vdso(task)?.clone();
         let tracker = self.space.tracker.as_ref().and_then(Option::as_ref);
         let maps = proc::maps(task, self.space.has_advice || tracker.is_none())?;

@@ -55,7 +55,7 @@ impl Signals {
 impl Supervisor {
     /// Waits at most `patience` for a signal to the tracer, such as the one for a thread's report.
     pub(super) fn await_signal(&mut self, patience: Duration) -> Result<()> {
-        let Some(info) = signals::take(patience) else { return Ok(()) };
+        let Some(info) = signals::take(!0, patience) else { return Ok(()) };
         let (signal, sender) = (info.number, Task(info.sender));
         let is_from_within =
             info.has_sender() && (sender == proc::own() || self.members.contains_key(&sender));
@@ -116,8 +116,12 @@ impl Supervisor {
     pub(super) fn deliver_requests(&mut self) {
         for (signal, info) in std::mem::take(&mut self.signals.requests) {
             self.signals.asked_at = Some(Instant::now());
-            // The tracer's own copy may have waited for as long as the commit took.
-            self.signals.direct.entry(signal).and_modify(|time| *time = Instant::now());
+            // The tracer's own copy may have waited for as long as the commit took, or be yet to come.
+            if self.signals.direct.remove(&signal).is_some()
+                && signals::take(bit(signal), Duration::ZERO).is_none()
+            {
+                self.signals.direct.insert(signal, Instant::now());
+            }
             self.relay(signal, info);
         }
     }

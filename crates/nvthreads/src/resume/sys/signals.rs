@@ -82,12 +82,12 @@ fn set_mask(mask: u64) -> u64 {
     old
 }
 
-/// Takes one pending signal, waiting at most `patience` for it.
-pub fn take(patience: Duration) -> Option<SignalInfo> {
-    let (all, mut info) = (!0u64, SignalInfo::new_zeroed());
+/// Takes one pending signal of those in `mask`, waiting at most `patience` for it.
+pub fn take(mask: u64, patience: Duration) -> Option<SignalInfo> {
+    let mut info = SignalInfo::new_zeroed();
     let timeout = [patience.as_secs(), patience.subsec_nanos().into()];
     // SAFETY: the arguments have the layouts of a signal mask, a `siginfo_t` and a `timespec`.
-    let taken = unsafe { libc::syscall(libc::SYS_rt_sigtimedwait, &all, &mut info, &timeout, 8) };
+    let taken = unsafe { libc::syscall(libc::SYS_rt_sigtimedwait, &mask, &mut info, &timeout, 8) };
     (taken > 0).then_some(info)
 }
 
