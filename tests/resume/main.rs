@@ -7,6 +7,7 @@ mod endings;
 mod guest;
 mod job;
 mod kills;
+mod oddities;
 mod refusals;
 mod scenarios;
 mod streams;

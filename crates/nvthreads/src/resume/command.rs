@@ -31,7 +31,7 @@ impl Command {
 
     /// Completes "the store holds a run ...", if `new` is another command.
     pub fn difference(&self, new: &Self) -> Option<String> {
-        if self.words[1..] != new.words[1..] {
+        if self.words.get(1..) != new.words.get(1..) {
             Some(format!("of another command line: `{}`, not `{}`", self.line(), new.line()))
         } else if self.program != new.program {
             Some(format!(

@@ -73,7 +73,7 @@ pub fn check(path: &Path) -> Result<()> {
     verify(&Store::view(Arc::new(Disk::new(path)?))?)
 }
 
-fn verify(store: &Store) -> Result<()> {
+pub(super) fn verify(store: &Store) -> Result<()> {
     let (head, pages) = (store.head.get(), store.pages()?);
     match head.phase {
         Phase::Unused => Ok(()),
@@ -84,7 +84,8 @@ fn verify(store: &Store) -> Result<()> {
             store.command::<Command>()?;
             Rollback::plan(store)?;
             if head.commit.is_some() {
-                pages.decode::<Image>(Space::IMAGE)?;
+                Image::load(&pages)?;
+                pages.decode::<Manifest>(Space::MANIFEST)?;
             }
             pages.read(None, false, |_, _| Ok(()))
         }
@@ -96,18 +97,24 @@ fn verify(store: &Store) -> Result<()> {
 pub fn recover(path: &Path) -> Result<()> {
     let store = Store::open(Directory::open(path, Kind::Process)?)?;
     super::predecessor::await_end(store.storage())?;
-    verify(&store)?;
+    roll_back(&store)
+}
+
+pub(super) fn roll_back(store: &Store) -> Result<()> {
+    verify(store)?;
     let head = store.head.get();
     if head.phase != Phase::Unfinished {
         return Ok(());
     }
-    let manifest: Manifest = match head.commit {
-        Some(_) => store.pages()?.decode(Space::MANIFEST)?,
-        None => Manifest::default(),
+    let pages = store.pages()?;
+    let (manifest, mappings) = match head.commit {
+        Some(_) => (pages.decode(Space::MANIFEST)?, Image::load(&pages)?.mappings),
+        None => (Manifest::default(), Vec::new()),
     };
-    let rollback = Rollback::plan(&store)?;
+    let mut rollback = Rollback::plan(store)?;
     rollback.verify(&manifest)?;
-    rollback.apply(&manifest)
+    rollback.apply(&manifest)?;
+    mappings.iter().try_for_each(|mapping| mapping.write_back(&pages))
 }
 
 /// Which mechanisms the engine can use here. An error says why it falls back on another.

@@ -10,6 +10,7 @@
 //! | `state` | Save and restore each part of a process |
 //! | `streams`, `files` | The inherited descriptors; the journal and rollback of files |
 //! | `commit`, `store` | Pace commits and make them durable |
+//! | `fuzz` | Forge and crash stores, for tests |
 //! | `trace`, `sys` | Control threads unnoticed; wrap the kernel |
 
 #![allow(non_upper_case_globals, reason = "libc's numbers of system calls serve as patterns")]
@@ -18,6 +19,8 @@ mod command;
 mod commit;
 mod error;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod inspect;
 mod name;
 mod notice;

@@ -22,7 +22,7 @@ use super::error::{Context, Error, Result};
 use super::files::kept::KeptFiles;
 use super::files::manifest::Manifest;
 use super::files::rollback::Rollback;
-use super::files::survey::Unsynced;
+use super::files::unsynced::Unsynced;
 use super::notice::say;
 use super::state::Image;
 use super::store::Store;
@@ -124,11 +124,11 @@ impl Run<'_> {
         let supervisor = Supervisor::new(started, &self.store, streams, KeptFiles::default())?;
         let writer =
             Writer::start(self.store.head.clone(), self.store.pages()?, Manifest::default());
-        self.conclude(supervisor.run(writer, self.job.interval)?)
+        self.conclude(supervisor.run(writer, self.job.interval, self.job.once)?)
     }
 
     fn start_again(&self, mut streams: Streams, old: &Command) -> Result<ExitStatus> {
-        let (rollback, nothing) = (Rollback::plan(&self.store)?, Manifest::default());
+        let (mut rollback, nothing) = (Rollback::plan(&self.store)?, Manifest::default());
         rollback.verify(&nothing)?;
         rollback.apply(&nothing)?;
         streams.rewind(&old.streams)?;
@@ -144,9 +144,9 @@ impl Run<'_> {
     ) -> Result<ExitStatus> {
         let (pages, mut kept) = (self.store.pages()?, KeptFiles::default());
         let (image, mut manifest): (Image, Manifest) =
-            (pages.decode(Space::IMAGE)?, pages.decode(Space::MANIFEST)?);
+            (Image::load(&pages)?, pages.decode(Space::MANIFEST)?);
         signals::interruptible(&self.signals, || {
-            let rollback = Rollback::plan(&self.store)?;
+            let mut rollback = Rollback::plan(&self.store)?;
             image.machine.verify()?;
             rollback.verify(&manifest)?;
             image.descriptors.verify()?;
@@ -164,7 +164,7 @@ impl Run<'_> {
         progress(commit.size, commit.size);
         self.announce(commit);
         let writer = Writer::start(self.store.head.clone(), pages, manifest);
-        self.conclude(supervisor.run(writer, self.job.interval)?)
+        self.conclude(supervisor.run(writer, self.job.interval, true)?)
     }
 
     fn announce(&self, commit: Commit) {
@@ -195,9 +195,10 @@ impl Run<'_> {
 
     fn finish(&self, end: &End) -> Result<()> {
         let outputs = end.streams.finish(self.store.path(), self.job.once);
-        if self.job.once {
+        if end.must_sync {
             let epoch = &end.journal.epoch;
-            Unsynced::of(epoch.written.iter().chain(&epoch.directories)).sync()?;
+            Unsynced::of(epoch.written.iter().chain(&epoch.touched)).sync()?;
+            end.streams.sync()?;
         }
         Ok(self.store.close(Phase::Finished { status: end.status.into_raw(), outputs })?)
     }

@@ -14,7 +14,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::feed::{Chunk, Feed};
 use crate::resume::error::{Error, Result};
 use crate::resume::files::manifest::{Change, Manifest};
-use crate::resume::files::survey::Unsynced;
+use crate::resume::files::unsynced::Unsynced;
 use crate::resume::store::encode;
 use crate::resume::store::head::{Commit, HeadFile};
 use crate::resume::store::log::Position;
@@ -119,7 +119,7 @@ impl Work {
                 }
                 Message::Close(closing) => {
                     let _ = report.send(self.close(*closing, began));
-                    signals::send_to_self(libc::SIGCHLD);
+                    signals::wake();
                     began = processor_time();
                 }
             }

@@ -10,9 +10,12 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT};
 use super::fingerprint::{Stamp, Time};
 use super::found::despite_mode;
 
-/// Makes `to` a hard link to `from` or, across file systems, a durable copy.
+/// Makes the new name `to` a hard link to `from` or, across file systems, a durable copy.
 pub fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
-    fs::hard_link(from, to).or_else(|_| {
+    fs::hard_link(from, to).or_else(|cause| {
+        if cause.kind() == io::ErrorKind::AlreadyExists {
+            return Err(cause);
+        }
         let source = from.metadata()?;
         despite_mode(from, || fs::copy(from, to))?;
         // Only root can give a file away.

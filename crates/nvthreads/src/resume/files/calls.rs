@@ -25,6 +25,7 @@ pub enum Afterwards {
         to: Name,
         exchange: bool,
     },
+    Linked(Name),
     /// It mapped a file that could be written through the mapping.
     WatchMappings,
 }
@@ -85,7 +86,17 @@ impl Call<'_> {
         match regs.call {
             SYS_open => return self.open(&place(HERE, a)?, b as i32),
             SYS_openat => return self.open(&place(a, b)?, c as i32),
-            SYS_openat2 => return self.open(&place(a, b)?, Memory(task).read(c)?),
+            SYS_openat2 => {
+                let [flags, _, resolve]: [u64; 3] = Memory(task).read(c)?;
+                if resolve & RESOLVE_IN_ROOT != 0
+                    && flags as i32 & (O_ACCMODE | O_CREAT | O_TRUNC) != 0
+                {
+                    return Err(Error::Unsaveable(
+                        "a file under a root directory of its own".into(),
+                    ));
+                }
+                return self.open(&place(a, b)?, flags as i32);
+            }
             SYS_creat => return self.open(&place(HERE, a)?, O_CREAT | O_WRONLY | O_TRUNC),
             SYS_rename => return self.rename(entry(HERE, a)?, entry(HERE, b)?, 0),
             SYS_renameat => return self.rename(entry(a, b)?, entry(c, d)?, 0),
@@ -100,15 +111,17 @@ impl Call<'_> {
                 watch::before_remapping(self.journal, task, a, b, 0)
             }
             SYS_mremap => watch::before_remapping(self.journal, task, a, b, c),
-            SYS_mkdir | SYS_mknod => self.journal.creates(&entry(HERE, a)?),
-            SYS_mkdirat | SYS_mknodat => self.journal.creates(&entry(a, b)?),
+            SYS_mkdir => self.journal.creates_directory(&entry(HERE, a)?),
+            SYS_mkdirat => self.journal.creates_directory(&entry(a, b)?),
+            SYS_mknod => self.journal.creates(&entry(HERE, a)?),
+            SYS_mknodat => self.journal.creates(&entry(a, b)?),
             SYS_symlink => self.journal.creates(&entry(HERE, b)?),
             SYS_symlinkat => self.journal.creates(&entry(b, c)?),
             SYS_bind => self.bind(b, c),
-            SYS_link => self.journal.links(&place(HERE, a)?.find(false)?, &entry(HERE, b)?),
+            SYS_link => return self.link(&place(HERE, a)?.find(false)?, entry(HERE, b)?),
             SYS_linkat => {
                 let follow = e as i32 & (AT_SYMLINK_FOLLOW | AT_EMPTY_PATH) != 0;
-                self.journal.links(&place(a, b)?.find(follow)?, &entry(c, d)?)
+                return self.link(&place(a, b)?.find(follow)?, entry(c, d)?);
             }
             SYS_unlink | SYS_rmdir => self.journal.removes(&entry(HERE, a)?),
             SYS_unlinkat => self.journal.removes(&entry(a, b)?),
@@ -167,6 +180,11 @@ impl Call<'_> {
         let exchange = flags & RENAME_EXCHANGE != 0;
         self.journal.renames(&from, &to, exchange)?;
         Ok(Some(Afterwards::Renamed { from, to, exchange }))
+    }
+
+    fn link(&mut self, file: &Found, name: Name) -> Result<Option<Afterwards>> {
+        self.journal.links(file, &name)?;
+        Ok(Some(Afterwards::Linked(name)))
     }
 
     /// A write at `offset`, or else at the descriptor's position.

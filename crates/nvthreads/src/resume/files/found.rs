@@ -116,6 +116,11 @@ impl Found {
     }
 }
 
+/// Whether `path` is one of several hard links to a file.
+pub fn has_other_names(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.is_file() && file.nlink() > 1)
+}
+
 pub fn is_kernel_file(path: &Path) -> bool {
     path.starts_with("/proc") || path.starts_with("/sys")
 }

@@ -1,22 +1,23 @@
 //! Records how to undo each change to a file, and tells each commit which files it depends on.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs;
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, FileExt, FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::alter::link_or_copy;
 use super::fingerprint::{Sample, Stamp, Time};
 use super::found::{Found, Inode, inode};
 use super::manifest::Change;
 use super::record::{Record, Remains};
+use super::stash::{Stash, leads_to};
 use super::survey::Writing;
-use crate::resume::error::{Context, Error, Result};
+use super::unsynced::Unsynced;
+use crate::resume::error::{Context, Result};
 use crate::resume::name::Name;
+use crate::resume::store::encode;
 use crate::resume::store::log::{Log, Position};
-use crate::resume::store::{STASH, encode};
 
 /// Old bytes are saved in chunks, since each record costs a sync.
 const CHUNK: u64 = 64 << 10;
@@ -32,8 +33,8 @@ pub struct Epoch {
     read: HashSet<(Inode, Time)>,
     /// Files that may have been written, by their present names.
     pub written: BTreeSet<Name>,
-    /// Directories whose entries changed.
-    pub directories: BTreeSet<Name>,
+    /// Directories whose entries changed, and files whose modes did.
+    pub touched: BTreeSet<Name>,
     pub changes: Vec<Change>,
     /// For each file, the lowest offset that was overwritten.
     pub overwritten: HashMap<Inode, u64>,
@@ -51,19 +52,15 @@ struct Saved {
 
 pub struct Journal {
     log: Log,
-    store: PathBuf,
+    pub stash: Stash,
     pub epoch: Epoch,
     /// Files that are not rolled back by records: stderr, and outputs that the store keeps whole.
     pub exempt: HashSet<Inode>,
-    /// Other names of files, for when the one that a descriptor shows is gone.
-    aliases: HashMap<Inode, Name>,
-    stash_count: u64,
 }
 
 impl Journal {
     pub fn new(log: Log, store: &Path) -> Self {
-        let (epoch, exempt, aliases, stash_count) = Default::default();
-        Self { log, store: store.into(), epoch, exempt, aliases, stash_count }
+        Self { log, stash: Stash::new(store), epoch: Epoch::default(), exempt: HashSet::new() }
     }
 
     /// Begins the records after a commit, at which the files in `open` had these lengths.
@@ -80,21 +77,9 @@ impl Journal {
         self.log.committed(start);
     }
 
-    /// A name that leads to `file`: `None` if it has none, and relative if it is in the stash.
-    pub fn name_of(&self, file: &Found) -> Result<Option<Name>> {
-        match (file.is_unlinked, file.metadata.nlink(), self.aliases.get(&file.inode())) {
-            (false, ..) => Ok(Some(file.name.clone())),
-            (true, 0, _) => Ok(None),
-            (true, _, Some(alias)) => Ok(Some(alias.clone())),
-            (true, _, None) => Err(Error::Unsaveable(format!(
-                "a file that was {} and now has only other names",
-                file.name.display()
-            ))),
-        }
-    }
-
     pub fn reads(&mut self, file: &Found) {
-        let is_own = file.name.starts_with(&self.store) || self.exempt.contains(&file.inode());
+        let is_own =
+            file.name.starts_with(&self.stash.store) || self.exempt.contains(&file.inode());
         let (stamp, is_input) =
             (Stamp::from(&file.metadata), file.holds_data() && !file.is_unlinked && !is_own);
         if is_input && self.epoch.read.insert((file.inode(), stamp.changed)) {
@@ -107,7 +92,8 @@ impl Journal {
         if !file.holds_data() || self.exempt.contains(&file.inode()) {
             return Ok(None);
         }
-        let Some(path) = self.name_of(file)?.filter(|name| !self.epoch.born.contains(name)) else {
+        let Some(path) = self.stash.name_of(file)?.filter(|name| !self.epoch.born.contains(name))
+        else {
             return Ok(None);
         };
         if !self.epoch.saved.contains_key(&file.inode()) {
@@ -165,16 +151,29 @@ impl Journal {
         Ok(())
     }
 
-    /// Before `file` gets the further name `path`.
+    /// Before a directory appears at `path`. Only a record of its own takes it away again.
+    pub fn creates_directory(&mut self, path: &Name) -> Result<()> {
+        if path.symlink_metadata().is_err() {
+            self.epoch.born.remove(path);
+        }
+        self.creates(path)
+    }
+
+    /// Before `file` gets the further name `path`. Call [`Journal::linked`] if it succeeds.
     pub fn links(&mut self, file: &Found, path: &Name) -> Result<()> {
         if path.symlink_metadata().is_err() {
             self.creates(path)?;
             if file.metadata.nlink() > 0 && !self.epoch.born.contains(&file.name) {
                 self.epoch.born.remove(path);
             }
-            self.aliases.insert(file.inode(), path.clone());
+            self.stash.linked(file.inode(), path);
         }
         Ok(())
+    }
+
+    /// Later records may go by the new name, so a power cut must not take it.
+    pub fn linked(&mut self, path: &Name) -> Result<()> {
+        if self.epoch.born.contains(path) { Ok(()) } else { Unsynced::parents(&[path]).sync() }
     }
 
     /// Before whatever is at `path` is removed or replaced.
@@ -188,19 +187,20 @@ impl Journal {
             return Ok(());
         }
         let remains = if kind.is_dir() {
+            self.epoch.born.remove(path);
             Remains::Directory { mode }
         } else if kind.is_symlink() {
             Remains::Link { target: fs::read_link(path).on(path, "read the link")?.into() }
         } else if kind.is_fifo() {
             Remains::Fifo { mode }
         } else {
-            let name = self.stash(path)?;
-            self.aliases.insert(inode(&metadata), name.clone());
-            if self.store.join(&name).metadata().is_ok_and(|kept| inode(&kept) != inode(&metadata))
-            {
+            let name = self.stash.keep(path, inode(&metadata))?;
+            let kept = self.stash.store.join(&name);
+            if !leads_to(&kept, inode(&metadata)) {
                 // Nothing holds on to the inode, so its number may come back for another file.
                 self.epoch.saved.remove(&inode(&metadata));
             }
+            self.epoch.stashed.push(kept);
             Remains::Stashed(name)
         };
         self.append(&Record::Removed(path.clone(), remains))
@@ -212,9 +212,13 @@ impl Journal {
         self.touch_directory(from);
         self.touch_directory(to);
         if exchange {
+            if to.symlink_metadata().is_err() {
+                return Ok(());
+            }
+            self.epoch.born.retain(|name| !name.starts_with(from) && !name.starts_with(to));
             return self.append(&Record::Exchanged(from.clone(), to.clone(), source.ino()));
         }
-        if to.symlink_metadata().is_ok_and(|target| inode(&target) == inode(&source)) {
+        if leads_to(to, inode(&source)) {
             return Ok(());
         }
         self.removes(to)?;
@@ -224,60 +228,47 @@ impl Journal {
         self.append(&Record::Renamed { from: from.clone(), to: to.clone() })
     }
 
-    pub fn renamed(&mut self, from: &Name, to: &Name, exchange: bool) {
-        if exchange {
-            let aside = Name::from(Path::new("/\0"));
-            for (from, to) in [(from, &aside), (to, from), (&aside, to)] {
-                self.renamed(from, to, false);
-            }
-            self.epoch.born.retain(|name| !name.starts_with(from) && !name.starts_with(to));
-            return;
-        }
-        let Epoch { born, written, directories, changes, .. } = &mut self.epoch;
+    /// Later records take the rename for granted, so a power cut must not undo it: if the old name
+    /// is used again, rolling that back would remove the file that was never moved.
+    pub fn renamed(&mut self, from: &Name, to: &Name, exchange: bool) -> Result<()> {
+        let born = &mut self.epoch.born;
         let is_file = to.symlink_metadata().is_ok_and(|moved| !moved.is_dir());
-        if is_file && born.contains(from) {
+        let is_new = is_file && born.contains(from);
+        if is_new {
             born.insert(to.clone());
         } else if is_file {
             born.remove(to);
         } else {
             born.retain(|name| !name.starts_with(from) && !name.starts_with(to));
         }
-        for names in [written, directories] {
-            let moved = |name: &Name| name.moved(from, to);
-            let new: Vec<_> = names.range(from.clone()..).map_while(moved).collect();
-            names.extend(new);
+        let aside = Name::from(Path::new("/\0"));
+        let swap = [(from, &aside), (to, from), (&aside, to)];
+        for (from, to) in if exchange { swap.to_vec() } else { vec![(from, to)] } {
+            for names in [&mut self.epoch.written, &mut self.epoch.touched] {
+                let moved = |name: &Name| name.moved(from, to);
+                let new: Vec<_> = names.range(from.clone()..).map_while(moved).collect();
+                names.extend(new);
+            }
+            self.stash.renamed(from, to);
+            self.epoch.changes.push(Change::Moved(from.clone(), to.clone()));
         }
-        for alias in self.aliases.values_mut() {
-            *alias = alias.moved(from, to).unwrap_or_else(|| std::mem::take(alias));
-        }
-        changes.push(Change::Moved(from.clone(), to.clone()));
+        if is_new { Ok(()) } else { Unsynced::parents(&[from, to]).sync() }
     }
 
     /// Before the mode of `file` changes.
     pub fn changes_mode(&mut self, file: &Found) -> Result<()> {
         let is_entry = file.holds_data() || file.metadata.is_dir();
-        match self.name_of(file)?.filter(|name| is_entry && !self.epoch.born.contains(name)) {
-            Some(path) => self.append(&Record::Mode(path, file.metadata.mode())),
+        match self.stash.name_of(file)?.filter(|name| is_entry && !self.epoch.born.contains(name)) {
+            Some(path) => {
+                self.epoch.touched.extend(path.is_absolute().then(|| path.clone()));
+                self.append(&Record::Mode(path, file.metadata.mode()))
+            }
             None => Ok(()),
         }
     }
 
-    fn stash(&mut self, path: &Path) -> Result<Name> {
-        self.stash_count += 1;
-        let name = Path::new(STASH).join(self.stash_count.to_string());
-        let (directory, kept) = (self.store.join(STASH), self.store.join(&name));
-        let sync = |path: &Path| File::open(path).and_then(|file| file.sync_all()).on(path, "sync");
-        if fs::DirBuilder::new().mode(0o700).create(&directory).is_ok() {
-            sync(&self.store)?;
-        }
-        link_or_copy(path, &kept).on(path, "keep a copy in the store")?;
-        sync(&directory)?;
-        self.epoch.stashed.push(kept);
-        Ok(name.into())
-    }
-
     fn touch_directory(&mut self, entry: &Path) {
-        self.epoch.directories.extend(entry.parent().map(Name::from));
+        self.epoch.touched.extend(entry.parent().map(Name::from));
     }
 
     fn append(&mut self, record: &Record) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The files that a commit depends on: those that the program has read or written, open or not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::ops::Bound;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -8,6 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{self, Sample, Stamp, Time};
+use super::found::{Inode, inode};
 use crate::resume::name::Name;
 
 /// Larger inputs are recognised by length and time alone.
@@ -49,6 +50,8 @@ pub enum Change {
     /// It is mapped at the commit.
     Mapped(Name, Stamp),
     Wrote(Name, Output),
+    /// The files that were written and have several names, each with one that was written by.
+    WroteLinked(HashMap<Inode, Name>),
     Gone(Name),
     Moved(Name, Name),
 }
@@ -81,6 +84,11 @@ impl Manifest {
                 _ => drop(self.entries.insert(name, Entry::Input { stamp: new, checksum: None })),
             },
             Change::Wrote(name, output) => drop(self.entries.insert(name, Entry::Output(output))),
+            // The entry for another name may be out of date, and one entry is enough.
+            Change::WroteLinked(files) => self.entries.retain(|name, entry| {
+                let written = || files.get(&inode(&fs::metadata(name).ok()?));
+                entry.is_in_use() || written().is_none_or(|written| written == name)
+            }),
             Change::Gone(name) => drop(self.entries.remove(&name)),
             Change::Moved(from, to) => {
                 let rename = |(old, _): (&Name, _)| Some((old.clone(), old.moved(&from, &to)?));
@@ -117,7 +125,9 @@ impl Manifest {
             let now = fs::metadata(name).ok().map(|now| Stamp::from(&now));
             let is_other = |now: Stamp| match entry {
                 Entry::Input { stamp, .. } => now != *stamp,
-                Entry::Output(output) => now.modified != output.modified,
+                Entry::Output(output) => {
+                    (now.size, now.modified) != (output.sample.size, output.modified)
+                }
             };
             if !entry.is_in_use()
                 && now.is_none_or(|now| {

@@ -5,7 +5,7 @@
 //! [`watch`] stops at them only on descriptors that may overwrite. The [`manifest`] of each commit
 //! says what the files looked like, and [`rollback`] checks and restores that.
 
-mod alter;
+pub mod alter;
 pub mod calls;
 pub mod fingerprint;
 pub mod found;
@@ -14,5 +14,7 @@ pub mod kept;
 pub mod manifest;
 pub mod record;
 pub mod rollback;
+mod stash;
 pub mod survey;
+pub mod unsynced;
 pub mod watch;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{Sample, Time};
 use crate::resume::name::Name;
+use crate::resume::store::STASH;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Record {
@@ -31,6 +32,34 @@ pub enum Record {
         data: Vec<u8>,
     },
     Mode(Name, u32),
+}
+
+impl Record {
+    /// The directory entries and files that undoing it changes.
+    pub fn paths(&self) -> Vec<&Name> {
+        match self {
+            Self::Renamed { from, to } | Self::Exchanged(from, to, _) => vec![from, to],
+            Self::Created(path) | Self::Removed(path, _) | Self::Mode(path, _) => vec![path],
+            Self::Length { path, .. } | Self::Bytes { path, .. } => vec![path],
+        }
+    }
+
+    /// Whether it puts another file, or none, at its paths.
+    pub fn displaces(&self) -> bool {
+        !matches!(self, Self::Length { .. } | Self::Bytes { .. } | Self::Mode(..))
+    }
+
+    pub fn is_sound(&self) -> bool {
+        let is_stashed =
+            |path: &Name| path.parent() == Some(STASH.as_ref()) && path.file_name().is_some();
+        let is_placed = |path: &Name| path.is_absolute() || !self.displaces() && is_stashed(path);
+        self.paths().into_iter().all(is_placed)
+            && match self {
+                Self::Removed(_, Remains::Stashed(kept)) => is_stashed(kept),
+                Self::Bytes { offset, .. } => i64::try_from(*offset).is_ok(),
+                _ => true,
+            }
+    }
 }
 
 /// What it takes to bring back a directory entry.

@@ -30,7 +30,7 @@ pub enum Watch {
 }
 
 /// The watches of one process. A filter cannot be removed, so they outlast their descriptors.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Watches(HashSet<Watch>);
 
 impl Watches {
@@ -90,7 +90,8 @@ impl Watch {
         };
         match self {
             Self::Seeks(fd) => {
-                for backwards in [Test::Is(2, SEEK_SET), Test::IsLarge(1), Test::Is(2, SEEK_DATA)] {
+                let from_start = [SEEK_SET, SEEK_DATA, SEEK_HOLE].map(|whence| Test::Is(2, whence));
+                for backwards in from_start.into_iter().chain([Test::IsLarge(1)]) {
                     select(&[SYS_lseek], 0, fd, &[backwards]);
                 }
                 for command in [F_DUPFD, F_DUPFD_CLOEXEC, F_SETFL] {

@@ -8,6 +8,7 @@ use libc::*;
 use serde::{Deserialize, Serialize};
 
 use super::events::Event;
+use super::listing::Listing;
 use super::locks::{self, Lock};
 use super::pipes::Channel;
 use super::sockets::Socket;
@@ -20,8 +21,8 @@ use crate::resume::files::manifest::{Change, Usage};
 use crate::resume::files::survey::Writing;
 use crate::resume::files::watch::{self, Watch};
 use crate::resume::name::Name;
-use crate::resume::store::pages::Space;
-use crate::resume::streams::Streams;
+use crate::resume::store::pages::{Pages, Space};
+use crate::resume::streams::{Saved, Streams};
 use crate::resume::sys::proc::{self, Fields};
 use crate::resume::sys::task::Task;
 use crate::resume::trace::remote::Remote;
@@ -30,8 +31,38 @@ use crate::resume::trace::remote::Remote;
 pub struct Table {
     pub descriptors: Vec<Descriptor>,
     pub channels: Vec<Channel>,
-    /// Files with no name, each with the one that it had.
-    pub unlinked: Vec<(Name, Contents)>,
+    pub unlinked: Vec<Unlinked>,
+}
+
+/// A file with no name.
+#[derive(Serialize, Deserialize)]
+pub struct Unlinked {
+    /// The one that it had.
+    pub name: Name,
+    pub contents: Contents,
+    pub mode: u32,
+}
+
+impl Table {
+    pub fn has_unlinked(&self, space: Space) -> bool {
+        self.unlinked.iter().any(|file| file.contents.space == space)
+    }
+
+    pub fn is_sound(&self, pages: &Pages, streams: &[(i32, Saved)]) -> bool {
+        let is_sound = |descriptor: &Descriptor| match descriptor.target {
+            Target::StreamAgain(fd) => {
+                descriptor.position >> 63 == 0
+                    && streams
+                        .iter()
+                        .any(|stream| stream.0 == fd && matches!(stream.1, Saved::Output { .. }))
+            }
+            Target::Unlinked(space) => self.has_unlinked(space),
+            Target::Channel { index, side } => index < self.channels.len() && side < 2,
+            _ => true,
+        };
+        self.descriptors.iter().all(|descriptor| descriptor.fd >= 0 && is_sound(descriptor))
+            && self.unlinked.iter().all(|file| pages.holds(file.contents.space, file.contents.len))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +91,16 @@ pub enum Target {
     },
     Socket(Socket),
     Event(Event),
+    Listing(Listing),
+}
+
+impl Target {
+    pub fn path(&self) -> Option<&Name> {
+        match self {
+            Self::Path(name) | Self::Listing(Listing { name, .. }) => Some(name),
+            _ => None,
+        }
+    }
 }
 
 /// What the descriptors and mappings mean for the rest of a commit.
@@ -223,6 +264,9 @@ impl Saver<'_> {
             matches!((major(device), minor(device)), (1, 3 | 5 | 7 | 8 | 9) | (5, 0));
         let what = match () {
             _ if file.is_unlinked || !file.name.is_absolute() => "the nameless",
+            _ if kind.is_dir() && fields.position()? != 0 => {
+                return Ok(Target::Listing(Listing::save(file, fields.position()?)?));
+            }
             _ if kind.is_dir() || flags & O_PATH != 0 || kind.is_char_device() && has_no_state => {
                 return Ok(Target::Path(file.name.clone()));
             }
@@ -233,11 +277,15 @@ impl Saver<'_> {
     }
 
     fn regular_file(&mut self, file: &Found, flags: i32, table: &mut Table) -> Result<Target> {
-        let Some(name) = self.journal.name_of(file)?.filter(|name| name.is_absolute()) else {
+        let Some(name) = self.journal.stash.name_of(file)?.filter(|name| name.is_absolute()) else {
+            if flags & O_ACCMODE != O_RDONLY {
+                self.journal.stash.require_nameless(file)?;
+            }
             let contents = self.kept.want(file, 0)?;
             if !self.holdings.kept.contains(&(file.inode(), contents)) {
                 self.holdings.kept.push((file.inode(), contents));
-                table.unlinked.push((file.name.clone(), contents));
+                let (name, mode) = (file.name.clone(), file.metadata.mode());
+                table.unlinked.push(Unlinked { name, contents, mode });
             }
             return Ok(Target::Unlinked(contents.space));
         };

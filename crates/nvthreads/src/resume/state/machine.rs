@@ -25,6 +25,10 @@ impl Machine {
         }
     }
 
+    pub fn is_sound(&self) -> bool {
+        [self.clocks.monotonic, self.clocks.boottime].iter().all(|nanos| nanos >> 62 == 0)
+    }
+
     pub fn verify(&self) -> Result<()> {
         let here = cpu::features();
         let missing: Vec<_> =

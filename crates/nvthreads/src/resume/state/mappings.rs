@@ -3,21 +3,23 @@
 use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use libc::*;
 use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, VmFlags};
 use serde::{Deserialize, Serialize};
 
-use super::descriptors::Holdings;
-use super::vdso;
+use super::descriptors::{Holdings, Table};
+use super::{ADDRESS_LIMIT, vdso};
 use crate::resume::error::{Context, Error, Result};
+use crate::resume::files::alter;
 use crate::resume::files::found::{Found, despite_mode, without_deleted};
+use crate::resume::files::journal::Journal;
 use crate::resume::files::manifest::{Change, Usage};
 use crate::resume::files::survey::Writing;
 use crate::resume::name::Name;
-use crate::resume::store::pages::Space;
+use crate::resume::store::pages::{Pages, Space};
 use crate::resume::sys::proc;
 use crate::resume::sys::task::Task;
 use crate::resume::trace::remote::Remote;
@@ -63,7 +65,12 @@ pub enum SavedPages {
 }
 
 /// Describes `maps`, and adds the files behind them to `holdings`.
-pub fn save(task: Task, maps: &[MemoryMap], holdings: &mut Holdings) -> Result<Vec<Mapping>> {
+pub fn save(
+    task: Task,
+    maps: &[MemoryMap],
+    journal: &Journal,
+    holdings: &mut Holdings,
+) -> Result<Vec<Mapping>> {
     let (mut mappings, mut detached) = (Vec::new(), Vec::<(u64, Range<u64>)>::new());
     let mut files = HashMap::new();
     for map in maps.iter().filter(|map| !vdso::is_part(map)) {
@@ -75,7 +82,7 @@ pub fn save(task: Task, maps: &[MemoryMap], holdings: &mut Holdings) -> Result<V
             (0..).zip(bits).map(|(at, bit)| i32::from(map.perms.contains(bit)) << at).sum();
         let writes_through = is_shared && access & PROT_WRITE != 0;
         let of_file = if is_shared { SavedPages::None } else { SavedPages::Own };
-        let (backing, saved) = match source(task, map)? {
+        let (backing, saved) = match source(task, map, journal)? {
             Source::Memory(backing) => (backing, SavedPages::Own),
             Source::Unlinked => match holdings.kept.iter().find(|kept| kept.0.1 == map.inode) {
                 Some(&(inode, contents)) => {
@@ -117,8 +124,7 @@ pub fn save(task: Task, maps: &[MemoryMap], holdings: &mut Holdings) -> Result<V
                         range.end.min(range.start + size.saturating_sub(bytes.start)),
                     );
                 }
-                let is_writable =
-                    is_shared && holdings.writing.iter().any(|open| open.inode == file.inode());
+                let is_writable = writes_through || is_shared && proc::may_write(task, map)?;
                 (Backing::File { name, is_writable }, saved)
             }
         };
@@ -143,7 +149,7 @@ enum Source {
     File(Name),
 }
 
-fn source(task: Task, map: &MemoryMap) -> Result<Source> {
+fn source(task: Task, map: &MemoryMap, journal: &Journal) -> Result<Source> {
     let unsaveable = |what: &str| Err(Error::Unsaveable(what.into()));
     let shown = match &map.pathname {
         MMapPath::Stack => return Ok(Source::Memory(Backing::Stack)),
@@ -166,11 +172,22 @@ fn source(task: Task, map: &MemoryMap) -> Result<Source> {
     if shown.contains(['\\', char::REPLACEMENT_CHARACTER]) || !path.exists() {
         path = proc::mapped_file(task, map)?;
     }
-    let is_gone = without_deleted(&path).is_some() && !path.exists();
-    Ok(if is_gone { Source::Unlinked } else { Source::File(path.into()) })
+    if without_deleted(&path).is_none() || path.exists() {
+        return Ok(Source::File(path.into()));
+    }
+    let inode = (makedev(map.dev.0 as u32, map.dev.1 as u32), map.inode);
+    Ok(journal.stash.other_name(inode).cloned().map_or(Source::Unlinked, Source::File))
 }
 
 impl Mapping {
+    pub fn is_sound(&self, descriptors: &Table) -> bool {
+        let Range { start, end } = self.range;
+        let saved_end = if let SavedPages::UpTo(end) = self.saved { end } else { end };
+        [start, saved_end, end, ADDRESS_LIMIT].is_sorted()
+            && self.offset >> 63 == 0
+            && !matches!(self.backing, Backing::Kept(space) if !descriptors.has_unlinked(space))
+    }
+
     /// Whether a page that the process has no copy of holds something other than zeros.
     pub fn has_file(&self) -> bool {
         matches!(self.backing, Backing::File { .. } | Backing::Kept(_))
@@ -216,6 +233,24 @@ impl Mapping {
             );
         }
         Ok(())
+    }
+
+    /// Gives a file that is written through it the bytes of the commit, as filling it would.
+    pub fn write_back(&self, pages: &Pages) -> Result<()> {
+        const PIECE: u64 = 1 << 20;
+        let (Backing::File { name, .. }, SavedPages::UpTo(end)) = (&self.backing, self.saved)
+        else {
+            return Ok(());
+        };
+        let file = alter::writer(name).on(name, "open")?;
+        let size = file.metadata().on(name, "examine")?.len();
+        let end = end.min(self.range.start + size.saturating_sub(self.offset));
+        for start in (self.range.start..end).step_by(PIECE as usize) {
+            let mut bytes = pages.read_keys(Space::MEMORY.keys(start..end.min(start + PIECE)))?;
+            bytes.truncate((end - start) as usize);
+            file.write_all_at(&bytes, self.offset + start - self.range.start).on(name, "write")?;
+        }
+        file.sync_all().on(name, "sync")
     }
 
     /// Once it is filled: shared memory cannot be written against its protection.

@@ -3,6 +3,7 @@
 pub mod credentials;
 pub mod descriptors;
 pub mod events;
+pub mod listing;
 pub mod locks;
 pub mod machine;
 pub mod mappings;
@@ -18,7 +19,11 @@ pub mod vdso;
 
 use serde::{Deserialize, Serialize};
 
+use super::store::pages::{Pages, Space};
 use super::streams;
+
+/// No mapping reaches this address.
+const ADDRESS_LIMIT: u64 = 1 << 56;
 
 /// All of a commit but the contents of memory and files.
 #[derive(Serialize, Deserialize)]
@@ -33,4 +38,22 @@ pub struct Image {
     pub protection_keys: i64,
     pub descriptors: descriptors::Table,
     pub streams: Vec<(i32, streams::Saved)>,
+}
+
+impl Image {
+    /// That of the last commit, with all checked that restoring it takes for granted.
+    pub fn load(pages: &Pages) -> pmo::Result<Self> {
+        let image: Self = pages.decode(Space::IMAGE)?;
+        let is_sound = image.machine.is_sound()
+            && image.process.is_sound()
+            && !image.threads.is_empty()
+            && image.threads.iter().all(thread::Thread::is_sound)
+            && image.mappings.iter().all(|mapping| mapping.is_sound(&image.descriptors))
+            && image.vdso.is_sound()
+            && image.descriptors.is_sound(pages, &image.streams)
+            && image.streams.iter().all(|stream| stream.1.is_sound(pages));
+        is_sound
+            .then_some(image)
+            .ok_or(pmo::Error::damaged(pages.path(), "the image makes no sense"))
+    }
 }

@@ -91,6 +91,10 @@ impl Process {
         })
     }
 
+    pub fn is_sound(&self) -> bool {
+        self.limits.iter().all(|limit| limit.0 < settings::RESOURCES)
+    }
+
     /// What paths that are opened again depend on.
     pub fn restore_surroundings(&self, remote: &Remote) -> Result<()> {
         remote.call(SYS_umask, &[self.umask.into()])?;

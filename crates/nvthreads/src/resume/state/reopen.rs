@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use libc::*;
 
-use super::descriptors::{Descriptor, KnownSockets, Table, Target};
+use super::descriptors::{Descriptor, KnownSockets, Table, Target, Unlinked};
 use super::pipes::Channel;
 use crate::resume::error::{Context, Result};
 use crate::resume::files::found::{Found, despite_mode, is_kernel_file};
@@ -30,9 +30,9 @@ pub struct Aside {
 impl Table {
     /// Refuses if another process has taken a lock that the program held.
     pub fn verify(&self) -> Result<()> {
-        self.descriptors.iter().try_for_each(|descriptor| match &descriptor.target {
-            Target::Path(path) => descriptor.locks.iter().try_for_each(|lock| lock.verify(path)),
-            _ => Ok(()),
+        self.descriptors.iter().try_for_each(|descriptor| match descriptor.target.path() {
+            Some(path) => descriptor.locks.iter().try_for_each(|lock| lock.verify(path)),
+            None => Ok(()),
         })
     }
 
@@ -63,7 +63,7 @@ impl Table {
             }
             aside.channels.push([raise(first)?, raise(second)?]);
         }
-        for (name, contents) in &self.unlinked {
+        for Unlinked { name, contents, .. } in &self.unlinked {
             let fd = raise(create_unlinked(remote, name).on(name, "create again")?)?;
             let found = Found::descriptor(remote.task, fd as i32)?;
             contents.restore(pages, &File::options().write(true).open(found.handle())?, name, 0)?;
@@ -78,13 +78,18 @@ impl Table {
         for descriptor in &self.descriptors {
             descriptor.restore(remote, aside, streams)?;
         }
+        // Only now: a mode may not allow opening the file again.
+        for Unlinked { name, contents, mode } in &self.unlinked {
+            let args = [aside.unlinked[&contents.space], (mode & 0o7777).into()];
+            remote.call(SYS_fchmod, &args).on(name, "set the mode")?;
+        }
         let others = aside.streams.values().chain(aside.unlinked.values());
         for &fd in others.chain(aside.channels.iter().flatten()) {
             remote.close(fd)?;
         }
         // Only now: closing any descriptor of a file drops the process's locks on it.
         for Descriptor { fd, target, locks, .. } in &self.descriptors {
-            let path = if let Target::Path(path) = target { path } else { Path::new("a file") };
+            let path = target.path().map_or(Path::new("a file"), |path| path);
             locks.iter().try_for_each(|lock| lock.restore(remote, *fd as u64, path))?;
             if let Target::Event(event) = target {
                 event
@@ -123,6 +128,10 @@ impl Descriptor {
                     despite_mode(path, || remote.open(path, flags)).on(path, "open again")?,
                     self.position,
                 )
+            }
+            Target::Listing(listing) => {
+                let position = listing.position_now(self.position)?;
+                (remote.open(&listing.name, flags).on(&listing.name, "open again")?, position)
             }
             Target::Channel { index, side } => (duplicate(aside.channels[*index][*side])?, 0),
             Target::Socket(socket) => (socket.create(remote)?, 0),

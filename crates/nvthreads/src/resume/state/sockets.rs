@@ -187,5 +187,8 @@ fn show(address: &[u8]) -> String {
     if address.starts_with(&(AF_UNIX as u16).to_ne_bytes()) {
         return String::from_utf8_lossy(&address[2..]).trim_matches('\0').into();
     }
-    format!("port {}", u16::from_be_bytes([address[2], address[3]]))
+    format!(
+        "port {}",
+        address.iter().skip(2).take(2).fold(0, |port, &byte| port << 8 | u16::from(byte))
+    )
 }

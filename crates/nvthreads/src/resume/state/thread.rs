@@ -72,6 +72,10 @@ impl Thread {
         })
     }
 
+    pub fn is_sound(&self) -> bool {
+        self.extended.is_sound() && self.wait.as_ref().is_none_or(Wait::is_sound)
+    }
+
     /// Makes a new thread into this one, as of when `remote` is dropped. `pid` is the id that the
     /// kernel gives the process where the program runs.
     pub fn restore(&self, remote: &mut Remote, pid: u64) -> io::Result<()> {

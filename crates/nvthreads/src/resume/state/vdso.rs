@@ -13,6 +13,7 @@ use procfs_core::process::{MMapPath, MemoryMap};
 use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
+use super::ADDRESS_LIMIT;
 use crate::resume::error::{Error, Result};
 use crate::resume::sys::memory::Memory;
 use crate::resume::sys::stubs;
@@ -55,6 +56,15 @@ impl Vdso {
         let parts = maps.iter().filter(|map| is_part(map)).map(|map| map.address.0..map.address.1);
         let code = Memory(task).read_bytes(address, (end - address) as usize)?;
         Ok(Self { parts: parts.collect(), address, code, stand_in: None })
+    }
+
+    pub fn is_sound(&self) -> bool {
+        let bounds = self.parts.iter().flat_map(|part| [part.start, part.end]);
+        bounds.chain([ADDRESS_LIMIT]).is_sorted()
+            && self
+                .parts
+                .contains(&(self.address..self.address.saturating_add(self.code.len() as u64)))
+            && self.stand_in.as_ref().is_none_or(|stand_in| stand_in.stubs < ADDRESS_LIMIT)
     }
 
     pub fn span(&self) -> Range<u64> {
@@ -137,6 +147,7 @@ impl Vdso {
         let functions = symbols.iter().filter(|symbol| symbol.st_symtype() == elf::abi::STT_FUNC);
         let named = |symbol: elf::symbol::Symbol| {
             let name = names.get(symbol.st_name as usize).ok()?.strip_prefix("__vdso_")?;
+            self.code.get(symbol.st_value as usize..)?.get(..5)?;
             Some((name.to_owned(), self.address + symbol.st_value))
         };
         Ok(functions.filter_map(named).collect())

@@ -80,6 +80,24 @@ pub struct Figures {
     pub total_pause: Duration,
 }
 
+impl Head {
+    /// The head has room for no more outputs, and for no longer cause of a gap.
+    pub const MOST_OUTPUTS: usize = 32;
+    pub const LONGEST_CAUSE: usize = 400;
+
+    fn is_sound(&self) -> bool {
+        const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
+        let Figures { commits, logged_bytes, total_pause, .. } = self.figures;
+        let outputs =
+            if let Phase::Finished { outputs, .. } = &self.phase { outputs.len() } else { 0 };
+        [self.sequence, commits, logged_bytes, total_pause.as_secs()].iter().all(|n| n >> 62 == 0)
+            && self.journal.is_sound()
+            && self.commit.is_none_or(|commit| commit.time < SystemTime::UNIX_EPOCH + YEAR_10000)
+            && outputs <= Self::MOST_OUTPUTS
+            && self.gap.as_ref().is_none_or(|gap| gap.cause.chars().count() <= Self::LONGEST_CAUSE)
+    }
+}
+
 /// The head and its file.
 pub struct HeadFile {
     file: Arc<dyn File>,
@@ -112,9 +130,13 @@ impl HeadFile {
         }
         let newest = heads.into_iter().max_by_key(|head| head.sequence);
         let head = newest.ok_or_else(|| Error::damaged(file.path(), "it fails its checksum"))?;
+        if !head.is_sound() {
+            return Err(Error::damaged(file.path(), "it makes no sense"));
+        }
         if access == Access::Write {
-            // The older copy must not come back, from the file or from a write that is not synced.
-            if copies[..PAGE] == copies[PAGE..] { file.sync()? } else { write(&*file, &head)? }
+            // An older copy must not come back. After a failed sync, reads do not show what is on
+            // the disk, so even copies that agree are written again.
+            write(&*file, &head)?;
         }
         Ok(Self { file, head: Mutex::new(head) })
     }

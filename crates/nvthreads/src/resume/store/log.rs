@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use pmo::storage::{Access, File, SECTOR, Storage};
-use pmo::{Error, Result, checksum};
+use pmo::{Error, PAGE, Result, checksum};
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -16,6 +16,8 @@ const NAMES: [&str; 2] = ["journal.0", "journal.1"];
 const RESERVE: u64 = 64 << 10;
 /// A longer file is cut before its next turn.
 const EXCESSIVE: u64 = 1 << 20;
+/// Shorter frames go through the page cache.
+const BULK: usize = 256 << 10;
 
 /// A place in the journal.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +32,10 @@ impl Position {
     /// The start of a journal that no frame on the disk belongs to.
     pub fn fresh() -> Self {
         Self { file: 0, offset: 0, seed: RandomState::new().hash_one(0) }
+    }
+
+    pub fn is_sound(self) -> bool {
+        self.file < NAMES.len() && self.offset >> 62 == 0
     }
 
     fn next_turn(self) -> Self {
@@ -79,12 +85,12 @@ impl Log {
     /// Appends a frame durably.
     pub fn append(&mut self, body: &[u8]) -> Result<()> {
         let file = &self.files[self.end.file];
-        file.write_at(self.end.offset, &frame(self.end, body))?;
+        write_frame(&**file, self.end, body)?;
         file.sync()?;
         self.end = self.end.after(body.len());
         // An empty frame shows that the one before was whole, so that damage to it is not taken
         // for a tear. Nothing is lost without it.
-        let _ = file.write_at(self.end.offset, &frame(self.end, &[]));
+        let _ = write_frame(&**file, self.end, &[]);
         Ok(())
     }
 
@@ -149,7 +155,22 @@ impl Log {
     }
 }
 
-fn frame(at: Position, body: &[u8]) -> Vec<u8> {
+fn write_frame(file: &dyn File, at: Position, body: &[u8]) -> Result<()> {
     let (tag, len) = (at.tag(), body.len() as u64);
-    [Header { tag, len, checksum: checksum::seeded(tag, body) }.as_bytes(), body].concat()
+    let header = Header { tag, len, checksum: checksum::seeded(tag, body) };
+    if body.len() < BULK {
+        return file.write_at(at.offset, &[header.as_bytes(), body].concat());
+    }
+    // Whole pages bypass the cache, for which they must be aligned in memory as in the file.
+    let first = (at.offset.next_multiple_of(PAGE as u64) - at.offset) as usize;
+    let mut buffer = Vec::<u8>::with_capacity(PAGE + size_of::<Header>() + body.len());
+    let padding = buffer.as_ptr().wrapping_add(first).align_offset(PAGE);
+    buffer.resize(padding, 0);
+    buffer.extend_from_slice(header.as_bytes());
+    buffer.extend_from_slice(body);
+    let (start, rest) = buffer[padding..].split_at(first);
+    let (pages, end) = rest.split_at(rest.len() / PAGE * PAGE);
+    file.write_bulk(at.offset + first as u64, pages)?;
+    file.write_at(at.offset, start)?;
+    file.write_at(at.offset + (first + pages.len()) as u64, end)
 }

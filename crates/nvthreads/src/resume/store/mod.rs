@@ -29,7 +29,8 @@ const COMMAND: &str = "state.command";
 pub struct Store {
     pub head: Arc<HeadFile>,
     storage: Arc<dyn Storage>,
-    _directory: Option<Directory>,
+    /// Holds the lock, unless the store is only looked at.
+    directory: Option<Directory>,
 }
 
 impl Store {
@@ -43,13 +44,13 @@ impl Store {
             directory.publish()?;
         }
         let head = Arc::new(HeadFile::open(&*storage, Access::Write)?);
-        Ok(Self { head, storage, _directory: Some(directory) })
+        Ok(Self { head, storage, directory: Some(directory) })
     }
 
     /// Opens it only to look.
     pub fn view(storage: Arc<dyn Storage>) -> Result<Self> {
         let head = Arc::new(HeadFile::open(&*storage, Access::Read)?);
-        Ok(Self { head, storage, _directory: None })
+        Ok(Self { head, storage, directory: None })
     }
 
     pub fn path(&self) -> &Path {
@@ -65,7 +66,7 @@ impl Store {
     }
 
     fn access(&self) -> Access {
-        if self._directory.is_some() { Access::Write } else { Access::Read }
+        if self.directory.is_some() { Access::Write } else { Access::Read }
     }
 
     /// The pages of the last commit.
@@ -93,6 +94,8 @@ impl Store {
         let (bytes, file) = (encode(command), self.storage.create(COMMAND)?);
         file.write_at(0, &bytes)?;
         file.sync()?;
+        // A crash may have come just before the last run emptied it.
+        self.empty_stash()?;
         self.storage.sync()?;
         self.head.update(|head| {
             let Head { sequence, figures, .. } = *head;

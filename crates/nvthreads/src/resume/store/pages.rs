@@ -73,10 +73,10 @@ impl Pages {
     pub fn open(storage: &dyn Storage, access: Access, extent: Option<Extent>) -> Result<Self> {
         let file = storage.require(NAME, access)?;
         let table = Table::open(storage, access, extent.unwrap_or_default())?;
-        let slots = Slots::new(file.size()? / PAGE_BYTES, table.entries.values().map(|e| e.slot));
-        if table.entries.values().any(|entry| (slots.end..ZEROS).contains(&entry.slot)) {
-            return Err(Error::damaged(file.path(), "the file is cut short"));
-        }
+        let used = table.entries.values().map(|entry| entry.slot).filter(|&slot| slot != ZEROS);
+        let slots = Slots::new(file.size()? / PAGE_BYTES, used).ok_or_else(|| {
+            Error::damaged(file.path(), "the file is cut short, or does not fit its table")
+        })?;
         Ok(Self { file, table, slots, staged: Vec::new() })
     }
 
@@ -204,6 +204,17 @@ impl Pages {
         let mut bytes = vec![0; entries.len() * PAGE];
         self.read_batch(&entries, &mut bytes)?;
         Ok(bytes)
+    }
+
+    /// Whether `space` has exactly the pages of a file of `len` bytes.
+    pub fn holds(&self, space: Space, len: u64) -> bool {
+        let is_possible = (Space::FIRST_FILE.0..(1 << 20) - 1).contains(&space.0) && len >> 55 == 0;
+        is_possible && self.table.entries.range(space.all()).map(|e| *e.0).eq(space.keys(0..len))
+    }
+
+    /// For messages.
+    pub fn path(&self) -> &std::path::Path {
+        self.file.path()
     }
 
     /// What was encoded as the whole of `space`.

@@ -15,13 +15,14 @@ pub struct Slots {
 }
 
 impl Slots {
-    pub fn new(end: u64, used: impl Iterator<Item = u64>) -> Self {
+    /// `None` if a slot is used twice, or lies past the end.
+    pub fn new(end: u64, used: impl Iterator<Item = u64>) -> Option<Self> {
         let mut is_free = vec![true; end as usize];
-        for slot in used.filter(|&slot| slot < end) {
-            is_free[slot as usize] = false;
+        for slot in used {
+            std::mem::take(is_free.get_mut(slot as usize)?).then_some(())?;
         }
         let free = (0..end).filter(|&slot| is_free[slot as usize]).collect();
-        Self { free, holes: BTreeSet::new(), end }
+        Some(Self { free, holes: BTreeSet::new(), end })
     }
 
     pub fn take(&mut self) -> u64 {

@@ -47,9 +47,14 @@ impl Table {
 
     pub fn open(storage: &dyn Storage, access: Access, extent: Extent) -> Result<Self> {
         let files = [storage.require(NAMES[0], access)?, storage.require(NAMES[1], access)?];
+        let no_table = || Error::damaged(storage.path(), "its head names no table");
+        let file = files.get(extent.file).ok_or_else(no_table)?;
+        if file.size()? < extent.len {
+            return Err(Error::damaged(file.path(), "the file is cut short"));
+        }
         let mut bytes = vec![0; extent.len as usize];
-        files[extent.file].read_at(0, &mut bytes)?;
-        let damaged = || Error::damaged(files[extent.file].path(), "it fails its checksum");
+        file.read_at(0, &mut bytes)?;
+        let damaged = || Error::damaged(file.path(), "it fails its checksum");
         let (mut rest, mut sum, mut changes) = (&bytes[..], 0, Vec::new());
         while let Ok((len, after)) = u64::read_from_prefix(rest) {
             let (batch, after) = after.split_at_checked(len as usize).ok_or_else(damaged)?;
@@ -58,7 +63,7 @@ impl Table {
             changes.extend(entries.map(|entry| (entry.key, entry)));
             rest = after;
         }
-        if sum != extent.checksum {
+        if sum != extent.checksum || !rest.is_empty() {
             return Err(damaged());
         }
         let mut entries = BTreeMap::from_iter(changes);

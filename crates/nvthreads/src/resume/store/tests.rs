@@ -1,165 +1,185 @@
 //! The store on a simulated disk that loses power, fills up and fails.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::path::Path;
 
-use pmo::directory::{Directory, Kind};
-use pmo::storage::{Access, Fault, Simulator, Storage};
-use pmo::{PAGE, Result};
+use pmo::PAGE;
+use pmo::storage::{Access, Fault, Simulator, Storage, Walk};
 
-use super::Store;
-use super::head::Commit;
-use super::log::Log;
-use super::pages::{Pages, Space};
+use super::head::Phase;
+use super::{Store, decode};
+use crate::resume::commit::writer::Outcome;
+use crate::resume::error::Result;
+use crate::resume::files::record::Record;
+use crate::resume::fuzz::image::read_memory;
+use crate::resume::fuzz::{Memory, Run, last_commit, open, sample};
+use crate::resume::inspect::{roll_back, verify};
+use crate::resume::name::Name;
 
-const ROUNDS: u64 = 12;
+const ROUNDS: u64 = 7;
 
 /// What commit `round` holds: pages come, go, change, stay and turn to zeros.
-fn memory(round: u64) -> BTreeMap<u64, u8> {
-    let keys =
-        (0..if round % 5 == 4 { 6 } else { 90 }).filter(|key| !(key + round).is_multiple_of(7));
+fn memory(round: u64) -> Memory {
+    let count = match round {
+        0 => 0,
+        _ if round % 5 == 4 => 6,
+        _ => 90,
+    };
+    let keys = (0..count).filter(|key| !(key + round).is_multiple_of(7));
     keys.map(|key| (key, if key % 3 == 0 { key } else { key * round % 11 } as u8)).collect()
 }
 
-struct Run {
-    store: Store,
-    pages: Pages,
-    log: Log,
-    /// The last commit that was acknowledged, and the last journal record.
-    committed: u64,
-    recorded: u64,
+/// A path that cannot exist, and whose record takes two sectors.
+fn name(round: u64) -> Name {
+    Path::new("/dev/null").join(format!("{round:0700}")).into()
 }
 
-impl Run {
-    fn open(disk: &Simulator) -> Result<Self> {
-        let store = Store::open(Directory::on(Arc::new(disk.clone()), Kind::Process)?)?;
-        Ok(Self { pages: store.pages()?, log: store.log()?, store, committed: 0, recorded: 0 })
-    }
+/// What a run was told had succeeded.
+#[derive(Default)]
+struct Told {
+    committed: u64,
+    recorded: Vec<u64>,
+    is_finishing: bool,
+    has_finished: bool,
+}
 
-    fn begin(disk: &Simulator) -> Self {
-        Self::open(disk).unwrap().store.begin(&"command").unwrap();
-        Self::open(disk).unwrap()
-    }
-
+impl Told {
     /// Record `round` is appended while commit `round` is on its way.
-    fn commit(&mut self, round: u64) -> Result<()> {
-        let journal = self.log.cut();
-        self.log.append(&vec![round as u8; 700])?;
-        self.recorded = round;
-        let memory = memory(round);
-        let keys: Vec<_> = memory.keys().copied().collect();
-        let mut data: Vec<_> = memory.values().flat_map(|&byte| [byte; PAGE]).collect();
-        let staged = self.pages.stage(&keys, &mut data);
-        let prepared =
-            staged.and_then(|()| self.pages.prepare(keys.iter().map(|&k| k..k + 1).collect()));
-        let prepared = prepared.inspect_err(|_| self.pages.abandon())?;
-        self.store.head.update(|head| {
-            let (table, size) = (prepared.table, prepared.size);
-            head.commit = Some(Commit { table, time: SystemTime::UNIX_EPOCH, size });
-            (head.journal, head.figures.commits) = (journal, round);
+    fn commit(&mut self, run: &mut Run, round: u64) -> Result<Outcome> {
+        let outcome = run.commit(round, (sample::image(), memory(round)), &[], |journal| {
+            journal.creates(&name(round)).map(|()| self.recorded.push(round))
         })?;
-        self.pages.settle(&prepared);
-        self.log.committed(journal);
-        self.committed = round;
+        if let Outcome::Durable { .. } = outcome {
+            self.committed = round;
+        }
+        Ok(outcome)
+    }
+
+    /// A whole run. If it `goes_on`, a commit that fails is followed by the next, with room.
+    fn work(&mut self, disk: &Simulator, goes_on: bool) -> Result<()> {
+        let mut run = Run::begin(disk.clone())?;
+        for round in 1..=ROUNDS {
+            match self.commit(&mut run, round)? {
+                Outcome::Durable { .. } => {}
+                Outcome::Failed(_) if goes_on => disk.heal(),
+                Outcome::Failed(error) | Outcome::Halted(error) => return Err(error),
+            }
+        }
+        if !goes_on {
+            self.is_finishing = true;
+            run.store.close(Phase::Finished { status: 0, outputs: Vec::new() })?;
+            self.has_finished = true;
+        }
         Ok(())
     }
 
-    fn records(&self) -> Result<Vec<u64>> {
-        let mut records = Vec::new();
-        self.log.scan(|_, body| {
-            records.push(body[0].into());
-            Ok(())
-        })?;
-        Ok(records)
-    }
-
     /// Asserts that `disk` holds one whole commit, none older than was acknowledged, and all
-    /// records since.
+    /// records since; and that a run can go on from there.
     fn assert_recovers(&self, disk: &Simulator) {
-        let found = Self::open(disk).unwrap();
-        let round = found.store.head.get().figures.commits;
-        assert!(round >= self.committed);
-        let pages = Mutex::new(BTreeMap::new());
-        let collect = |keys: &[u64], data: &[u8]| {
-            pages
-                .lock()
-                .unwrap()
-                .extend(keys.iter().copied().zip(data.iter().copied().step_by(PAGE)));
-            Result::<()>::Ok(())
-        };
-        found.pages.read(Some(Space::MEMORY), true, collect).unwrap();
-        assert_eq!(
-            pages.into_inner().unwrap(),
-            if round == 0 { BTreeMap::new() } else { memory(round) }
-        );
-        let needed: Vec<_> = (round.max(1)..=self.recorded).collect();
-        assert!(found.records().unwrap().starts_with(&needed));
-    }
-}
-
-/// Calls `check` with a run that met `fault` at each operation in turn.
-fn at_each_step(fault: Fault, check: impl Fn(&mut Run, &Simulator, u64)) {
-    for step in 0.. {
-        let disk = Simulator::new();
-        let mut run = Run::begin(&disk);
-        disk.fail_after(step, fault);
-        if (1..=ROUNDS).try_for_each(|round| run.commit(round)).is_ok() {
-            assert!(step > 5 * ROUNDS, "the fault was met at too few steps");
-            return;
+        let store = open(disk.clone()).unwrap();
+        verify(&store).unwrap();
+        let (head, round) = (store.head.get(), last_commit(&store));
+        if let Phase::Finished { .. } = head.phase {
+            assert!(self.is_finishing);
+        } else {
+            assert!(round >= self.committed && !self.has_finished);
+            assert_eq!(read_memory(&store).unwrap(), memory(round));
+            let (found, is_undone) = (records(&store).unwrap(), head.last_failure.is_some());
+            let mut needed = self.recorded.iter().filter(|&&recorded| recorded >= round);
+            assert!(is_undone && found.is_empty() || needed.all(|&r| found.contains(&name(r))));
         }
-        check(&mut run, &disk, step);
+        match head.phase {
+            Phase::Unfinished => roll_back(&store).unwrap(),
+            _ => store.begin(&sample::command()).unwrap(),
+        }
+        Self::default().commit(&mut Run::on(store).unwrap(), 9).unwrap();
+        assert_eq!(read_memory(&open(disk.worst_power_cut()).unwrap()).unwrap(), memory(9));
     }
 }
 
-#[test]
-fn a_power_cut_at_any_step_leaves_a_whole_commit_and_its_journal() {
-    at_each_step(Fault::Stop, |run, disk, step| {
-        (0..4).for_each(|seed| run.assert_recovers(&disk.power_cut(step * 4 + seed)));
-    });
+fn records(store: &Store) -> pmo::Result<Vec<Name>> {
+    let mut names = Vec::new();
+    store.log()?.scan(|_, body| {
+        names.push(decode::<Record>(store.path(), body)?.paths()[0].clone());
+        Ok(())
+    })?;
+    Ok(names)
+}
+
+fn walk(walk: Walk, goes_on: bool) {
+    let work = |disk: &Simulator| {
+        let mut told = Told::default();
+        let _ = told.work(disk, goes_on);
+        told
+    };
+    let recover = |disk: &Simulator| {
+        let store = open(disk.clone())?;
+        // This tells the check that the records may be gone.
+        store.head.update(|head| head.last_failure = Some(1))?;
+        roll_back(&store)
+    };
+    let check = |disk: &Simulator, told: &Told| told.assert_recovers(disk);
+    let tally = walk.run(&Simulator::new(), work, |disk| drop(recover(disk)), check);
+    assert!(tally.points > 10 * ROUNDS * walk.faults.len() as u64, "{tally:?}");
 }
 
 #[test]
-fn a_full_disk_keeps_the_last_commit_and_later_ones_work() {
-    at_each_step(Fault::Full, |run, disk, step| {
-        run.assert_recovers(&disk.power_cut(step));
-        disk.heal();
-        (run.recorded + 1..=ROUNDS + 2).for_each(|round| run.commit(round).unwrap());
-        run.assert_recovers(&disk.power_cut(step));
-    });
+fn a_failure_anywhere_leaves_a_whole_commit_and_its_journal() {
+    walk(Walk { cuts: 2, second_crash_every: 7, ..Walk::default() }, false);
+}
+
+#[test]
+fn commits_work_again_after_a_failure_anywhere() {
+    let faults = vec![Fault::Full, Fault::Io];
+    walk(Walk { faults, cuts: 1, second_crash_every: 0, seed: 1 }, true);
 }
 
 #[test]
 fn damage_to_a_journal_record_or_one_head_is_never_a_quiet_rollback() {
-    let disk = Simulator::new();
-    let mut run = Run::begin(&disk);
-    (1..=3).for_each(|round| run.commit(round).unwrap());
-    let flip = |name, offset| {
-        let (file, mut byte) = (disk.open(name, Access::Write).unwrap(), [0]);
+    let (disk, mut told) = (Simulator::new(), Told::default());
+    told.work(&disk, true).unwrap();
+    let flipped = |name, offset| {
+        let (disk, mut byte) = (disk.fork(), [0]);
+        let file = disk.open(name, Access::Write).unwrap();
         file.read_at(offset, &mut byte).unwrap();
         file.write_at(offset, &[byte[0] ^ 1]).unwrap();
+        disk
     };
     for copy in [0, PAGE as u64] {
-        flip("state", copy + 9);
-        run.assert_recovers(&disk);
+        told.assert_recovers(&flipped("state", copy + 9));
     }
-    flip("journal.1", 100);
-    assert!(run.records().unwrap_err().to_string().contains("journal.1: damaged"));
+    let damaged = records(&open(flipped("journal.1", 100)).unwrap());
+    assert!(damaged.unwrap_err().to_string().contains("journal.1: damaged"));
+}
+
+#[test]
+fn long_frames_come_back_from_any_offset() {
+    let store = Run::begin(Simulator::new()).unwrap().store;
+    let body = |len: usize| (0..len).map(|at| (at % 251) as u8).collect::<Vec<_>>();
+    let bodies = [300_000, 1, 262_144, 4_072, 400_000, 262_120].map(body);
+    let (mut log, mut expected) = (store.log().unwrap(), bodies.iter());
+    bodies.iter().for_each(|body| log.append(body).unwrap());
+    let compare = |_, found: &[u8]| {
+        assert!(expected.next().is_some_and(|body| body == found));
+        Ok(())
+    };
+    log.scan(compare).unwrap();
+    assert!(expected.next().is_none());
 }
 
 #[test]
 fn the_room_taken_follows_the_memory_down() {
     let disk = Simulator::new();
-    let mut run = Run::begin(&disk);
-    let size = || disk.open("pages", Access::Read).unwrap().size().unwrap() / PAGE as u64;
-    for round in [1, 2, 3, 5, 6] {
-        run.commit(round).unwrap();
-        assert!(size() <= 2 * memory(round).len() as u64);
-    }
-    (0..3).for_each(|turn| run.commit(4 + 5 * turn).unwrap());
+    let mut run = Run::begin(disk.clone()).unwrap();
+    let mut commit = |round| Told::default().commit(&mut run, round).unwrap();
     let file = disk.open("pages", Access::Read).unwrap();
+    let pages = |round| (memory(round).len() + sample::kept().count() + 2) as u64;
+    for round in [1, 2, 3, 5, 6] {
+        commit(round);
+        assert!(file.size().unwrap() / PAGE as u64 <= 2 * pages(round));
+    }
+    (0..3).for_each(|turn| drop(commit(4 + 5 * turn)));
     let extents =
         std::iter::successors(file.next_data(0).unwrap(), |last| file.next_data(last.end).unwrap());
     let taken = extents.map(|data| data.end - data.start).sum::<u64>() / PAGE as u64;
-    assert!(taken <= 12, "{taken} slots take room for 6 pages");
+    assert!(taken <= 2 * pages(14), "{taken} slots take room for {} pages", pages(14));
 }

@@ -27,6 +27,7 @@ use super::files::found::{Found, Inode};
 use super::files::journal::Journal;
 use super::files::kept::{Contents, KeptFiles};
 use super::name::Name;
+use super::store::pages::Pages;
 use super::sys::proc::{self, Fields};
 use super::sys::settings;
 
@@ -52,6 +53,13 @@ pub enum Saved {
         contents: Option<Contents>,
         position: u64,
     },
+}
+
+impl Saved {
+    pub fn is_sound(&self, pages: &Pages) -> bool {
+        let Self::Output { contents, position, .. } = self else { return true };
+        position >> 63 == 0 && contents.is_none_or(|kept| pages.holds(kept.space, kept.len))
+    }
 }
 
 /// What an input is recognised by. The manifest checks a file that goes by its name.
@@ -132,6 +140,15 @@ impl Streams {
                 Role::Input(_) => journal.reads(&stream.found),
                 Role::Ordinary => {}
                 Role::Plain | Role::Output { .. } => journal.exempt.extend([stream.found.inode()]),
+            }
+        }
+    }
+
+    /// Lets the program see the end of those piped inputs that have reached it.
+    pub fn pass_on_ends(&self) {
+        for stream in &self.0 {
+            if let Role::Piped(relay) = &stream.role {
+                relay.pass_on_end();
             }
         }
     }

@@ -1,4 +1,4 @@
-//! `--once` with `> out`: the shell empties `out` even though the finished run is not repeated.
+//! The `> out` of a finished run. The shell empties `out` even if `--once` does not repeat the run.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -8,12 +8,15 @@ use std::path::{Path, PathBuf};
 use super::{Role, Streams, describe};
 use crate::resume::error::{Context, Error, Result};
 use crate::resume::files::fingerprint;
-use crate::resume::store::head::FinalOutput;
-
-/// The head has room for no more.
-const MOST: usize = 32;
+use crate::resume::store::head::{FinalOutput, Head};
 
 impl Streams {
+    /// Makes durable the outputs that the store has kept so far.
+    pub fn sync(&self) -> Result<()> {
+        let mut outputs = self.0.iter().filter(|s| matches!(s.role, Role::Output { .. }));
+        outputs.try_for_each(|stream| stream.file.sync_all().on(&stream.found.name, "sync"))
+    }
+
     /// At the end of a finished run: notes its outputs and, if asked to `copy`, stores them.
     pub fn finish(&self, store: &Path, copy: bool) -> Vec<FinalOutput> {
         let mut outputs = Vec::new();
@@ -35,7 +38,7 @@ impl Streams {
                 File::open(store)?.sync_all()?;
                 fingerprint::whole(File::open(path)?)
             };
-            if len > 0 && outputs.len() < MOST {
+            if len > 0 && outputs.len() < Head::MOST_OUTPUTS {
                 // With no copy, a repeat is refused.
                 let copy = copy.then(store_copy).and_then(io::Result::ok);
                 outputs.push(FinalOutput { fd, len, copy });

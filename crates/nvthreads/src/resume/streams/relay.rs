@@ -1,11 +1,14 @@
 //! Passes piped input on to the program, and knows exactly how much of it has been consumed.
+//!
+//! What ends a pipeline ends its writer too. A commit from after the program has taken that for the
+//! end of its input cannot be resumed, so the end is held back for the signal to come first.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -15,14 +18,19 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::resume::notice::say;
+use crate::resume::sys::signals;
 
 const BUFFER: usize = 64 << 10;
+/// The end is held back for a hundredth of the run so far, and at most for this long.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 /// The input that the program has consumed.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Consumed {
     pub len: u64,
     checksum: u64,
+    /// Whether the program may have seen that no more follows.
+    pub has_ended: bool,
 }
 
 pub struct Relay {
@@ -45,6 +53,9 @@ struct Tally {
     passed: VecDeque<u8>,
     /// How much of that is still in the source as well.
     peeked: usize,
+    /// The writing end, once all has been passed on.
+    spent: Option<PipeWriter>,
+    is_closed: bool,
 }
 
 impl Relay {
@@ -59,8 +70,8 @@ impl Relay {
         &self.shared.reader
     }
 
-    /// Reads past up to `len` bytes that the program consumed in an earlier run.
-    pub fn skip(&self, len: u64) -> io::Result<Consumed> {
+    /// Reads past as much as the program consumed in an earlier run, and returns what that is now.
+    pub fn skip(&self, Consumed { len, has_ended, .. }: Consumed) -> io::Result<Consumed> {
         let (mut tally, mut buffer) = (self.shared.tally(), vec![0; BUFFER]);
         while tally.len < len {
             let wanted = BUFFER.min((len - tally.len) as usize);
@@ -72,16 +83,27 @@ impl Relay {
                 }
             }
         }
+        tally.is_closed = has_ended && self.shared.read(&mut [0])? == 0;
         self.shared.settle(&mut tally)
     }
 
     pub fn start(&mut self) {
         let (shared, writer) = (Arc::clone(&self.shared), self.writer.take().expect("not started"));
         std::thread::spawn(move || {
+            let began = Instant::now();
             if let Err(error) = shared.pump(&writer) {
                 say(format_args!("cannot read the piped input, which ends here: {error}"));
             }
+            std::thread::sleep((began.elapsed() / 100).min(LONGEST_HOLD));
+            shared.tally().spent = Some(writer);
+            signals::wake();
         });
+    }
+
+    /// Closes the pipe, if the input has ended.
+    pub fn pass_on_end(&self) {
+        let mut tally = self.shared.tally();
+        tally.is_closed |= tally.spent.take().is_some();
     }
 
     pub fn consumed(&self) -> io::Result<Consumed> {
@@ -155,7 +177,8 @@ impl Shared {
         if gone > 0 {
             (&self.source).read_exact(&mut vec![0; std::mem::take(&mut tally.peeked)])?;
         }
-        Ok(Consumed { len: tally.len, checksum: tally.hash.digest() })
+        let has_ended = tally.is_closed && tally.passed.is_empty();
+        Ok(Consumed { len: tally.len, checksum: tally.hash.digest(), has_ended })
     }
 
     fn tally(&self) -> MutexGuard<'_, Tally> {

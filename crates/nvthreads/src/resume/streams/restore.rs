@@ -37,8 +37,14 @@ impl Streams {
                     let Some(relay) = stream.relay()? else {
                         return refuse("was a pipe, and must supply the same input again".into());
                     };
-                    if relay.skip(consumed.len).to("read the piped input")? != *consumed {
-                        let len = consumed.len;
+                    let (now, len) =
+                        (relay.skip(*consumed).to("read the piped input")?, consumed.len);
+                    if now.has_ended != consumed.has_ended {
+                        return refuse(format!(
+                            "had ended after {len} bytes, and now goes on: its writer may have been killed first"
+                        ));
+                    }
+                    if now != *consumed {
                         return refuse(format!(
                             "does not begin with the {len} bytes that the program has already read"
                         ));

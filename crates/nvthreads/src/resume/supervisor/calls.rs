@@ -84,7 +84,7 @@ impl Supervisor {
                 // makes the kernel put off the fork.
                 self.commits.is_freezing |= is_own && self.can_commit_now();
             }
-            SYS_io_uring_setup | SYS_io_setup => return true,
+            SYS_io_uring_setup | SYS_io_setup | SYS_chroot | SYS_pivot_root => return true,
             call if ids::RETURNING.contains(&call) || owners::CALLS.contains(&call) => return true,
             SYS_rt_sigtimedwait | SYS_signalfd | SYS_signalfd4 | SYS_read => return is_own,
             SYS_socketpair | SYS_pkey_alloc | SYS_prctl => return is_own,
@@ -160,7 +160,13 @@ impl Supervisor {
             }
             SYS_seccomp if first > 1 => {}
             SYS_seccomp | SYS_prctl => self.obstacle = Some("a seccomp filter of its own"),
-            _ => self.obstacle = Some("namespaces or a root directory of its own"),
+            SYS_chroot | SYS_pivot_root => {
+                // From now on its paths mean other files to the tracer.
+                const ROOT: &str = "a root directory of its own";
+                self.obstacle = self.is_own(task).then_some(ROOT).or(self.obstacle);
+                return Err(Error::Unsaveable(ROOT.into()));
+            }
+            _ => self.obstacle = Some("namespaces of its own"),
         }
         Ok(Vec::new())
     }
@@ -171,9 +177,9 @@ impl Supervisor {
             FileWork::Review(fd) => self.moved_back(task, fd),
             FileWork::WatchMappings => Ok(vec![Watch::Mappings]),
             FileWork::Renamed { from, to, exchange } => {
-                self.journal.renamed(&from, &to, exchange);
-                Ok(Vec::new())
+                self.journal.renamed(&from, &to, exchange).map(|()| Vec::new())
             }
+            FileWork::Linked(name) => self.journal.linked(&name).map(|()| Vec::new()),
         }
     }
 

@@ -40,7 +40,7 @@ impl Supervisor {
         let vdso = self.vdso(task)?.clone();
         let tracker = self.space.tracker.as_ref().and_then(Option::as_ref);
         let maps = proc::maps(task, self.space.has_advice || tracker.is_none())?;
-        let mappings = mappings::save(task, &maps, &mut holdings)?;
+        let mappings = mappings::save(task, &maps, &self.journal, &mut holdings)?;
         let streams = self.streams.save(Some(&mut self.kept))?;
         let (mut written, unsynced) = survey(&self.journal.epoch, &holdings.writing)?;
         let written_through = || holdings.written_through.iter().map(|&file| (file, 0));

@@ -28,7 +28,7 @@ use super::state::process::{self, Limits};
 use super::state::thread::Facts;
 use super::state::vdso::Vdso;
 use super::store::Store;
-use super::store::head::{Gap, HeadFile};
+use super::store::head::{Gap, Head, HeadFile};
 use super::streams::Streams;
 use super::sys::pagemap::Tracker;
 use super::sys::task::{Regs, Task};
@@ -41,6 +41,8 @@ use super::trace::waits::Wait;
 
 /// How often a commit that is due looks whether the program's children are gone.
 const RETRY: Duration = Duration::from_millis(20);
+/// After a run of this length, syncing its files costs little beside losing them.
+const LONG: Duration = Duration::from_secs(30);
 
 /// A traced thread, of the program or of a process that it started.
 struct Tracee {
@@ -128,6 +130,8 @@ pub struct End {
     pub was_asked: bool,
     /// Whether that was before any commit.
     pub is_early: bool,
+    /// Whether its files must be durable before the store lets go of the last commit.
+    pub must_sync: bool,
     pub journal: Journal,
     pub streams: Streams,
 }
@@ -164,7 +168,14 @@ impl Supervisor {
     }
 
     /// Lets the program run to its end, with commits `interval` apart or else as is cheap.
-    pub fn run(mut self, mut writer: Writer, interval: Option<Duration>) -> Result<End> {
+    /// `must_sync` makes its result durable even if the run is short.
+    pub fn run(
+        mut self,
+        mut writer: Writer,
+        interval: Option<Duration>,
+        mut must_sync: bool,
+    ) -> Result<End> {
+        let began = Instant::now();
         self.start()?;
         self.pace = Pace::new(interval);
         while self.status.is_none() {
@@ -182,14 +193,26 @@ impl Supervisor {
                     Duration::ZERO
                 })?;
             }
+            if !self.signals.has_requests() {
+                self.streams.pass_on_ends();
+            }
         }
         self.await_leftovers()?;
         let (status, was_asked) = (self.status.expect("it has ended"), self.signals.was_asked);
-        if let Some(outcome) = writer.stop(was_asked || !status.success()) {
+        must_sync |= began.elapsed() >= LONG;
+        // Only the commit that is under way syncs the files that were written before it.
+        if let Some(outcome) = writer.stop(was_asked || !status.success() || must_sync) {
             self.take_outcome(outcome);
         }
         let is_early = self.head.get().commit.is_none();
-        Ok(End { status, was_asked, is_early, journal: self.journal, streams: self.streams })
+        Ok(End {
+            status,
+            was_asked,
+            is_early,
+            must_sync,
+            journal: self.journal,
+            streams: self.streams,
+        })
     }
 
     fn start(&mut self) -> Result<()> {
@@ -214,6 +237,7 @@ impl Supervisor {
         let began = Instant::now();
         loop {
             let is_idle = self.handle_reports()?;
+            self.streams.pass_on_ends();
             self.await_signal(if is_idle && !self.tracees.is_empty() {
                 RETRY
             } else {
@@ -264,7 +288,7 @@ impl Supervisor {
         };
         let after = self.commits.count;
         if self.head.get().gap.is_none_or(|gap| gap.after < after) {
-            let cause = error.to_string().chars().take(400).collect();
+            let cause = error.to_string().chars().take(Head::LONGEST_CAUSE).collect();
             let marked = self.head.update(|head| head.gap = Some(Gap { after, cause }));
             let line = "warning: the program cannot be resumed until its next commit";
             self.said.say("gap", format_args!("{line}, since a change went unrecorded: {error}"));

@@ -125,6 +125,15 @@ impl Supervisor {
             self.journal.epoch.overwritten.extend(self.kept.inodes().map(|file| (file, 0)));
         }
 
+        // Nothing tells whether the program had registered for these, and now it costs nothing.
+        for command in [
+            MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED,
+            MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE,
+            MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_RSEQ,
+        ] {
+            let _ = remote.call(SYS_membarrier, &[command as u64]);
+        }
+
         let tasks = self.spawn_threads(&remote, &image, keeping)?;
         let pid = remote.call(SYS_getpid, &[])?;
         image.descriptors.restore(&remote, &aside, &self.streams)?;

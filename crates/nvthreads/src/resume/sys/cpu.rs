@@ -57,6 +57,11 @@ impl Extended {
         }
     }
 
+    pub fn is_sound(&self) -> bool {
+        let is_known = |component: &(usize, _)| (2..LAYOUT.len()).contains(&component.0);
+        self.legacy.len() == LEGACY && self.components.iter().all(is_known)
+    }
+
     /// Puts the registers into an `area` of this machine. Those that it lacks are left out: the
     /// comparison of features has let through only such as the protection keys' register.
     pub fn into_xsave(self, mut area: Vec<u8>) -> Vec<u8> {

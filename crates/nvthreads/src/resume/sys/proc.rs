@@ -45,7 +45,16 @@ pub fn maps(task: Task, with_flags: bool) -> io::Result<Vec<MemoryMap>> {
 
 /// The exact name of a mapping's file, which `maps` may have escaped or trimmed.
 pub fn mapped_file(task: Task, map: &MemoryMap) -> io::Result<PathBuf> {
-    fs::read_link(path(task, format_args!("map_files/{:x}-{:x}", map.address.0, map.address.1)))
+    fs::read_link(mapping_link(task, map))
+}
+
+/// Whether a mapping's file was open for writing, so that `mprotect` can make it writable.
+pub fn may_write(task: Task, map: &MemoryMap) -> io::Result<bool> {
+    Ok(!mapping_link(task, map).symlink_metadata()?.permissions().readonly())
+}
+
+fn mapping_link(task: Task, map: &MemoryMap) -> PathBuf {
+    path(task, format_args!("map_files/{:x}-{:x}", map.address.0, map.address.1))
 }
 
 /// The open descriptors, ascending.
@@ -64,7 +73,6 @@ fn parse<T: FromRead>(task: Task, file: &str) -> io::Result<T> {
 }
 
 /// A file of `key: value` lines for which procfs has no type: `fdinfo/N` and `timers`.
-#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Fields(String);
 
 impl Fields {

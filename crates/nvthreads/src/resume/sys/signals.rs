@@ -102,6 +102,11 @@ pub fn send_to_self(signal: i32) {
     send(Task(std::process::id() as i32), signal);
 }
 
+/// Makes the tracer's wait for a signal return.
+pub fn wake() {
+    send_to_self(libc::SIGCHLD);
+}
+
 /// Ends this process by `signal`, without a core dump: that is the program's to leave.
 pub fn end_by_signal(signal: i32) {
     let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);

@@ -152,6 +152,10 @@ impl Wait {
         self.waited + self.seen.elapsed()
     }
 
+    pub fn is_sound(&self) -> bool {
+        (self.moved | self.waited.as_secs()) >> 62 == 0
+    }
+
     /// Lets no time have passed since the commit.
     pub fn resumed(self) -> Self {
         Self { seen: Instant::now(), ..self }
@@ -162,7 +166,6 @@ impl Wait {
     }
 }
 
-#[allow(non_upper_case_globals)]
 fn fails_needlessly(regs: &Regs) -> bool {
     let sensitive = matches!(
         regs.call,
