@@ -167,10 +167,11 @@ fn guarded() {
         [["guarded", "20000"], ["whole", "2000"]].map(|how| run(&program, how, TMPFS.1));
     let structures = ["AVL tree", "red-black tree", "B+ tree", "list", "string swap"];
     for (index, structure) in structures.iter().enumerate() {
-        let (open, ours, whole) = (ours[structures.len() + index], ours[index], whole[index]);
+        let [(ours, open), (whole, whole_open)] =
+            [&ours, &whole].map(|times| (times[index], times[structures.len() + index]));
+        let (ratio, alone) = (whole / ours, (whole - whole_open) / (ours - open));
         println!(
-            "  {structure:14} {ours:5.1} µs ({open:4.1} left open); re-protecting all {whole:4.0} µs, {:.0}x",
-            whole / ours
+            "  {structure:14} {ours:5.1} µs ({open:4.1} left open); re-protecting all {whole:4.0} µs, {ratio:.0}x; the protection alone {alone:.0}x"
         );
     }
 }
