@@ -1,5 +1,7 @@
 //! Named objects, and what the subcommands tell of them.
 
+use std::os::unix::fs::MetadataExt;
+
 use serde_json::json;
 
 use crate::harness::Watched;
@@ -127,6 +129,18 @@ fn the_log_stays_bounded() {
     assert!(store["logged_bytes"].as_u64().unwrap() > 390 << 20, "{store}");
     assert!(store["disk_bytes"].as_u64().unwrap() < 200 << 20, "{store}");
     assert_eq!(steps.exported(), 400);
+}
+
+#[test]
+fn long_turnover_leaves_the_files_within_twice_the_live_data() {
+    let steps = Steps::new("named");
+    let live: u64 = steps.print("turn-over").parse().unwrap();
+    // This moves the log into the image.
+    steps.scratch.nvthreads(["recover", "store"]).finish().success();
+    let files = std::fs::read_dir(steps.scratch.path("store")).unwrap().map(Result::unwrap);
+    let taken = |file: std::fs::DirEntry| 512 * file.metadata().unwrap().blocks();
+    let beside_log: u64 = files.filter(|file| file.file_name() != "log").map(taken).sum();
+    assert!((live..2 * live).contains(&beside_log), "{beside_log} bytes for {live}");
 }
 
 #[test]

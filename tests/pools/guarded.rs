@@ -59,9 +59,13 @@ fn guarded_pools_work_under_the_resume_engine() {
 #[ignore = "boots an emulated machine"]
 fn guarded_pools_work_on_protection_keys() {
     const SCRIPT: &str = r#"for name; do PMO_HOME=$name "$0" $name 2>log || { tail log; exit 1; }; done
+        PMO_HOME=compacted "$UPKEEP" a_compacted_pool_stays_guarded || exit 1
         PMO_HOME=report "$0" guarded_report; [ $? = 139 ]"#;
     let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guest-run"));
     guest.args(["--user", "--smp", "2", "--timeout", "900", "--env", "NEEDS_PER_THREAD=1"]);
+    for (name, path) in [("UPKEEP", program("upkeep")), ("NVTHREADS", Scratch::new().binary())] {
+        guest.arg("--file").arg(&path).arg("--env").arg(format!("{name}={}", path.display()));
+    }
     guest.arg("--file").arg(program("guarded")).args(["--", "busybox", "sh", "-c", SCRIPT]);
     guest.arg(program("guarded")).args(CASES).arg("guarded_calls").env_remove("LD_LIBRARY_PATH");
     let text = guest.start().within(Duration::from_secs(1000)).finish().success().text();

@@ -157,7 +157,7 @@ static void compaction(void) {
 }
 
 static void a_compacted_pool_stays_guarded(void) {
-  const int guarded = PMO_WRITE | PMO_GUARDED | PMO_PROCESS_WIDE;
+  const int guarded = PMO_WRITE | PMO_GUARDED | (getenv("NEEDS_PER_THREAD") ? 0 : PMO_PROCESS_WIDE);
   stored("other", 0600, 1);
   scatter();
   OK(system("\"$NVTHREADS\" pool gc --free > /dev/null"));

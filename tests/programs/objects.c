@@ -83,6 +83,31 @@ static void churn(int count, int anew) {
     }
 }
 
+/* Grows from one object to a thousand of up to 8 KiB, and replaces each some 16 times. */
+static void turn_over(void) {
+    enum { PLACES = 1000 };
+    size_t **places = nvmalloc(PLACES * sizeof *places, "places"), live = 0;
+    unsigned noise = 1;
+    CHECK(places);
+    for (int turn = 0; turn < 17 * PLACES; turn++) {
+        size_t **place = places + (turn < PLACES ? turn : rand_r(&noise) % PLACES), *old = *place;
+        size_t words = 1 + rand_r(&noise) % 1024;
+        OK(pthread_mutex_lock(&lock));
+        if (old) {
+            CHECK(old[old[0] - 1] == old[0]);
+            live -= 8 * old[0];
+            OK(nvfree(old));
+        }
+        CHECK(*place = nvmalloc(8 * words, NULL));
+        for (size_t i = 0; i < words; i++) (*place)[i] = words;
+        live += 8 * words;
+        OK(pthread_mutex_unlock(&lock));
+        /* Some freed space waits for the keeper, whose speed must not count here. */
+        if (turn % 50 == 0) OK(nvcheckpoint());
+    }
+    printf("%zu\n", live);
+}
+
 static void take(const char *step) {
 #define ON(name) else if (strcmp(step, name) == 0)
     static pthread_barrier_t barrier;
@@ -117,6 +142,7 @@ static void take(const char *step) {
     ON("read-huge") far_apart(0);
     ON("churn") churn(400, 0);
     ON("grow") churn(400, 1);
+    ON("turn-over") turn_over();
     ON("kill") raise(SIGKILL);
     ON("fail") exit(3);
     ON("hang") puts("hanging"), fflush(stdout), idle(NULL);

@@ -56,6 +56,8 @@ export! {
     fn getdelim(line: *mut Text, size: *mut usize, end: c_int, stream: *mut FILE) -> isize = strings::getdelim(line, size, end, stream);
     fn __getdelim(line: *mut Text, size: *mut usize, end: c_int, stream: *mut FILE) -> isize = strings::getdelim(line, size, end, stream);
     fn setvbuf(stream: *mut FILE, buffer: Text, mode: c_int, size: usize) -> c_int = strings::setvbuf(stream, buffer, mode, size);
+    fn setbuffer(stream: *mut FILE, buffer: Text, size: usize) = strings::setbuffer(stream, buffer, size);
+    fn setbuf(stream: *mut FILE, buffer: Text) = strings::setbuffer(stream, buffer, libc::BUFSIZ as usize);
 }
 
 /// Exports a variadic function, which stable Rust cannot define. As a C compiler would, it saves the

@@ -25,6 +25,8 @@ static void *scan(void *unused) {
 
 int main(void) {
     stream = tmpfile();
+    setbuf(stream, persistent(BUFSIZ));
+    setbuffer(stdout, persistent(PAGE), PAGE);
     in_threads(4, print);
     rewind(stream);
     in_threads(4, scan);

@@ -69,3 +69,8 @@ pub unsafe fn setvbuf(stream: *mut FILE, buffer: *mut c_char, mode: c_int, size:
     let buffer = if is_special(buffer.cast()) { std::ptr::null_mut() } else { buffer };
     real!(setvbuf(stream, buffer, mode, size) -> c_int)
 }
+
+/// glibc's does not pass through `setvbuf`.
+pub unsafe fn setbuffer(stream: *mut FILE, buffer: *mut c_char, size: usize) {
+    setvbuf(stream, buffer, if buffer.is_null() { libc::_IONBF } else { libc::_IOFBF }, size);
+}
