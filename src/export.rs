@@ -34,18 +34,26 @@ pub fn main(Args { store, name }: Args) -> Result<ExitCode> {
         out.write_all(&bytes).and_then(|()| out.flush()).context("cannot write to stdout")?;
     } else {
         let stored = Stored { store: &store, snapshot: &Snapshot::open(&store)? };
-        copy(&stored, &name, &mut out)?;
         // Last, so that a sound object can be saved from a store that is damaged elsewhere.
-        stored.verify(drop).context("the object was exported whole, but")?;
+        let verify = |()| stored.verify(drop).context("the object was exported whole, but");
+        let outcome = copy(&stored, &name, &mut out).map_err(Into::into).and_then(verify);
+        let is_overtaken = outcome.is_err() && stored.snapshot.is_overtaken()?;
+        ensure!(!is_overtaken, "a run changed {shown} during the export: export it again");
+        outcome?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn copy(stored: &Stored<'_>, name: &OsString, out: &mut impl Write) -> pmo::Result<()> {
-    let Some(found) = stored.names()?.into_iter().find(|at| at.name == name.as_bytes()) else {
-        let (store, name) = (stored.store.display(), name.to_string_lossy());
-        let name = name.escape_debug();
-        let message = format!("{store} has no object named \"{name}\"; inspect lists the names");
+    let names = stored.names()?;
+    let Some(found) = names.iter().find(|at| at.name == name.as_bytes()) else {
+        let quoted = |name: &[u8]| format!("\"{}\"", String::from_utf8_lossy(name).escape_debug());
+        let known: Vec<_> = names.iter().take(20).map(|at| quoted(&at.name)).collect();
+        let (store, name, count) = (stored.store.display(), quoted(name.as_bytes()), names.len());
+        let message = format!(
+            "{store} has no object named {name}; it has {count}, such as [{}]",
+            known.join(", ")
+        );
         return Err(pmo::Error::refused(libc::ENOENT, message));
     };
     let mut chunk = Vec::new();

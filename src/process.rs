@@ -22,7 +22,7 @@ use crate::{carried, progress, sigpipe};
 pub fn run(plan: &Plan) -> Result<ExitCode> {
     let job = job(plan)?;
     if plan.fresh {
-        directory::discard(&plan.store)?;
+        nvthreads::discard(&plan.store)?;
     }
     sigpipe::restore();
     match job.run(&progress::bar("resuming")) {

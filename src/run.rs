@@ -92,7 +92,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     let mut command = plan.preloaded()?;
     if plan.fresh {
-        pmo::directory::discard(&plan.store)?;
+        nvthreads::discard(&plan.store)?;
     }
     let cause = command.exec();
     Err(CannotExecute { program: plan.command[0].clone(), cause }.into())

@@ -83,6 +83,26 @@ fn a_change_by_someone_else_after_the_crash_is_not_replayed_over() {
 }
 
 #[test]
+fn a_copy_of_the_store_and_the_file_recovers_apart_from_the_original() {
+    let scratch = scratch_with_file();
+    crash(&scratch, "map bump msync");
+    let copy = "mkdir copy moved && cp -a store data copy && cp -a store moved";
+    scratch.command("sh").args(["-c", copy]).finish().success();
+    scratch.nvthreads(["recover", "copy/store"]).finish().success();
+    assert!(scratch.read("copy/data") == [b'b'; 8192] && scratch.read("data") == [b'a'; 8192]);
+    scratch.nvthreads(["recover", "moved/store"]).finish().success();
+    assert!(scratch.read("data") == [b'b'; 8192]);
+}
+
+#[test]
+fn a_file_that_takes_the_place_of_a_missing_one_stops_the_program() {
+    let scratch = scratch_with_file();
+    std::fs::rename(scratch.path("data"), scratch.path("other")).unwrap();
+    run(&scratch, "replace map").finish().exits(125).says("in the place of");
+    assert!(scratch.read("data") == [b'a'; 8192]);
+}
+
+#[test]
 fn a_file_that_is_never_mapped_gets_a_warning() {
     run(&scratch_with_file(), "lock unlock").finish().success().says("data").says("never");
 }

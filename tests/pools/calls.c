@@ -1,6 +1,7 @@
 /* What each call does in one process, and how it refuses. */
 #include "cases.h"
 
+#include <fcntl.h>
 #include <pmo_short.h>
 
 static void stores(void) {
@@ -206,6 +207,20 @@ static void cold_pages(void) {
   }
 }
 
+static void closed_streams(void) {
+  static char noise[3 * 4096] = "for the user's eyes";
+  int errors = fcntl(2, F_DUPFD, 100);
+  for (int stream = 0; stream < 3; stream++) OK(close(stream));
+  pmo_pool *pool = create("pool");
+  WORD(pmo_root(pool, 8)) = 7;
+  OK(pmo_psync(pool));
+  int taken = 0;
+  for (int stream = 0; stream < 3; stream++) taken += write(stream, noise, sizeof noise) != -1;
+  CHECK(dup2(errors, 2) == 2 && !taken);
+  reattach(pool, "pool");
+  CHECK(WORD(pmo_root(pool, 8)) == 7);
+}
+
 static void short_names(void) {
   pmo_pool *pool = pool_create("pool", 4096, 0600);
   OID root = pool_root(pool, 8);
@@ -225,4 +240,4 @@ static void short_names(void) {
 }
 
 CASES(CASE(stores), CASE(bad_input), CASE(names), CASE(keys), CASE(transactions), CASE(threads),
-      CASE(cold_pages), CASE(short_names))
+      CASE(cold_pages), CASE(closed_streams), CASE(short_names))

@@ -39,7 +39,7 @@ macro_rules! cases {
 }
 
 cases! {
-    calls: stores bad_input names keys transactions threads cold_pages short_names;
+    calls: stores bad_input names keys transactions threads cold_pages closed_streams short_names;
     sharing: holds following copies moves;
     scale: growth;
     spaces: space_errors space_recovery page_tables_are_kept space_grants space_snapshots

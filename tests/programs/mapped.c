@@ -58,6 +58,7 @@ static void take(const char *step) {
     ON("bump") for (int i = 0; i < 2 * PAGE; i++) mapped[i]++;
     ON("append") CHECK(pwrite(file, "tail", 4, length()) == 4);
     ON("truncate") OK(ftruncate(file, 10));
+    ON("replace") OK(rename("other", "data"));
     ON("lock") OK(pthread_mutex_lock(&lock));
     ON("unlock") OK(pthread_mutex_unlock(&lock));
     ON("msync") OK(msync(mapped, 2 * PAGE, MS_SYNC));

@@ -67,7 +67,7 @@ mod wait;
 pub use isolated::files::journal::fuzz::journal as fuzz_journal;
 #[cfg(not(loom))]
 #[doc(hidden)]
-pub use isolated::files::journal::recover;
+pub use isolated::files::journal::{discard, recover};
 pub use options::{BadOption, Commit, SyncPolicy};
 #[cfg(feature = "runtime")]
 #[doc(hidden)]

@@ -93,7 +93,17 @@ fn the_heirs_of_a_dead_run_are_waited_for() {
 
 #[test]
 fn discarding_spares_files_whose_names_only_resemble_the_stores() {
-    let mine = ["log.txt", "image.png", "table.csv", "state.json", "files", "journal", "log.1"];
+    let mine = [
+        "log.txt",
+        "image.20250101",
+        "seals.01",
+        "image.png",
+        "table.csv",
+        "state.json",
+        "files",
+        "journal",
+        "log.1",
+    ];
     for is_store in [true, false] {
         let scratch = tempfile::tempdir().unwrap();
         match is_store {
@@ -104,6 +114,14 @@ fn discarding_spares_files_whose_names_only_resemble_the_stores() {
         assert_eq!(directory::discard(scratch.path()).is_ok(), is_store);
         assert!(mine.iter().all(|name| fs::read(scratch.path().join(name)).unwrap() == b"mine"));
     }
+}
+
+#[test]
+fn discarding_spares_foreign_directories_with_the_names_of_a_store() {
+    let scratch = tempfile::tempdir().unwrap();
+    fs::write(scratch.path().join("lock"), "").unwrap();
+    fs::create_dir(scratch.path().join("log")).unwrap();
+    assert!(directory::discard(scratch.path()).is_err() && scratch.path().join("log").is_dir());
 }
 
 #[test]

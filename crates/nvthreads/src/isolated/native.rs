@@ -45,7 +45,10 @@ impl Thread {
         let thread = std::mem::ManuallyDrop::new(self);
         // SAFETY: it has been neither joined nor detached.
         let result = unsafe { libc::pthread_join(thread.0, std::ptr::null_mut()) };
-        assert_eq!(result, 0, "a thread joins itself");
+        // A panic could be caught, and a scope would then end before its thread.
+        if result != 0 {
+            super::report::stop(format_args!("a thread joins itself"));
+        }
     }
 }
 

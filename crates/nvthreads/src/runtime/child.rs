@@ -54,7 +54,7 @@ pub(super) fn run<T: Serialize + DeserializeOwned>(
     let status = waited.map_err(io::Error::from)?.map_or(0, |(_, status)| status.as_raw());
     let status = ExitStatus::from_raw(status);
     match (status.code().map(|code| code as usize), last_words.text()) {
-        (Some(FAILURE), Some(text)) => return Err(Error::Stopped(text)),
+        (Some(0 | 1 | FAILURE), Some(text)) => return Err(Error::Stopped(text)),
         (Some(PANICKED), Some(text)) => return Err(Error::Panicked(text)),
         (Some(0 | 1), _) => {}
         _ => return Err(Error::Ended(status)),

@@ -1,7 +1,8 @@
 //! Threads. Starting one, ending one and joining one are commit points for a thread that holds no lock.
 //!
 //! Persistent data passes between threads only through these functions and this crate's locks. A
-//! reference into a guard that is sent another way, as to a thread pool, may show old values.
+//! reference into a guard must not be sent another way, as over a channel or to a thread pool. The
+//! receiver may see old bytes that change under it, which is undefined behaviour and cannot be detected.
 
 #![allow(unsafe_code)]
 

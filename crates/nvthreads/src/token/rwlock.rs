@@ -43,6 +43,11 @@ impl RwLock {
         (holders != 0).then_some(holders == WRITER)
     }
 
+    /// For a forked child, in which the parent's waiting writers would hold readers back for good.
+    pub fn forget_waiters(&self) {
+        self.waiting_writers.store(0, Relaxed);
+    }
+
     pub fn release(&self, written: bool) {
         let share = if written { WRITER } else { 1 };
         if self.holders.fetch_sub(share, Release) == share {

@@ -28,7 +28,7 @@ use crate::{Error, Result};
 const OWN_FILES: &[&str] =
     &["image", "log", "seals", "pages", "stash", "state", "state.command", "state.process"];
 /// These, with a dot and a number, are its own too.
-const NUMBERED_FILES: &[&str] = &["image", "seals", "table", "journal", "files"];
+const NUMBERED_FILES: &[&str] = &["table", "journal", "files"];
 
 /// The processes of a killed run take a moment to notice.
 const GRACE: Duration = Duration::from_secs(1);
@@ -55,6 +55,8 @@ impl Directory {
     ) -> Result<Self> {
         let disk = Disk::new(path)?;
         create_durably(disk.path())?;
+        // Locking would already make a shared pool private.
+        Kind::read(&disk)?.map_or(Ok(()), |found| expect(&disk, found, kind))?;
         let lock = lock_own_store(&disk)?;
         Ok(Self { lock: Some(lock), ..Self::on(wrap(disk)?, kind)? })
     }
@@ -63,11 +65,7 @@ impl Directory {
     pub fn on(storage: Arc<dyn Storage>, kind: Kind) -> Result<Self> {
         let found = classify(&*storage)?;
         match found {
-            Some(found) if found != kind => {
-                let path = storage.path().into();
-                return Err(Error::OtherKind { path, found: found.name(), wanted: kind.name() });
-            }
-            Some(_) => sync_all(&*storage)?,
+            Some(found) => expect(&*storage, found, kind).and_then(|()| sync_all(&*storage))?,
             None => {
                 remove_own_files(&*storage)?;
                 let identity = storage.create(identity::UNFINISHED)?;
@@ -109,6 +107,15 @@ impl Directory {
     pub fn lock(&self) -> Option<&Lock> {
         self.lock.as_ref()
     }
+}
+
+fn expect(storage: &dyn Storage, found: Kind, wanted: Kind) -> Result<()> {
+    let path = storage.path().into();
+    (found == wanted).then_some(()).ok_or(Error::OtherKind {
+        path,
+        found: found.name(),
+        wanted: wanted.name(),
+    })
 }
 
 /// The kind of the store at `path`. Changes nothing.
@@ -168,7 +175,11 @@ fn lock_own_store(disk: &Disk) -> Result<Lock> {
 fn refuse_foreign(disk: &Disk) -> Result<()> {
     let names = disk.list()?;
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
-    if !has(lock::NAME) || !names.iter().all(|name| is_own(name) || is_frame(name)) {
+    let has_identity = has(identity::NAME) || has(identity::UNFINISHED);
+    let is_known = |name: &String| {
+        (is_own(name) || is_frame(name)) && (has_identity || !disk.path().join(name).is_dir())
+    };
+    if !has(lock::NAME) || !names.iter().all(is_known) {
         classify(disk)?;
     }
     Ok(())
@@ -212,7 +223,18 @@ fn is_own(name: &str) -> bool {
     let is_numbered = |(stem, number): (&str, &str)| {
         NUMBERED_FILES.contains(&stem) && number.parse::<u32>().is_ok()
     };
-    OWN_FILES.contains(&name) || name.split_once('.').is_some_and(is_numbered)
+    OWN_FILES.contains(&name)
+        || name.split_once('.').is_some_and(is_numbered)
+        || ["image", "seals"].iter().any(|stem| segment_number(name, stem).is_some())
+}
+
+/// The K of a file `stem.K`. A user's copy, such as `image.20250101`, has none.
+pub(crate) fn segment_number(name: &str, stem: &str) -> Option<u64> {
+    let digits = name.strip_prefix(stem)?.strip_prefix('.')?;
+    digits
+        .parse()
+        .ok()
+        .filter(|number| (1..=64).contains(number) && !digits.starts_with(['0', '+']))
 }
 
 /// Whether `name` is one of the files that this module keeps.

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
@@ -86,6 +87,11 @@ pub(crate) fn open_regular(
 ) -> Result<fs::File> {
     let irregular = |what| Error::damaged(path, format!("it is {what}, not a regular file"));
     let file = options.read(true).mode(0o600).custom_flags(flags | libc::O_NONBLOCK).open(path);
+    // In a program that has closed its standard streams, whatever it prints would land in the file.
+    let file = file.and_then(|file| match file.as_raw_fd() {
+        0..=2 => Ok(rustix::io::fcntl_dupfd_cloexec(file, 3)?.into()),
+        _ => Ok(file),
+    });
     let file = file.map_err(|cause| match cause.raw_os_error() {
         Some(libc::ELOOP) if path.is_symlink() => irregular("a symbolic link"),
         _ => Error::io(path, "open")(cause),

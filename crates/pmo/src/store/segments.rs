@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
+use crate::directory::segment_number;
 use crate::storage::{Access, File, Storage};
 use crate::{Error, Result};
 
@@ -27,11 +28,8 @@ impl Segments {
     ) -> Result<Self> {
         let mut files = BTreeMap::from([(0, storage.require(name, access)?)]);
         for other in names {
-            let number = other
-                .strip_prefix(name)
-                .and_then(|rest| rest.strip_prefix('.')?.parse::<u8>().ok());
-            if let Some(number @ 1..) = number {
-                files.insert(number.into(), storage.require(other, access)?);
+            if let Some(number) = segment_number(other, name) {
+                files.insert(number, storage.require(other, access)?);
             }
         }
         Ok(Self { storage: storage.clone(), name, span, files: RwLock::new(files) })

@@ -64,7 +64,17 @@ impl Snapshot {
         let kind = directory::kind_on(&**storage)?;
         let (contents, _) = Contents::open(storage, Access::Read, pool, &Progress::default())?;
         let state = if contents.header.has(CLEAN) { State::Clean } else { State::Crashed };
-        Ok(Self { contents, kind, state })
+        let snapshot = Self { contents, kind, state };
+        // A log that was started anew while it was read passes for an empty one.
+        if snapshot.is_overtaken()? {
+            return Err(Error::damaged(snapshot.log.path(), "it changed while it was read"));
+        }
+        Ok(snapshot)
+    }
+
+    /// Whether a checkpoint has been made since it was opened. If so, sound pages may seem damaged.
+    pub fn is_overtaken(&self) -> Result<bool> {
+        Ok(Header::read(&*self.log)?.0.generation != self.header.generation)
     }
 
     pub(crate) fn retry<T>(
@@ -89,7 +99,7 @@ impl Snapshot {
             match outcome {
                 Err(error @ Error::Damaged { .. }) if running || sequence() != before => {
                     // Real damage stays where it is.
-                    let symptom = Some((error.to_string(), sequence()));
+                    let symptom = Some((error.to_string(), before));
                     if symptom == previous {
                         return Err(error);
                     }

@@ -23,6 +23,7 @@ use rustix::fs::Stat;
 
 use super::layout::{CHUNK_PAGES, PAGES, VIEW, control};
 use super::local::Local;
+use super::report::stop;
 use super::settings;
 use super::sys::{self, Errno, Outcome, input, output};
 use super::view::pages_of;
@@ -114,6 +115,13 @@ impl File {
         if inode.load(Acquire) == 0
             && let Ok(status) = status(libc::AT_FDCWD, input(self.name()), 0)
         {
+            if status.st_size as usize != self.shared().first_length.load(Relaxed) {
+                stop(format_args!(
+                    "another file was put in the place of {}, which --file protects: make it \
+                     before the run, or write to it under that name",
+                    self.path().display()
+                ));
+            }
             device.store(status.st_dev, Relaxed);
             inode.store(status.st_ino, Release);
         }

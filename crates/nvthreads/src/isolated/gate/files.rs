@@ -91,7 +91,7 @@ fn by_name(call: &mut Call<'_>) -> Option<Outcome> {
                 (SYS_open, [a, (O_CREAT | O_WRONLY | O_TRUNC) as usize, b, 0, 0, 0]);
             return truncating_open(call, here, a, 1);
         }
-        SYS_openat2 => Err(Errno(ENOSYS)),
+        SYS_openat2 | SYS_io_setup => Err(Errno(ENOSYS)),
         SYS_truncate => {
             call.prepare_buffers();
             resize(call, by_path(AT_FDCWD, a, 0)?, b)
@@ -195,6 +195,10 @@ fn by_fd(call: &mut Call<'_>) -> Option<Outcome> {
         }
         SYS_ioctl if b as u32 == FICLONE as u32 => {
             file().or_else(|| by_descriptor(c as i32)).map(|_| Err(Errno(EXDEV)))?
+        }
+        SYS_ioctl if b as u32 == FICLONERANGE as u32 => {
+            let source = || by_descriptor(call.read::<i64>(c).ok()? as i32);
+            file().or_else(source).map(|_| Err(Errno(EXDEV)))?
         }
         _ => return None,
     })

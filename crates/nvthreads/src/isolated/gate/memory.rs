@@ -122,5 +122,6 @@ pub fn barrier(call: &mut Call<'_>) -> Outcome {
 /// The kernel would use a ring's buffers long after the call, when their pages may be protected.
 /// Programs fall back to plain calls where it is missing.
 pub fn io_uring(call: &mut Call<'_>) -> Outcome {
-    if settings().heap { Err(Errno(ENOSYS)) } else { call.forward() }
+    let is_refused = settings().heap || !settings().files.is_empty();
+    if is_refused { Err(Errno(ENOSYS)) } else { call.forward() }
 }

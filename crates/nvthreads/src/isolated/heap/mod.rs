@@ -56,10 +56,9 @@ pub fn allocate(
 /// Frees an object, and its name.
 #[inline]
 pub fn free(local: &'static Local, object: &Object) -> Result<(), Fault> {
-    if object.tag == NAMED {
-        names::remove(local, object)?;
-    }
-    release(local, object)
+    release(local, object)?;
+    // Last, since it may commit.
+    if object.tag == NAMED { names::remove(local, object) } else { Ok(()) }
 }
 
 #[inline]
@@ -90,14 +89,15 @@ pub fn resize(local: &'static Local, old: &Object, size: usize) -> Result<Object
         bytes::copy(address_of(old), address_of(&new), size.min(old.size as usize));
     }
     heap::mark(&mut Memory(Some(local)), &new)?;
-    if old.tag == NAMED {
-        names::follow(local, old, new)?;
-    }
     if !in_place {
         release(local, old)?;
     } else if new.shape.size() < had {
         let tail = Shape::Blocks(had - needs);
         cache::with(local, |cache| cache.retire(local, tail, old.offset + needs))?;
+    }
+    // Last, since it may commit.
+    if old.tag == NAMED {
+        names::follow(local, old, new)?;
     }
     Ok(new)
 }

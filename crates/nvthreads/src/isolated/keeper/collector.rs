@@ -19,7 +19,7 @@ use crate::isolated::files::{
 };
 use crate::isolated::futex::Deadline;
 use crate::isolated::layout::{control, ring};
-use crate::isolated::report::say;
+use crate::isolated::report::{explain_end, say};
 use crate::isolated::spin::Spinner;
 use crate::isolated::{settings, signal, sys};
 use crate::options::{Options, SyncPolicy};
@@ -63,7 +63,7 @@ pub fn run(store: Store, originals: Vec<Original>, options: &Options, position: 
     let end = collector.collect(period)?;
     let whole = !collector.dependence.holds(control().last_region.load(Relaxed));
     if end != End::Crash && !whole {
-        say(format_args!(
+        explain_end(format_args!(
             "the program's last changes are not kept: they depend on a section that another thread \
              had not finished when the program ended"
         ));

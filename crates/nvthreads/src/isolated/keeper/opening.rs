@@ -19,6 +19,7 @@ use crate::isolated::files::{
     journal::{self, Original},
 };
 use crate::isolated::layout::{ARENA, CHUNK_PAGES, DOMAINS, TOP, control};
+use crate::isolated::report::say;
 use crate::isolated::{settings, sys};
 use crate::options::Options;
 use crate::progress;
@@ -52,7 +53,11 @@ pub fn open(options: &Options) -> Result<(Store, Vec<Original>)> {
         Failure::Store(error) => error,
         Failure::Heap(fault) => Error::damaged(path, fault.to_string()),
     };
-    journal::write_back(&mut store)?;
+    for path in journal::write_back(&mut store)? {
+        if files::all().all(|file| journal::resolved(file.path()) != path) {
+            say(format_args!("the last run's changes went to {}, its --file", path.display()));
+        }
+    }
     if store.extent() > 0 {
         tidy(&mut store).map_err(damaged)?;
     }

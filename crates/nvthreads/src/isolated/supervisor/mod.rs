@@ -159,8 +159,10 @@ impl Supervisor {
         if ended_alone && control().threads.unreaped().next().is_some() {
             return;
         }
-        let clean = ended_alone
-            || control().clean_exit.load(Acquire) == pid && event.info.code == libc::CLD_EXITED;
+        // Two threads may exit at once, and the later one leaves its id.
+        let committer = control().clean_exit.load(Acquire);
+        let has_committed = committer == pid || committer != 0 && event.info.value as i32 == 0;
+        let clean = ended_alone || has_committed && event.info.code == libc::CLD_EXITED;
         self.end(if clean { End::Clean } else { End::Crash });
         let status = event.info.value as i32;
         if event.info.code != libc::CLD_EXITED {

@@ -127,7 +127,10 @@ pub fn is_held(address: usize) -> bool {
 pub fn reset(address: usize) {
     let mutex = token(address);
     mutex.depth.store(0, Relaxed);
-    unlock(address, Type::default());
+    if unlock(address, Type::default()).is_none() && current().is_none() {
+        // A thread of a forked child's parent may have been just taking or leaving it.
+        mutex.lock.release();
+    }
     if let (OWNER_DIED, Some(local)) = (mutex.health.swap(SOUND, Relaxed), current()) {
         mutex.inherit(local);
     }

@@ -68,4 +68,5 @@ pub fn unlock(address: usize) -> bool {
 /// Makes the token that of a new lock.
 pub fn reset(address: usize) {
     while unlock(address) {}
+    table::token::<RwLock>(address).lock.forget_waiters();
 }

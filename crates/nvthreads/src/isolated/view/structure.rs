@@ -47,6 +47,7 @@ impl Read for Memory {
 impl Write for Memory {
     #[inline(always)]
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+        // The page may be taken before the critical stretch begins, so a patch looks again.
         if let (Some(local), Ok(record)) = (self.0, bytes.try_into())
             && offset.is_multiple_of(4)
             && state(offset as usize / PAGE) == UNOWNED

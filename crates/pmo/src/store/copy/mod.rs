@@ -14,7 +14,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::contents::{Contents, IMAGE, WINDOW};
-use super::header::Header;
 use super::seal::Seal;
 use super::tree::{Edit, FANOUT};
 use super::{MAX_PAGES, Options, PoolOptions, Progress, SEGMENT_PAGES, Snapshot, Store};
@@ -87,10 +86,6 @@ impl Replica {
 
     /// One round, which says whether it was the last. After an error, the next keeps its work.
     pub fn catch_up(&mut self, from: &Contents, progress: &Progress) -> Result<bool> {
-        // A log that was started anew while it was read passes for an empty one.
-        if Header::read(&*from.log)?.0.generation != from.header.generation {
-            return Err(Error::damaged(from.log.path(), "it changed while it was copied"));
-        }
         if self.shared.is_none() {
             self.share(from)?;
             // Only a log that is read after the reflink names all pages that were being overwritten.

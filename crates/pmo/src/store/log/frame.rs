@@ -123,11 +123,12 @@ impl Frame {
         Mark { generation: self.generation, offset, chain: self.seal.tag }
     }
 
-    pub fn ending(&self) -> Ending {
+    pub fn ending(&self) -> Option<Ending> {
         match self.ending {
-            1 => Ending::Commit,
-            2 => Ending::Prepare(self.transaction),
-            _ => Ending::More,
+            0 => Some(Ending::More),
+            1 => Some(Ending::Commit),
+            2 => Some(Ending::Prepare(self.transaction)),
+            _ => None,
         }
     }
 

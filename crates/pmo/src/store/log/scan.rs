@@ -73,9 +73,10 @@ pub(in crate::store) fn scan(
             scan.index.add(at, &item);
             Ok(())
         })?;
+        let ending = frame.ending().ok_or_else(|| damaged(log, at.offset))?;
         at = frame.end();
         scan.confirmed = scan.confirmed.max(frame.committed);
-        match frame.ending() {
+        match ending {
             Ending::More => {}
             Ending::Commit => (scan.end, scan.counters, scan.prepared) = (at, frame.counters, None),
             Ending::Prepare(transaction) => scan.prepared = Some((transaction, at, frame.counters)),

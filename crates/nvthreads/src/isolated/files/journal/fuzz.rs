@@ -14,12 +14,12 @@ use zerocopy::IntoBytes;
 
 use super::{CHANGED, LENGTH, MANIFEST, Manifest, Original, PAGE_BYTES, put, segments, write_back};
 
-const OLD: [u8; 3 * PAGE] = [1; _];
+pub(super) const OLD: [u8; 3 * PAGE] = [1; _];
 /// Each of these is written at its offset, and the last makes the file longer.
 const WRITES: [(usize, &[u8]); 2] = [(100, b"in the first page"), (4 * PAGE + 7, b"past the end")];
 
 /// The file after the commit that `commit_changes` makes.
-fn new_bytes() -> Vec<u8> {
+pub(super) fn new_bytes() -> Vec<u8> {
     let mut bytes = OLD.to_vec();
     for (at, new) in WRITES {
         bytes.resize(bytes.len().max(at + new.len()), 0);
@@ -29,10 +29,10 @@ fn new_bytes() -> Vec<u8> {
 }
 
 /// Makes the file at `path`, and commits what a run that changes it would.
-fn commit_changes(store: &mut Store, path: &Path) -> Result<()> {
+pub(super) fn commit_changes(store: &mut Store, path: &Path) -> Result<()> {
     fs::write(path, OLD).unwrap();
     let (original, mut diffs) = (Original::open(0, path).unwrap(), Vec::new());
-    put(store, 0, Manifest::of(&original)?.as_bytes())?;
+    put(store, 0, &Manifest::of(&original, store)?)?;
     for (at, new) in WRITES {
         original.copy_to_store((at / PAGE) as u64, &mut diffs)?;
         diff::encode_bytes(original.in_store(0) * PAGE_BYTES + at as u64, new, &mut diffs);
@@ -64,7 +64,7 @@ pub fn journal(input: &[u8]) -> bool {
         diff::encode_bytes((notes + page) * PAGE_BYTES, &bytes, &mut diffs);
         store.append(&diffs).and_then(|()| store.commit(1)).unwrap();
     }
-    let written = write_back(&mut store);
+    let written = write_back(&mut store).map(drop);
     let length = path.metadata().unwrap().len();
     match &written {
         Ok(()) if input.is_empty() => assert!(fs::read(&path).unwrap() == new_bytes()),

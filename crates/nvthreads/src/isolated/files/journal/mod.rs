@@ -1,15 +1,8 @@
-//! What the store holds of each `--file`, and how that reaches the file. `docs/heap-format.md` has
-//! the layout.
-//!
-//! | The store has | The file is | Then |
-//! |---|---|---|
-//! | no changes | anything | it is left alone |
-//! | changes | as the run found it | the state becomes `WRITING`, and as in the last row |
-//! | changes | otherwise | refused: someone else changed it |
-//! | changes, `WRITING` | half written, maybe | they are written and synced, then dropped |
+//! What the store holds of each `--file`. `docs/heap-format.md` has the layout.
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod write_back;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -20,12 +13,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pmo::storage::Disk;
 use pmo::store::{SEGMENT_PAGES, Store};
 use pmo::{Error, PAGE, Result, diff};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+pub use write_back::{discard, recover, write_back};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{File, MOST_FILES};
+use super::File;
 
 const PAGE_BYTES: u64 = PAGE as u64;
 
@@ -37,8 +30,6 @@ const CHANGED: u64 = 3;
 const RUNNING: u64 = 1;
 const WRITING: u64 = 2;
 
-/// No window is larger.
-const LARGEST: u64 = 1 << 40;
 /// Up to this size a file is known by its contents, and beyond it by its time of change.
 const LARGEST_HASHED: u64 = 16 << 20;
 
@@ -57,15 +48,51 @@ struct Manifest {
     found: Fingerprint,
     path_length: u64,
     path: [u8; PAGE],
+    /// The directory that holds both the store and the file: the length of its path, or 0 if that
+    /// is not known, and how many levels it is above the store.
+    common_length: u64,
+    levels: u64,
+    /// While `WRITING`, a checksum of bytes that stay as they are.
+    unchanged: u64,
 }
 
 impl Manifest {
-    fn of(original: &Original) -> Result<Self> {
-        let (name, mut path) = (original.path.as_os_str().as_bytes(), [0; PAGE]);
-        path[..name.len()].copy_from_slice(name);
-        let (found, path_length) = (original.fingerprint()?, name.len() as u64);
-        Ok(Self { state: RUNNING, found, path_length, path })
+    fn of(original: &Original, store: &Store) -> Result<Self> {
+        let (file, store) = (resolved(&original.path), resolved(store.directory().path()));
+        let (name, mut path) = (file.as_os_str().as_bytes(), [0; PAGE]);
+        let too_long = || Error::io(&file, "use as --file")(ErrorKind::InvalidFilename.into());
+        path.get_mut(..name.len()).ok_or_else(too_long)?.copy_from_slice(name);
+        let common = (0..).zip(store.ancestors()).find(|(_, above)| file.starts_with(above));
+        let (levels, common) = common.unwrap_or((0, Path::new("")));
+        Ok(Self {
+            state: RUNNING,
+            found: original.fingerprint()?,
+            path_length: name.len() as u64,
+            path,
+            common_length: common.as_os_str().len() as u64,
+            levels,
+            unchanged: 0,
+        })
     }
+
+    /// Where the file is now. If the store was moved or copied, that is the same place relative to
+    /// the store, unless there is a file only at the old one.
+    fn file(&self, store: &Path) -> Option<PathBuf> {
+        let name = self.path.get(..self.path_length as usize)?;
+        let old = Some(Path::new(OsStr::from_bytes(name))).filter(|old| old.is_absolute())?;
+        let beside = || {
+            let common = name.get(..self.common_length as usize).filter(|part| !part.is_empty())?;
+            let tail = old.strip_prefix(OsStr::from_bytes(common)).ok()?;
+            Some(resolved(store).ancestors().nth(self.levels as usize)?.join(tail))
+        };
+        Some(beside().filter(|new| new.exists() || !old.exists()).unwrap_or_else(|| old.into()))
+    }
+}
+
+/// `path` with no links or dots in its directory, if that exists.
+pub fn resolved(path: &Path) -> PathBuf {
+    let resolve = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    resolve().unwrap_or_else(|| path.into())
 }
 
 /// The first pages of the segments for the bytes of file `index`, and for what is known of it.
@@ -152,126 +179,25 @@ pub fn begin(store: &mut Store, file: File) -> Result<Original> {
     let original = Original::open(file.index, path).map_err(Error::io(path, "use as --file"))?;
     // The changes will be laid over these bytes, so a power cut must not take them.
     original.file.iter().try_for_each(|file| file.sync_all()).map_err(Error::io(path, "sync"))?;
-    let name = path.as_os_str().as_bytes();
-    if original.length > file.window().len() as u64 || name.len() > PAGE {
+    if original.length > file.window().len() as u64 {
         let limit = file.window().len() >> 30;
         return Err(Error::refused(
             libc::EFBIG,
-            format!("{}: too long a path, or larger than {limit} GiB", path.display()),
+            format!("{}: larger than {limit} GiB", path.display()),
         ));
     }
-    put(store, file.index, Manifest::of(&original)?.as_bytes())?;
+    put(store, file.index, &Manifest::of(&original, store)?)?;
     file.shared().first_length.store(original.length as usize, Relaxed);
     file.shared().length.store(original.length as usize, Relaxed);
     Ok(original)
 }
 
-fn put(store: &mut Store, index: usize, manifest: &[u8]) -> Result<()> {
+fn put(store: &mut Store, index: usize, manifest: &Manifest) -> Result<()> {
     let mut diffs = Vec::new();
-    diff::encode_bytes((segments(index).1 + MANIFEST) * PAGE_BYTES, manifest, &mut diffs);
+    diff::encode_bytes(
+        (segments(index).1 + MANIFEST) * PAGE_BYTES,
+        manifest.as_bytes(),
+        &mut diffs,
+    );
     store.append(&diffs)
-}
-
-/// Brings every file that the store has changes for to the last commit, and drops those changes.
-pub fn write_back(store: &mut Store) -> Result<()> {
-    if store.next_used(SEGMENT_PAGES).is_none() {
-        return Ok(());
-    }
-    let mut changed = Vec::new();
-    for index in 0..MOST_FILES {
-        changed.extend(Changes::read(store, index)?);
-    }
-    if !changed.is_empty() {
-        changed.iter().try_for_each(|changes| put(store, changes.index, WRITING.as_bytes()))?;
-        store.commit(0)?;
-        changed.iter().try_for_each(|changes| changes.write(store))?;
-    }
-    store.discard(SEGMENT_PAGES..segments(MOST_FILES).0)?;
-    store.commit(0)?;
-    store.checkpoint()
-}
-
-struct Changes {
-    index: usize,
-    path: PathBuf,
-    length: u64,
-    pages: Vec<u64>,
-}
-
-impl Changes {
-    /// `None` if there are none. Fails if they no longer fit the file.
-    fn read(store: &Store, index: usize) -> Result<Option<Self>> {
-        let (notes, mut manifest, mut length) = (segments(index).1, Manifest::new_zeroed(), 0_u64);
-        store.read_bytes((notes + MANIFEST) * PAGE_BYTES, manifest.as_mut_bytes())?;
-        store.read_bytes((notes + LENGTH) * PAGE_BYTES, length.as_mut_bytes())?;
-        let (mut pages, mut next, mut flags) = (Vec::new(), notes + CHANGED, [0; PAGE]);
-        while let Some(page) = store.next_used(next).filter(|&page| page < notes + SEGMENT_PAGES) {
-            store.read(page, &mut flags)?;
-            let flagged =
-                ((page - notes - CHANGED) * PAGE_BYTES..).zip(flags).filter(|&(_, flag)| flag != 0);
-            pages.extend(flagged.map(|(page, _)| page));
-            next = page + 1;
-        }
-        if pages.is_empty() && length == 0 {
-            return Ok(None);
-        }
-        let length = length.checked_sub(1).unwrap_or(manifest.found.length);
-        let damaged = |cause| Error::damaged(store.directory().path(), cause);
-        if length > LARGEST
-            || pages.last().is_some_and(|&page| page >= LARGEST / PAGE_BYTES)
-            || ![RUNNING, WRITING].contains(&manifest.state)
-        {
-            return Err(damaged("its description of a --file makes no sense"));
-        }
-        let name = manifest
-            .path
-            .get(..manifest.path_length as usize)
-            .filter(|name| name.starts_with(b"/"));
-        let name = name.ok_or_else(|| damaged("changes to a --file lack its path"))?;
-        let path = PathBuf::from(OsStr::from_bytes(name));
-        let now = Original::open(index, &path).map_err(Error::io(&path, "recover"))?;
-        let is_intact = match manifest.state {
-            WRITING => now.file.is_some() || manifest.found.length == 0,
-            _ => now.fingerprint()? == manifest.found,
-        };
-        if !is_intact {
-            let (path, store) = (path.display(), store.directory().path().display());
-            return Err(Error::refused(
-                libc::ESTALE,
-                format!(
-                    "{path} was changed or removed by someone else, so the commits in {store} are not written over it. \
-                 Restore it as it was, with its time of change, to get them; or run with --fresh to discard them"
-                ),
-            ));
-        }
-        Ok(Some(Self { index, path, length, pages }))
-    }
-
-    fn write(&self, store: &Store) -> Result<()> {
-        const LONGEST_RUN: usize = 256;
-        let (file, directory) = Disk::existing_or_new(&self.path)?;
-        file.set_len(self.length)?;
-        let mut bytes = Vec::new();
-        for run in self.pages.chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(LONGEST_RUN)) {
-            bytes.resize(run.len() * PAGE, 0);
-            store.read(segments(self.index).0 + run[0], &mut bytes)?;
-            let offset = run[0] * PAGE_BYTES;
-            file.write_at(
-                offset,
-                &bytes[..self.length.saturating_sub(offset).min(bytes.len() as u64) as usize],
-            )?;
-        }
-        file.sync()?;
-        pmo::storage::Storage::sync(&directory)
-    }
-}
-
-/// Replays the log of a `heap` or `named` store, and brings each `--file` to its last commit.
-///
-/// The program's next run still learns that the one before it had crashed.
-pub fn recover(store: &Path, progress: pmo::store::Progress) -> Result<()> {
-    let options = pmo::store::Options { progress, ..Default::default() };
-    let mut store = Store::open(store, pmo::directory::kind(store)?, &options)?;
-    write_back(&mut store)?;
-    if store.crashed() { Ok(()) } else { store.close_clean() }
 }
