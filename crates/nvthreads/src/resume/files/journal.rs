@@ -29,6 +29,8 @@ const WIDEST: u64 = 64;
 pub struct Epoch {
     /// Files that did not exist then. Undoing their creation undoes everything else.
     born: HashSet<Name>,
+    /// Names whose files went to the stash, and may still be there after a power cut.
+    vacated: HashSet<Name>,
     saved: HashMap<Inode, Saved>,
     read: HashSet<(Inode, Time)>,
     /// Files that may have been written, by their present names.
@@ -141,6 +143,10 @@ impl Journal {
     /// Before something new appears at `path`, if nothing is there.
     pub fn creates(&mut self, path: &Name) -> Result<()> {
         if path.symlink_metadata().is_err() {
+            // Or else what is recorded of the new file could be undone on the old one.
+            if self.epoch.vacated.remove(path) {
+                Unsynced::parents(&[path]).sync()?;
+            }
             if !self.epoch.born.contains(path) {
                 self.append(&Record::Created(path.clone()))?;
                 self.epoch.born.insert(path.clone());
@@ -201,6 +207,7 @@ impl Journal {
                 self.epoch.saved.remove(&inode(&metadata));
             }
             self.epoch.stashed.push(kept);
+            self.epoch.vacated.insert(path.clone());
             Remains::Stashed(name)
         };
         self.append(&Record::Removed(path.clone(), remains))
@@ -216,6 +223,8 @@ impl Journal {
                 return Ok(());
             }
             self.epoch.born.retain(|name| !name.starts_with(from) && !name.starts_with(to));
+            // A rollback must find these very files, on one side or the other.
+            Unsynced::parents(&[from, to]).sync()?;
             return self.append(&Record::Exchanged(from.clone(), to.clone(), source.ino()));
         }
         if leads_to(to, inode(&source)) {
@@ -252,7 +261,8 @@ impl Journal {
             self.stash.renamed(from, to);
             self.epoch.changes.push(Change::Moved(from.clone(), to.clone()));
         }
-        if is_new { Ok(()) } else { Unsynced::parents(&[from, to]).sync() }
+        let has_replaced = self.epoch.vacated.remove(to);
+        if is_new && !has_replaced { Ok(()) } else { Unsynced::parents(&[from, to]).sync() }
     }
 
     /// Before the mode of `file` changes.

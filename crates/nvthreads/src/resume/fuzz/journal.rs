@@ -23,9 +23,10 @@ use crate::resume::store::decode;
 /// The steps before each commit, while it is on its way, and after the last. `log` stays open.
 const STEPS: [&str; 5] = [
     "read a, read b, read c, append log, write b, create new, rename new c",
-    "rename a old, create a",
-    "append log, write old, link b twin, write twin, remove c, create d/f, rename d e, truncate b",
-    "append log, write a",
+    "write c, rename a old, create a",
+    "append log, write old, link b twin, write twin, create d/f, rename d e, truncate b, \
+     remove c, create c",
+    "append log, write a, write c",
     "append log, create new, rename new old, remove old, mkdir old, remove e/f, write twin, \
      rename twin moved, truncate a",
 ];

@@ -1,9 +1,9 @@
 //! Takes back what the program did to its files after the last commit.
 //!
-//! Undoing can be repeated after a crash. Only a rename cannot, so the head marks the progress on
-//! both sides of one.
+//! Undoing can be repeated after a crash. Two steps cannot, so the head marks the progress at them:
+//! a rename, and bringing a file back to a path where newer records would mistake it for another.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -25,10 +25,13 @@ impl Rollback<'_> {
     /// Brings all files back to the commit, durably, and empties the journal.
     pub fn apply(self, manifest: &Manifest) -> Result<()> {
         let mut unsynced = BTreeSet::new();
+        // The paths that the records since the last mark write to, or look into.
+        let mut used = HashSet::new();
         for (index, (at, record)) in self.records.iter().enumerate().rev() {
             let is_rename = matches!(record, Record::Renamed { .. } | Record::Exchanged(..));
-            if is_rename {
+            if is_rename || matches!(record, Record::Removed(path, _) if used.contains(&**path)) {
                 self.mark(&mut unsynced, index + 1)?;
+                used.clear();
             } else if matches!(record, Record::Created(path) if has_other_names(path)) {
                 // What was undone through this link cannot be undone again without it.
                 sync(&mut unsynced)?;
@@ -37,6 +40,7 @@ impl Rollback<'_> {
             for path in record.paths().into_iter().map(|path| self.store.path().join(path)) {
                 unsynced.extend(path.ancestors().take(2).map(Name::from));
             }
+            used.extend(record.paths()[0].ancestors().skip(record.displaces().into()));
             self.undo(*at, record)?;
             if is_rename {
                 self.mark(&mut unsynced, index)?;
