@@ -14,7 +14,7 @@ use crate::isolated::layout::{control, ring};
 use crate::isolated::local::Local;
 use crate::isolated::signal::{self, RESERVED, bit, set_mask};
 use crate::isolated::supervisor::{self, Request};
-use crate::isolated::sync::{mutex, thread_trail};
+use crate::isolated::sync::{foreign, mutex};
 use crate::isolated::sys::{self, Errno, Outcome};
 use crate::isolated::{heap, settings, smv};
 
@@ -33,7 +33,7 @@ pub fn end_thread(local: &'static Local) -> ! {
         heap::leave(local);
         key
     };
-    thread_trail(sys::thread_pointer()).add(&ring(), key);
+    foreign::trail(sys::thread_pointer()).add(&ring(), key);
     local.close_batch();
     local.settle();
     smv::depart(local, leave)

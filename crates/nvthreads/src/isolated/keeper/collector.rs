@@ -29,6 +29,9 @@ const DEFAULT_SYNC: Duration = Duration::from_millis(100);
 /// The longest between two looks at the ring. Freed memory waits for the next look.
 const LONGEST_REST: Duration = Duration::from_millis(50);
 
+/// Freed memory also waits for its batch, so batches end this soon however rare commits are.
+const LONGEST_EPOCH: Duration = Duration::from_millis(100);
+
 /// How many words of the ring are read before writers get them back.
 const STRIDE: u64 = 1 << 16;
 
@@ -89,13 +92,15 @@ impl Collector {
     fn collect(&mut self, period: Duration) -> Result<End> {
         let (ring, explicit, mut buffer) = (ring(), settings().explicit, Vec::new());
         let (mut due, spinner) = (Deadline::after(period), Spinner::default());
+        let mut epoch_ends = Deadline::after(LONGEST_EPOCH);
         loop {
             let (end, awaited) = (END.get().copied(), ring.is_awaited());
             let is_due = due.remaining().is_zero();
             let mut whole = ring.claimed();
-            if (awaited || is_due) && settings().has_batches() {
+            if (awaited || is_due || epoch_ends.remaining().is_zero()) && settings().has_batches() {
                 // What is published after this may join a batch of the new epoch.
                 self.close_batches(&mut buffer, (!awaited).then_some(period))?;
+                epoch_ends = Deadline::after(LONGEST_EPOCH);
             }
             self.catch_up(&mut buffer)?;
             whole = whole.min(self.position);

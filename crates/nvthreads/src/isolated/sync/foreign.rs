@@ -6,7 +6,8 @@ use crate::commit::Trail;
 use crate::isolated::layout::ring;
 use crate::isolated::local::current;
 
-fn trail(address: usize) -> &'static Trail {
+/// The trail at `address`. At a thread's pointer, it is what the thread leaves for the one that joins it.
+pub fn trail(address: usize) -> &'static Trail {
     table::token(address)
 }
 

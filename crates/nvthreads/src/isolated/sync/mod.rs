@@ -15,10 +15,3 @@ mod wait;
 
 pub use points::Holdings;
 pub use wait::Wait;
-
-use crate::commit::Trail;
-
-/// What a thread leaves for the one that joins it.
-pub fn thread_trail(thread: usize) -> &'static Trail {
-    table::token(thread)
-}
