@@ -38,7 +38,25 @@ static void *fork_often(void *unused) {
     return unused;
 }
 
+/* The child's malloc shrinks and grows a heap that has grown since the start. */
+static void fork_with_a_grown_heap(void) {
+    enum { BLOCKS = 100, SIZE = 50000 };
+    char *blocks[BLOCKS], *beyond = sbrk(PAGE);
+    for (int i = 0; i < BLOCKS; i++) blocks[i] = memset(malloc(SIZE), i, SIZE);
+    *beyond = 7;
+    char *end = sbrk(0);
+    pid_t child = fork();
+    if (child == 0) {
+        CHECK(sbrk(PAGE) == end && sbrk(-PAGE) == end + PAGE && *beyond == 7);
+        for (int i = BLOCKS - 1; i >= BLOCKS / 2; i--) free(blocks[i]);
+        for (int i = 0; i < BLOCKS; i++) CHECK(memset(malloc(SIZE), 0, SIZE));
+        exit(blocks[BLOCKS / 2 - 1][SIZE - 1]);
+    }
+    CHECK(exit_code_of(child) == BLOCKS / 2 - 1);
+}
+
 int main(void) {
+    fork_with_a_grown_heap();
     struct committer committer;
     stored = memset(persistent(4 * PAGE), 1, 4 * PAGE);
     OK(pthread_atfork(prepare, NULL, NULL));

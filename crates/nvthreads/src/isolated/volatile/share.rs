@@ -151,9 +151,15 @@ fn each_used(
 pub unsafe fn copy_for_child(areas: &Areas) -> Outcome {
     let backed =
         areas.within(&(0..TOP)).filter_map(|(range, usage)| Some((range, usage.backed()?)));
+    // SAFETY: all that is in use there is copied next.
+    let spare = unsafe { hand_over_heap(areas.heap_end) }?;
     for (range, prot) in backed.chain([(TOKENS, READ_WRITE)]) {
-        // SAFETY: the caller vouches for that.
-        unsafe { copy_range(&range, prot) }?;
+        let parts =
+            [range.start..range.end.min(spare.start), range.start.max(spare.end)..range.end];
+        for part in parts.iter().filter(|part| !part.is_empty()) {
+            // SAFETY: the caller vouches for that.
+            unsafe { copy_range(part, prot) }?;
+        }
     }
     mapping::never_dump(&TOKENS);
     let mut start = ARENA.start;
@@ -165,6 +171,27 @@ pub unsafe fn copy_for_child(areas: &Areas) -> Outcome {
         start = used.end;
     }
     Ok(0)
+}
+
+/// Moves the kernel's end of the heap to the one that the gate has kept, or `malloc` would take the
+/// answer to its next `brk` for a huge trim. Returns what was `mapped` beyond it, and must stay free.
+///
+/// # Safety
+///
+/// What the heap has grown by becomes zero.
+unsafe fn hand_over_heap((end, mapped): (usize, usize)) -> Outcome<Range<usize>> {
+    if end == 0 {
+        return Ok(0..0);
+    }
+    // SAFETY: the caller expects that.
+    let moved = unsafe {
+        let kernels = sys::call(libc::SYS_brk, [0])?.next_multiple_of(PAGE);
+        if mapped > kernels {
+            sys::call(libc::SYS_munmap, [kernels, mapped - kernels])?;
+        }
+        sys::call(libc::SYS_brk, [end])?
+    };
+    (moved == end).then_some(end.next_multiple_of(PAGE)..mapped).ok_or(sys::Errno(libc::ENOMEM))
 }
 
 /// Replaces `range` with a private copy of what the volatile file has there.
