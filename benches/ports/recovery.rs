@@ -9,8 +9,8 @@ use crate::port::{self, HEAP, PROCESS, Port, Prepared};
 use crate::report::{Report, Table, target};
 use crate::rounds::{Spread, command, median, succeed, timed};
 
-/// One port bound by locks, one pipeline and one bound by barriers. All would take too long.
-const TENFOLD: [&str; 3] = ["reverse_index", "dedup", "pagerank"];
+/// The two slowest ports, which alone take ten minutes. Others run when they are named.
+const TENFOLD: [&str; 2] = ["reverse_index", "dedup"];
 
 pub fn kmeans(plan: &Plan, report: &mut Report) {
     const SOURCE: &str = "examples/kmeans/kmeans.c";
