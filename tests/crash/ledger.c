@@ -11,7 +11,7 @@
 
 #include "../behaviour/programs/check.h"
 
-enum { THREADS = 3, CELLS = 8, SLOTS = 4 };
+enum { THREADS = 3, CELLS = 8, SLOTS = 4, ROWS = 1200 };
 
 /* More than a sector and out of step with pages, so that cells both share pages and span them. */
 struct cell {
@@ -30,8 +30,12 @@ static struct ledger {
         unsigned char fill[];
     } *list;
     struct sheet {
-        long head[3 * PAGE / sizeof(long)], born, length, tail[];
+        long head[8 * PAGE / sizeof(long)], born, length, tail[];
     } *sheets[THREADS];
+    struct row {
+        long by[THREADS];
+        char gap[PAGE];
+    } *table;
 } *ledger;
 
 static pthread_mutex_t own[THREADS];
@@ -218,6 +222,63 @@ static void verify_sheets(void) {
     CHECK(stamps == total_done());
 }
 
+static void make_table(void) {
+    if (!ledger->table) ledger->table = nvmalloc(ROWS * sizeof(struct row), "table");
+}
+
+static long column_sum(int column) {
+    long sum = 0;
+    for (int i = 0; ledger->table && i < ROWS; i++) sum += ledger->table[i].by[column];
+    return sum;
+}
+
+/* A transfer between two rows far apart, by one plain store to each. Others see some half made. */
+static void scattered(int self) {
+    int is_nested = rand_r(&seed) % 8 == 0;
+    if (is_nested) OK(pthread_mutex_lock(&own[self]));
+    lock(cells);
+    for (long amount = -1; amount <= 1; amount += 2) {
+        volatile long *value = ledger->table[rand_r(&seed) % ROWS].by;
+        *value = *value + amount;
+        if (is_nested) unlock(cells), dawdle(), lock(cells);
+    }
+    add(&done[self], 1);
+    unlock(cells);
+    if (is_nested) OK(pthread_mutex_unlock(&own[self]));
+}
+
+static void verify_scattered(void) { CHECK(column_sum(0) == 0); }
+
+/* A round writes all over the table, or only reads it, for which its pages are sealed. */
+static void phases(int self) {
+    for (int i = 0; done[self].value % 8 == 0 && i < ROWS / 4; i++) ledger->table[rand_r(&seed) % ROWS].by[self]++;
+    add(&done[self], 1);
+    pthread_barrier_wait(&barrier);
+}
+
+static void verify_phases(void) {
+    verify_in_step();
+    for (int i = 0; i < THREADS; i++) CHECK(column_sum(i) == (done[i].value + 7) / 8 * (ROWS / 4));
+}
+
+/* The only thread replaces the list, now and then by a long one that it makes in one region. */
+static void hoard(int self) {
+    static int steps;
+    struct node *old = ledger->list;
+    ledger->list = NULL, cells->value = cells->changes = 0;
+    for (int left = steps++ % 200 == 1 ? 5000 : 5; left; left--) {
+        long length = rand_r(&seed) % (rand_r(&seed) % 1000 ? 2000 : 300000);
+        struct node *node = malloc(sizeof *node + length);
+        *node = (struct node){ledger->list, rand_r(&seed) % 256, length};
+        memset(node->fill, node->value, length);
+        if (left % 7 == 0) free(node);
+        else ledger->list = node, add(cells, node->value);
+    }
+    for (struct node *next; old; old = next) next = old->next, free(old);
+    add_locked(&done[self], 1);
+    usleep(100);
+}
+
 /* Sections that hold one lock, and so never see an unfinished one. */
 static void receipts(int self) {
     struct cell *pair = &cells[rand_r(&seed) % 2 * 2];
@@ -245,7 +306,9 @@ static const struct workload {
     {"conditions", conditions, verify_conditions}, {"barriers", barriers, verify_in_step},
     {"checkpoints", checkpoints, verify_in_step}, {"handover", handover, verify_handover},
     {"list", list, verify_list},                  {"receipts", receipts, verify_transfers},
-    {"sheets", sheets, verify_sheets},            {NULL, NULL, NULL},
+    {"sheets", sheets, verify_sheets},            {"scattered", scattered, verify_scattered},
+    {"phases", phases, verify_phases},            {"hoard", hoard, verify_list},
+    {NULL, NULL, NULL},
 }, *workload = workloads;
 
 static void *work(void *index) {
@@ -269,6 +332,8 @@ int main(int argc, char **argv) {
     while (strcmp(workload->name, argv[2]) != 0) CHECK((++workload)->name);
     workload->verify();
     if (strcmp(argv[1], "work") == 0) {
+        if (workload->step == scattered || workload->step == phases) make_table();
+        if (workload->step == hoard) work(0);
         OK(pthread_barrier_init(&barrier, NULL, THREADS));
         in_threads(THREADS, work);
     }

@@ -152,6 +152,9 @@ workloads! {
     checkpoints: "--persist named --commit explicit"
     list: "--persist heap --sync 2ms"
     sheets: "--persist heap --sync 10ms"
+    scattered: "--persist named --sync 2ms"
+    phases: "--persist named --sync 5ms"
+    hoard: "--persist heap --sync 5ms"
     receipts: "--persist named --sync always"
 }
 

@@ -132,3 +132,15 @@ static inline void stop_committer(struct committer *self) {
     join(self->thread);
     CHECK(self->pair[0] > 0 && self->pair[0] == self->pair[PAGE]);
 }
+
+/* Whether the calling thread's next store to `address` will fault. */
+static inline int is_protected(const volatile void *address) {
+    FILE *maps = fopen("/proc/thread-self/maps", "r");
+    uintptr_t from, to;
+    char modes[5];
+    CHECK(maps);
+    do CHECK(fscanf(maps, "%lx-%lx %4s%*[^\n]", &from, &to, modes) == 3);
+    while (to <= (uintptr_t)address);
+    OK(fclose(maps));
+    return modes[1] != 'w';
+}

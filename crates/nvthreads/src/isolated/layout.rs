@@ -62,7 +62,7 @@ pub const SIDE_STACK: Range<usize> = private(1) - (16 << 20)..FAULT_STACK.start;
 /// Stored pages are read and verified this many at a time.
 pub const CHUNK_PAGES: usize = 64;
 
-const RING_WORDS: usize = 1 << 20;
+const RING_WORDS: usize = 1 << 18;
 
 #[inline(always)]
 const fn shared(gib: usize) -> usize {

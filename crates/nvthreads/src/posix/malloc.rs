@@ -181,6 +181,7 @@ pub unsafe fn realloc(block: *mut c_void, size: usize, caller: usize) -> *mut c_
         free(block);
         return null_mut();
     } else if let Some(local) = current().filter(|_| is_ours(block)) {
+        heap::prefetch(block.addr());
         return pointer(heap::resize(local, &object(block, "realloc"), size));
     }
     relocate(block, size, caller)

@@ -6,8 +6,9 @@ const FREE: u32 = 0;
 const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
 
-/// About 20 µs in all, which is what sleeping and being woken cost.
-const SPIN_ROUNDS: u32 = if cfg!(loom) { 1 } else { 5 };
+/// The pauses between looks at a held lock: about 20 µs in all, which is what sleeping and being woken
+/// cost. Rare looks leave the holder its cache lines, and rarer ones would leave the lock idle.
+const PAUSES: &[u32] = if cfg!(loom) { &[0] } else { &[32, 64, 128, 128, 128, 128, 128, 128, 128] };
 
 /// | Word | Meaning |
 /// |---|---|
@@ -47,9 +48,8 @@ impl Lock {
         if park.is_impatient() {
             return Err(GaveUp::Busy);
         }
-        // Looking ever more rarely leaves the holder its cache lines, and spares it the wake-ups.
-        for round in 0..SPIN_ROUNDS {
-            (0..if cfg!(loom) { 0 } else { 32 << round }).for_each(|_| std::hint::spin_loop());
+        for &pauses in PAUSES {
+            (0..pauses).for_each(|_| std::hint::spin_loop());
             if self.0.load(Relaxed) == FREE
                 && self.0.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
             {

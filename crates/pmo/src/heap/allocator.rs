@@ -219,6 +219,7 @@ impl Allocator {
         memory.write_structure(table::place_of_reserved(memory, slab)?, &entry)?;
         self.slabs.insert(slab, (0..class.slots() as u16).rev().collect());
         self.candidates[class.index()].insert(slab);
+        memory.formatted(slab);
         Ok(())
     }
 

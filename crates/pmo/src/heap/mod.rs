@@ -118,6 +118,9 @@ pub trait Write: Read {
     fn grow(&mut self, _end: u64) -> Result<(), Self::Error> {
         Ok(())
     }
+
+    /// Announces that the block at `slab` has become a slab, of which no slot is reserved yet.
+    fn formatted(&mut self, _slab: u64) {}
 }
 
 fn damaged<E: From<Fault>>(offset: u64, what: &'static str) -> E {

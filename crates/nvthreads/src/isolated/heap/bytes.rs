@@ -22,3 +22,11 @@ pub(super) fn copy(from: usize, to: usize, size: usize) {
     // SAFETY: the source is the caller's object, and the target was just allocated.
     unsafe { pointer::<u8>(to).copy_from_nonoverlapping(pointer(from), size) };
 }
+
+/// Starts to fetch an object, so that its cache miss overlaps that of its record.
+#[inline]
+pub fn prefetch(address: usize) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: a prefetch never faults, and every x86-64 has it.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(pointer(address)) };
+}

@@ -9,7 +9,7 @@ mod cache;
 mod central;
 mod names;
 
-pub use bytes::zero;
+pub use bytes::{prefetch, zero};
 pub use cache::Cache;
 pub use central::Shared;
 pub use names::{find, named};
@@ -49,6 +49,8 @@ pub fn allocate(
     heap::mark(&mut Memory(Some(local)), &object)?;
     if zeroed && !is_zero {
         bytes::zero(address_of(&object), size);
+    } else if let Shape::Slot(_) = shape {
+        local.critical(|| local.tracker.expect_write(offset as usize / pmo::PAGE));
     }
     Ok(object)
 }

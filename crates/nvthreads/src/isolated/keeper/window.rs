@@ -26,6 +26,8 @@ pub struct Window {
     places: Vec<Place>,
     /// The places that hold changes.
     taken: Vec<usize>,
+    /// How many windows there were before this one.
+    number: u64,
     diffs: Vec<u8>,
     /// How many regions there are to commit; `None` if nothing at all has changed.
     regions: Option<u64>,
@@ -34,11 +36,14 @@ pub struct Window {
     began: Option<Instant>,
 }
 
-/// Most pages are written once, so a page is merged only from its second diff on.
+/// Merging costs as much as logging, so it begins with a page's third diff in a window.
 #[derive(Clone, Default)]
 struct Place {
     /// The last page that came here while the place was free.
     page: Option<u64>,
+    /// The number of the window in which it came last, and how many of its diffs that has had.
+    window: u64,
+    diffs: u64,
     is_taken: bool,
     changes: Option<Box<Changes>>,
 }
@@ -51,6 +56,7 @@ impl Window {
             files,
             places,
             taken: Vec::new(),
+            number: 0,
             diffs: Vec::new(),
             regions: None,
             period,
@@ -90,14 +96,16 @@ impl Window {
         let page = self.files.in_store(record.page(), &mut self.diffs)?;
         let index = (page ^ page >> 17) as usize % PLACES;
         let place = &mut self.places[index];
-        // Under `--sync always`, a window has too few regions to be worth merging.
-        if place.page == Some(page) && !settings().always {
+        if !place.is_taken && (place.page, place.window) != (Some(page), self.number) {
+            (place.page, place.window, place.diffs) = (Some(page), self.number, 0);
+        }
+        place.diffs += 1;
+        if place.page == Some(page) && place.diffs >= 3 {
             if !std::mem::replace(&mut place.is_taken, true) {
                 self.taken.push(index);
             }
             place.changes.get_or_insert_default().add(record);
         } else {
-            place.page = if place.is_taken { place.page } else { Some(page) };
             record.append_as(page, &mut self.diffs);
         }
         Ok(())
@@ -148,7 +156,7 @@ impl Window {
             }
             self.send_if_long();
         }
-        self.began = None;
+        (self.number, self.began) = (self.number + 1, None);
         control().overdue.store(false, Relaxed);
         Some([self.take_diffs(), Job::Commit(regions)])
     }

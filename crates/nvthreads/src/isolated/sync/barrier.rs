@@ -15,19 +15,23 @@ pub struct Barrier {
 /// Waits for `count` threads, and returns true in one of them.
 pub fn wait(address: usize, count: u32) -> bool {
     let barrier = table::token::<Barrier>(address);
-    let arrival = match current() {
-        Some(local) => local.critical(|| {
+    let leave = |arrival| {
+        barrier.token.leave(&arrival, &Wait::FOREVER);
+        arrival.last
+    };
+    let Some(local) = current() else { return leave(barrier.token.arrive(count, |_| {})) };
+    local.sealing(|| {
+        let last = leave(local.critical(|| {
             local.show();
             barrier.token.arrive(count, |last| barrier.announce(local, last))
-        }),
-        None => barrier.token.arrive(count, |_| {}),
-    };
-    barrier.token.leave(&arrival, &Wait::FOREVER);
-    if let Some(local) = current() {
-        local.acquire(NONE);
-        local.settle();
-    }
-    arrival.last
+        }));
+        // A handler may have forked meanwhile.
+        if let Some(local) = current() {
+            local.acquire(NONE);
+            local.settle();
+        }
+        last
+    })
 }
 
 impl Barrier {

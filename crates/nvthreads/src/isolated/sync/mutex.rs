@@ -94,10 +94,14 @@ pub fn unlock(address: usize, kind: Type) -> Option<i32> {
         mutex.depth.fetch_sub(1, Relaxed);
         return Some(0);
     }
-    if let Some(local) = current() {
-        if kind.robust {
-            mutex.drop_robust(local, address);
-        }
+    let Some(local) = current() else {
+        mutex.let_go();
+        return Some(0);
+    };
+    if kind.robust {
+        mutex.drop_robust(local, address);
+    }
+    local.sealing(|| {
         if mine {
             mutex.trail.set(local.unlocking());
         } else {
@@ -108,9 +112,8 @@ pub fn unlock(address: usize, kind: Type) -> Option<i32> {
             }
             local.release_to(&mutex.trail);
         }
-    }
-    mutex.owner.store(0, Relaxed);
-    mutex.lock.release();
+        mutex.let_go();
+    });
     Some(0)
 }
 
@@ -152,13 +155,18 @@ pub fn bequeath(local: &Local) -> bool {
         mutex.trail.set(if half_done { local.show() } else { local.finish_alone() });
         mutex.health.store(OWNER_DIED, Relaxed);
         mutex.depth.store(0, Relaxed);
-        mutex.owner.store(0, Relaxed);
-        mutex.lock.release();
+        mutex.let_go();
     }
     half_done
 }
 
 impl Mutex {
+    #[inline]
+    fn let_go(&self) {
+        self.owner.store(0, Relaxed);
+        self.lock.release();
+    }
+
     fn take_robust(&self, local: &Local, address: usize) -> i32 {
         self.next_robust.store(local.holdings.robust.0.replace(address), Relaxed);
         if self.health.compare_exchange(OWNER_DIED, IN_REPAIR, Relaxed, Relaxed).is_err() {

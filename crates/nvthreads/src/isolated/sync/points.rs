@@ -49,6 +49,16 @@ impl Local {
         self.publish(false)
     }
 
+    /// Like [`Local::show`], where no token passes the region on. Only in a critical stretch.
+    pub fn publish_unseen(&self) {
+        let (ring, mut region) = (ring(), self.region.borrow_mut());
+        self.tracker.publish(None, |diffs, _| {
+            if !diffs.is_empty() {
+                region.publish(&ring, diffs);
+            }
+        });
+    }
+
     /// Releases what other threads may use without calling anything that the program would know to
     /// acquire. Left unfinished, the region could hold them back for good. A lone thread need not
     /// publish: it will when it starts another.
@@ -157,6 +167,22 @@ impl Local {
     /// Releases to a token that several threads may release to at once.
     pub fn release_to(&self, trail: &Trail) {
         self.critical(|| trail.add(&ring(), self.release()));
+    }
+
+    /// Runs `exchange`, which releases and may acquire, and stores nothing to persistent memory. Unless a
+    /// handler of the program has run meanwhile, no page has a change then, and they may be sealed.
+    #[inline(always)]
+    pub(super) fn sealing<R>(&self, exchange: impl FnOnce() -> R) -> R {
+        let handlers = self.signals.interruptions(false);
+        let result = exchange();
+        if self.tracker.may_seal() {
+            self.critical(|| {
+                if self.signals.interruptions(false) == handlers {
+                    self.tracker.seal();
+                }
+            });
+        }
+        result
     }
 
     /// After a commit, and with the token let go: waits for stable storage if that was asked for.

@@ -1,4 +1,4 @@
-//! Large new objects, which their maker writes straight into the shared view.
+//! Large new objects and slabs, which their maker writes straight into the shared view.
 //!
 //! Until its next release no other thread can know of such an object, and if the space was zero no
 //! twin is needed either. So filling it costs what filling ordinary memory does.
@@ -11,7 +11,11 @@ use std::sync::atomic::fence;
 use pmo::PAGE;
 use pmo::heap::BLOCK;
 
-use super::{Tracker, page, shared};
+use super::loan::ZERO;
+use super::own::state;
+use super::shared::{ALL_LINES, SharedPage};
+use super::stored::started_as_zero;
+use super::{Tracker, UNOWNED, page, shared};
 use crate::isolated::layout::{CHUNK_PAGES, control, direct_blocks};
 use crate::isolated::mapping::READ_WRITE;
 
@@ -23,12 +27,17 @@ const SIZES: Range<usize> = 64..1 << 24;
 /// Each may leave the view in more pieces for good, so a thread gets no more than this many.
 const MOST_EVER: usize = 4096;
 
+/// From this many new slabs in one region on, more are likely to follow.
+const MANY_SLABS: usize = 48;
+
 /// The ranges of pages that this thread maps shared.
 #[derive(Default)]
 pub(super) struct Direct {
     ranges: [Cell<(usize, usize)>; 32],
     count: Cell<usize>,
     ever: Cell<usize>,
+    /// The release after which the last slab was formatted, and how many were.
+    slabs: Cell<(u32, usize)>,
 }
 
 impl Direct {
@@ -71,6 +80,10 @@ impl Direct {
         self.count.set(0);
     }
 
+    fn has_room(&self) -> bool {
+        self.count.get() < self.ranges.len() && self.ever.get() < MOST_EVER
+    }
+
     fn add(&self, Range { start, end }: Range<usize>) {
         match self.ranges[..self.count.get()].iter().find(|range| range.get().1 == start) {
             Some(before) => before.set((before.get().0, end)),
@@ -85,13 +98,8 @@ impl Direct {
 impl Tracker {
     /// Offers whole blocks that were just taken from the free space of all threads.
     pub fn offer(&self, mut pages: Range<usize>) {
-        let direct = &self.direct;
         pages.start = pages.start.max(control().heap_chunks.load(Relaxed) * CHUNK_PAGES);
-        if !SIZES.contains(&pages.len())
-            || direct.count.get() == direct.ranges.len()
-            || direct.ever.get() == MOST_EVER
-            || ends_in_use(&pages)
-        {
+        if !SIZES.contains(&pages.len()) || !self.direct.has_room() || ends_in_use(&pages) {
             return;
         }
         // A write to the object before may have taken some of its first pages too.
@@ -107,10 +115,44 @@ impl Tracker {
         if in_use(pages.clone()).next().is_some() {
             return mark(&pages, 0);
         }
-        self.forget(&pages);
-        page::check(page::map_shared(&pages));
-        direct.add(pages);
+        self.map_directly(pages);
     }
+
+    /// Offers a slab that was just formatted. Other threads would take slots from it, so this is
+    /// only for one that is alone, and it pays only in a region that fills many slabs.
+    pub fn offer_slab(&self, first: usize) {
+        let (direct, pages) = (&self.direct, first..first + BLOCK_PAGES);
+        let (now, (then, before)) = (self.pace.time(0), direct.slabs.get());
+        let count = if now == then { before + 1 } else { 1 };
+        direct.slabs.set((now, count));
+        // Half of the ranges are left for large objects.
+        let has_room = direct.ranges().any(|range| range.end == first)
+            || direct.has_room() && direct.count.get() < direct.ranges.len() / 2;
+        if count >= MANY_SLABS
+            && has_room
+            && control().threads.live().nth(1).is_none()
+            && started_as_zero(&pages)
+            && pages.clone().all(try_as_new)
+        {
+            mark(&pages, 1);
+            self.map_directly(pages.clone());
+            page::populate(&pages);
+        }
+    }
+
+    fn map_directly(&self, pages: Range<usize>) {
+        if pages.len() > self.owned() || pages.clone().any(|page| state(page) != UNOWNED) {
+            self.forget(&pages);
+        }
+        page::check(page::map_shared(&pages));
+        self.direct.add(pages);
+    }
+}
+
+/// Whether a shared page is zero. If so, nobody relies on its staying that any more.
+fn try_as_new(page: usize) -> bool {
+    let mut shared = SharedPage::lock(page);
+    shared.version == 0 || *shared.change(ALL_LINES) == ZERO
 }
 
 /// Whether some thread may be changing the shared page without its lock.

@@ -9,7 +9,7 @@ use super::outbox::{LENDS_FROM, Outbox};
 use super::own::state;
 use super::pace::Pace;
 use super::shared::{self, ALL_LINES, SharedPage};
-use super::{Hot, Tracker, UNOWNED, page};
+use super::{Hot, SEALED, Tracker, UNOWNED, page};
 use crate::commit::Batch;
 use crate::isolated::layout::{VIEW, hot_pages, ring, twin_versions};
 use crate::isolated::report::stop;
@@ -19,8 +19,11 @@ use crate::isolated::settings;
 /// whose every finished region can be kept even if they are killed.
 const HEAVY: u32 = 64;
 /// A page is rewritten often when it changes in this many heavy releases of an epoch, and in no other
-/// thread. A batch begins when such pages alone make a release heavy.
+/// thread.
 const OFTEN: u8 = 8;
+/// A batch holds back all that sees it, which costs too. So one begins only when such pages alone make
+/// releases heavy, and those have changed this many lines in the epoch.
+const BULK: usize = 1 << 15;
 
 impl Tracker {
     /// Merges this thread's changes into the shared view. Their diffs go to `send(diffs, last)` in
@@ -37,49 +40,61 @@ impl Tracker {
         }
         let (owned, epoch) = (self.owned.get(), Some(ring().epoch()));
         let is_new_epoch = self.epoch.replace(epoch) != epoch;
+        if is_new_epoch {
+            self.rewritten.update(|lines| if lines >= 2 * BULK { BULK } else { 0 });
+        }
         let was_heavy = self.was_heavy.get();
         self.pace.tick();
         page::with_scratch(|staging, last| {
             let (mut outbox, mut count, mut rewritten) = (Outbox::new(staging, send), 0, 0);
             let mut weight = u32::from(!self.direct.is_empty() && outbox.send_direct(&self.direct));
             self.patches.take().for_each(|patch| outbox.send_patch(patch));
+            if batch.is_some() {
+                // Any thread may send what is owing, which must come after these.
+                outbox.flush();
+            }
+            // A sealed page costs little to keep.
+            let (mut sealed, seals_age) = (0, self.pace.time(0).is_multiple_of(16));
             self.each_owned(|hot| {
                 let page = hot.page as usize;
                 if is_new_epoch {
                     hot.rewrites = if hot.rewrites >= 2 * OFTEN { OFTEN } else { 0 };
                 }
-                if owned >= LENDS_FROM && outbox.try_lend(page) {
+                let is_sealed = state(page) == SEALED;
+                sealed += usize::from(is_sealed);
+                if !is_sealed && owned >= LENDS_FROM && outbox.try_lend(page) {
                     (hot.idle, weight) = (0, weight.max(1));
                     return;
                 }
-                let lines = page::changed_lines(outbox.path, page);
+                let lines = if is_sealed { 0 } else { page::changed_lines(outbox.path, page) };
                 if lines == 0 {
-                    hot.idle = hot.idle.saturating_add(1);
-                    return self.has_expired.update(|others| others || hot.idle >= hot.life);
+                    hot.idle = hot.idle.saturating_add((!is_sealed || seals_age).into());
+                    return self.wasted.update(|others| others + usize::from(hot.idle >= hot.life));
                 }
                 hot.life = Pace::next_life(hot.life, std::mem::take(&mut hot.idle), owned);
                 hot.rewrites =
                     hot.rewrites.saturating_add((was_heavy || lines == ALL_LINES).into());
                 weight = weight.saturating_add(lines.count_ones());
+                rewritten += if hot.rewrites >= OFTEN { lines.count_ones() as usize } else { 0 };
                 if hot.rewrites >= OFTEN && batch.is_some() && outbox.try_owe(page, lines) {
                     hot.contested = false;
-                    return;
                 } else if hot.contested && owned > 1 && count < last.len() {
                     last[count] = (hot.page, lines);
                     count += 1;
                 } else if outbox.merge(page, lines, SharedPage::lock) {
                     *hot = hot.contest();
                 }
-                rewritten += if hot.rewrites >= OFTEN { lines.count_ones().into() } else { 0_u64 };
             });
             match &mut last[..count] {
                 [] => {}
                 [(page, lines)] => _ = outbox.merge(*page as usize, *lines, SharedPage::lock),
                 pages => outbox.merge_together(pages),
             }
+            self.seals.spared(sealed);
             self.was_heavy.set(weight >= HEAVY);
-            if rewritten >= HEAVY.into() && settings().has_batches() {
-                self.wants_batch.set(true);
+            if rewritten >= HEAVY as usize && settings().has_batches() {
+                self.rewritten.update(|before| before + rewritten);
+                self.wants_batch.update(|already| already || self.rewritten.get() >= BULK);
             }
             batch.filter(|_| weight > 0).inspect(|batch| batch.count());
             let result = outbox.finish();

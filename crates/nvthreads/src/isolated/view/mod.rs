@@ -4,7 +4,8 @@
 //! written shows what others publish at once. The first write faults: the thread then *owns* a
 //! private copy, and a *twin* of it. A release publishes where the two differ. An acquire brings
 //! others' changes into both. How long a page stays owned is up to [`pace`]. [`shared`], [`direct`]
-//! and [`loan`] spare pages with one writer most of the copying.
+//! and [`loan`] spare pages with one writer most of the copying, [`patch`] spares the owning, and
+//! [`seal`] the comparing.
 //!
 //! All of this runs in signal handlers: it allocates nothing and calls nothing that is interposed.
 
@@ -17,7 +18,9 @@ mod own;
 mod pace;
 mod page;
 mod patch;
+mod seal;
 mod shared;
+mod store;
 mod stored;
 mod structure;
 
@@ -42,6 +45,8 @@ const UNOWNED: u8 = 0;
 const WRITABLE: u8 = 1;
 /// Owned, but protected again to keep the number of mappings down.
 const PARKED: u8 = 2;
+/// Owned, without a change, and protected.
+const SEALED: u8 = 3;
 
 /// An owned page.
 #[derive(Clone, Copy)]
@@ -68,7 +73,8 @@ impl Hot {
     }
 
     fn has_changes(self) -> bool {
-        page::changed_lines(Path::best(), self.page as usize) != 0
+        let page = self.page as usize;
+        own::state(page) != SEALED && page::changed_lines(Path::best(), page) != 0
     }
 }
 
@@ -81,12 +87,15 @@ pub struct Tracker {
     pace: pace::Pace,
     /// The epoch in which rewrites were counted.
     epoch: Cell<Option<u64>>,
+    /// How many lines it has changed in pages that are often rewritten.
+    rewritten: Cell<usize>,
     was_heavy: Cell<bool>,
     wants_batch: Cell<bool>,
-    /// Whether the last release found pages that have outlived their use.
-    has_expired: Cell<bool>,
+    /// How often pages were compared that have outlived their use.
+    wasted: Cell<usize>,
     direct: direct::Direct,
     patches: patch::Patches,
+    seals: seal::Seals,
     /// Whether stored chunks are unreadable in this process until they are opened.
     has_closed_chunks: Cell<bool>,
 }

@@ -34,11 +34,19 @@ impl<'a, R, F: FnMut(&[u8], bool) -> R> Outbox<'a, F> {
         (self.send)(&self.staging[..self.used], true)
     }
 
+    /// Sends what is staged.
+    #[inline]
+    pub fn flush(&mut self) {
+        if self.used > 0 {
+            (self.send)(&self.staging[..std::mem::take(&mut self.used)], false);
+        }
+    }
+
     /// Room for one more diff, made by sending what is staged if need be.
     #[inline(always)]
     fn room(&mut self) -> &mut [u8; MAX_RECORD] {
         if self.staging.len() - self.used < MAX_RECORD {
-            (self.send)(&self.staging[..std::mem::take(&mut self.used)], false);
+            self.flush();
         }
         self.staging[self.used..].first_chunk_mut().expect("room was made")
     }
@@ -131,8 +139,10 @@ impl<'a, R, F: FnMut(&[u8], bool) -> R> Outbox<'a, F> {
     }
 
     #[inline]
-    pub fn send_patch(&mut self, (offset, record): Patch) {
-        self.used += diff::encode_in_word(offset, &record, self.room()).bytes().len();
+    pub fn send_patch(&mut self, patch: Patch) {
+        patch.check();
+        let record = diff::encode_in_word(patch.offset as u64, patch.bytes(), self.room());
+        self.used += record.bytes().len();
     }
 
     /// Stages the diff of a shared page that was zero.

@@ -6,14 +6,24 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use domains::fault::{Access, Fault};
 
-use super::pace::WIDEST;
+use super::direct::is_direct;
+use super::pace::{WIDEST, break_even};
+use super::patch::try_store;
 use super::shared::{SharedPage, drop_twin};
-use super::{Hot, PARKED, Tracker, UNOWNED, WRITABLE, page, pages_of, runs};
+use super::{Hot, PARKED, SEALED, Tracker, UNOWNED, WRITABLE, page, pages_of, runs};
 use crate::isolated::layout::{PAGES, hot_pages, local, ownership, twin_versions};
 use crate::isolated::mapping::READ_WRITE;
 
 /// Leaves the program most of the default `vm.max_map_count` of 65,530.
 const MOST_ISLANDS: u32 = 12_000;
+
+/// What a change of the mappings costs, in comparisons of a page that is in the caches.
+const CALL_COST: usize = 64;
+
+/// A thread that writes all over a large object takes a whole group of pages once it owns so many of
+/// them. The rest would each cost a fault, and only long runs can be sealed.
+const GROUP: usize = 64;
+const DENSE: usize = 6;
 
 #[inline(always)]
 pub(super) fn state(page: usize) -> u8 {
@@ -21,32 +31,55 @@ pub(super) fn state(page: usize) -> u8 {
 }
 
 /// Handles a fault in the view.
-pub fn resolve(fault: Fault) -> bool {
+pub fn resolve(fault: Fault, machine: &mut libc::mcontext_t) -> bool {
     let (local, pages) = (local(), pages_of(fault.address, 1));
-    let tracker = &local.tracker;
+    let (tracker, is_programs) = (&local.tracker, !local.is_critical());
     local.critical(|| {
         tracker.make_room();
         match (fault.access, state(pages.start)) {
             (Access::Read, _) => tracker.open(&pages),
-            (Access::Write, UNOWNED) => tracker.own(&tracker.pace.window(pages.start)),
+            (Access::Write, UNOWNED) if is_programs && try_store(local, fault.address, machine) => {
+            }
+            (Access::Write, UNOWNED) => tracker.take(pages.start),
             // This may interrupt a walk over the owned pages, so it must add none.
-            (Access::Write, PARKED) => tracker.own(&parked_around(pages.start)),
+            (Access::Write, PARKED) => tracker.own(&alike_around(pages.start, WIDEST)),
+            (Access::Write, SEALED) => {
+                tracker.own(&alike_around(pages.start, tracker.seals.reach()))
+            }
             (Access::Write | Access::Execute, _) => return false,
         }
         true
     })
 }
 
-fn parked_around(page: usize) -> Range<usize> {
-    let near = page.saturating_sub(WIDEST)..page + WIDEST;
-    runs(near, |page| state(page) == PARKED)
-        .find(|run| run.contains(&page))
-        .unwrap_or(page..page + 1)
+/// The pages near `page` that are in the same state.
+fn alike_around(page: usize, reach: usize) -> Range<usize> {
+    let is_alike = |other: &usize| state(*other) == state(page);
+    let before = (page.saturating_sub(reach)..page).rev().take_while(is_alike).count();
+    page - before..page + (page..page + reach).take_while(is_alike).count()
 }
 
 impl Tracker {
+    /// Takes `page` for a write, and the pages that are likely to be written next.
+    fn take(&self, page: usize) {
+        let (owned, group) = (self.owned.get(), page / GROUP * GROUP..(page / GROUP + 1) * GROUP);
+        let is_dense = || group.clone().filter(|&page| state(page) != UNOWNED).count() >= DENSE;
+        if owned >= 16 * GROUP && !self.pace.continues(page) && is_dense() {
+            self.own_for(&group, |_, _| break_even(owned));
+        } else {
+            self.own(&self.pace.window(page));
+        }
+    }
+
     /// Makes `pages` writable.
     pub fn own(&self, pages: &Range<usize>) {
+        self.own_for(pages, |page, run| {
+            self.pace.life(twin_versions()[page].get(), self.owned.get(), run)
+        });
+    }
+
+    /// `life` is given each page that is new, and the length of its run.
+    fn own_for(&self, pages: &Range<usize>, life: impl Fn(usize, usize) -> u8) {
         self.open(pages);
         for run in
             runs(pages.clone(), |page| state(page) != WRITABLE && !self.direct.contains(page))
@@ -56,12 +89,20 @@ impl Tracker {
             for new in runs(run.clone(), |page| state(page) == UNOWNED) {
                 for page in new.clone() {
                     let owned = self.owned.replace(self.owned.get() + 1);
-                    let life = self.pace.life(twin_versions()[page].get(), owned, new.len());
-                    hot_pages()[owned].set(Hot::new(page, life));
+                    hot_pages()[owned].set(Hot::new(page, life(page, new.len())));
                 }
                 page::copy(&new);
             }
             run.for_each(|page| ownership()[page].store(WRITABLE, Relaxed));
+        }
+    }
+
+    /// Takes `page` as a fault would, at less cost.
+    #[inline]
+    pub fn expect_write(&self, page: usize) {
+        if state(page) == UNOWNED && !is_direct(page) {
+            self.make_room();
+            self.take(page);
         }
     }
 
@@ -77,7 +118,8 @@ impl Tracker {
         };
         while let Some(entry) = entries.get(index) {
             index = index.wrapping_add_signed(step);
-            entries.get(index).inspect(|next| page::prefetch(next.get().page as usize, ahead));
+            let next = entries.get(index).map(|next| next.get().page as usize);
+            next.filter(|&page| state(page) != SEALED).inspect(|&page| page::prefetch(page, ahead));
             let mut hot = entry.get();
             visit(&mut hot);
             entry.set(hot);
@@ -107,15 +149,16 @@ impl Tracker {
         self.owned.set(kept);
     }
 
+    /// Neighbours are given up with one call, so expired pages wait until they have cost as much.
     #[inline]
     pub fn has_expired_pages(&self) -> bool {
-        self.has_expired.get()
+        self.wasted.get() >= CALL_COST
     }
 
     /// Gives up the pages that have been idle for too long. It is slow, so best done with no token.
     #[inline(never)]
     pub fn drop_expired(&self) {
-        self.has_expired.set(false);
+        self.wasted.set(0);
         self.retain(|hot| hot.idle < hot.life || hot.has_changes());
     }
 

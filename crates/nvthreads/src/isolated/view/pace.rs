@@ -35,7 +35,7 @@ pub(super) struct Pace {
 
 /// The number of comparisons that cost as much as a fault. Few pages stay in the caches.
 #[inline]
-fn break_even(owned: usize) -> u8 {
+pub fn break_even(owned: usize) -> u8 {
     match owned {
         ..256 => 128,
         256..2048 => 64,
@@ -75,6 +75,14 @@ impl Pace {
             UNTIL_WRITTEN => SHORT_LIFE,
             _ => life.max(idle.saturating_mul(4).min(break_even(owned))),
         }
+    }
+
+    /// Whether `page` is next to the pages that some fault took last.
+    pub fn continues(&self, page: usize) -> bool {
+        self.streams
+            .iter()
+            .map(Cell::get)
+            .any(|Stream { start, end, .. }| page == end || page + 1 == start)
     }
 
     /// The pages to take for a write to `page`. If it continues a run, that is up to twice as many

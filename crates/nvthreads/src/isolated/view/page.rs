@@ -109,8 +109,7 @@ pub(super) fn check(outcome: Outcome) {
 pub(super) fn copy(pages: &Range<usize>) {
     // Read before the copy, so a change that overlaps the copy shows as a later one.
     pages.clone().for_each(|page| twin_versions()[page].set(shared::version(page) & !1));
-    // SAFETY: no contents change. Where the kernel lacks this, the loop below faults instead.
-    let _ = unsafe { mapping::advise(&within(VIEW, pages), libc::MADV_POPULATE_WRITE) };
+    populate(pages);
     for page in pages.clone() {
         touch(at(VIEW, page).addr());
         if shared::id()
@@ -120,6 +119,12 @@ pub(super) fn copy(pages: &Range<usize>) {
             twin_frames()[page].set(frames::copy_of(unsafe { &*at(VIEW, page) }));
         }
     }
+}
+
+/// Spares writable pages their faults, if the kernel can.
+pub(super) fn populate(pages: &Range<usize>) {
+    // SAFETY: no contents change.
+    let _ = unsafe { mapping::advise(&within(VIEW, pages), libc::MADV_POPULATE_WRITE) };
 }
 
 /// Writes to a byte without changing it.

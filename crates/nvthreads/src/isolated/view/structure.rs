@@ -5,8 +5,10 @@ use std::ops::Range;
 use pmo::heap::{Fault, Read, Write};
 use pmo::{PAGE, diff};
 
+use super::direct::is_direct;
 use super::exchange::is_stale;
 use super::own::state;
+use super::patch::Patch;
 use super::shared::{self, SharedPage};
 use super::{UNOWNED, page, stored};
 use crate::commit::{Kind, NONE};
@@ -48,10 +50,11 @@ impl Write for Memory {
     #[inline(always)]
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
         // The page may be taken before the critical stretch begins, so a patch looks again.
-        if let (Some(local), Ok(record)) = (self.0, bytes.try_into())
-            && offset.is_multiple_of(4)
+        if let (Some(local), Ok::<[u8; 4], _>(record)) = (self.0, bytes.try_into())
             && state(offset as usize / PAGE) == UNOWNED
-            && local.critical(|| local.tracker.try_patch((offset, record)))
+            && !is_direct(offset as usize / PAGE)
+            && let Some(patch) = Patch::new(offset as usize, &record)
+            && local.critical(|| local.tracker.try_patch(patch))
         {
             return Ok(());
         }
@@ -69,6 +72,10 @@ impl Write for Memory {
         }
         ring().push(Kind::Structure, NONE, &[], &diffs);
         Ok(())
+    }
+
+    fn formatted(&mut self, slab: u64) {
+        self.0.inspect(|local| local.tracker.offer_slab(slab as usize / PAGE));
     }
 
     fn discard(&mut self, range: Range<u64>) -> Result<(), Fault> {

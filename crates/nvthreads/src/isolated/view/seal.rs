@@ -1,0 +1,79 @@
+//! Seals: owned pages that are protected again while they have no change, so that a release need not
+//! compare them.
+//!
+//! Many threads alternate between phases that write a large set of pages and phases that only read it,
+//! or take several locks between two pieces of work. Once the set outgrows the caches, protecting a
+//! long run of it and opening that again costs a third of comparing it.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::own::state;
+use super::pace::WIDEST;
+use super::{SEALED, Tracker, WRITABLE, page};
+use crate::isolated::layout::{hot_pages, ownership};
+
+/// Fewer pages stay in the caches, where comparing is cheaper.
+const SEALS_FROM: usize = 1024;
+
+/// What the calls and the fault for one run cost, in comparisons of a page.
+const RUN_COST: usize = 24;
+
+/// For how many chances no page is sealed after seals have not paid.
+const PAUSE: u8 = 32;
+
+#[derive(Default)]
+pub(super) struct Seals {
+    /// The comparisons that seals have spared lately, less what they have cost.
+    balance: Cell<isize>,
+    pause: Cell<u8>,
+    /// How many faults have broken seals since the last release.
+    faults: Cell<u32>,
+}
+
+impl Seals {
+    /// A release has left out this many pages.
+    #[inline]
+    pub fn spared(&self, pages: usize) {
+        self.balance.update(|balance| balance + pages as isize);
+        self.faults.set(0);
+    }
+
+    /// How far to each side a fault breaks seals. It doubles, so that few faults open a whole run.
+    pub fn reach(&self) -> usize {
+        self.balance.update(|balance| balance - RUN_COST as isize);
+        WIDEST << self.faults.replace(self.faults.get() + 1).min(16)
+    }
+}
+
+impl Tracker {
+    #[inline]
+    pub fn may_seal(&self) -> bool {
+        self.owned.get() >= SEALS_FROM
+    }
+
+    /// Seals the long runs of writable pages, for as long as that pays. None may have a change.
+    #[inline(never)]
+    pub fn seal(&self) {
+        let (Seals { balance, pause, .. }, owned) = (&self.seals, self.owned.get());
+        if pause.get() > 0 {
+            return pause.update(|left| left - 1);
+        } else if balance.get() < -(owned as isize) {
+            balance.set(0);
+            return pause.set(PAUSE);
+        }
+        let mut cost = 0;
+        let pages = hot_pages()[..owned].iter().map(|hot| hot.get().page as usize);
+        let is_writable = |page: usize| state(page) == WRITABLE;
+        for start in pages.filter(|&page| is_writable(page) && !is_writable(page.wrapping_sub(1))) {
+            let run = start..start + (start..).take_while(|&page| is_writable(page)).count();
+            if run.len() >= 2 * RUN_COST {
+                page::check(page::protect(&run, libc::PROT_READ));
+                self.count_island(is_writable, &run, false);
+                cost += run.len() / 3 + RUN_COST;
+                run.for_each(|page| ownership()[page].store(SEALED, Relaxed));
+            }
+        }
+        balance.set(balance.get().min(2 * owned as isize) - cost as isize);
+    }
+}
