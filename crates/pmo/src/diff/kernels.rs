@@ -1,7 +1,7 @@
 //! Operations on a page, written once over [`Lanes`] and inlined into each instruction set.
 
 use super::lanes::{Lanes, Line};
-use super::record::{packed_length, set_bits};
+use super::record::{has_all_words, packed_length, set_bits};
 use super::{Changed, Changes, Conflict, HEADER, LINE, MAX_RECORD, Page, Record, WORD};
 
 #[inline(always)]
@@ -46,10 +46,16 @@ impl<'a> Encoder<'a> {
 
     #[inline(always)]
     fn line(&mut self, lanes: impl Lanes, index: usize, line: &Line, mask: u64) {
-        let (head, words) = self.out[self.length..].split_at_mut(WORD);
+        let (head, words) = self.out[self.length..][..WORD + LINE].split_at_mut(WORD);
         head.copy_from_slice(&mask.to_le_bytes());
-        lanes.pack(line, mask, &mut words.as_chunks_mut().0[0]);
-        self.length += WORD + packed_length(mask);
+        let words = &mut words.as_chunks_mut().0[0];
+        if has_all_words(mask) {
+            *words = lanes.select(line, mask);
+            self.length += WORD + LINE;
+        } else {
+            lanes.pack(line, mask, words);
+            self.length += WORD + packed_length(mask);
+        }
         self.changed |= 1 << index;
     }
 

@@ -22,11 +22,18 @@ pub(super) trait Lanes: Copy {
     /// Copies the bytes that `mask` selects.
     fn blend(self, to: &mut Line, from: &Line, mask: u64);
 
+    /// The bytes that `mask` selects, and zeros for the others.
+    #[inline(always)]
+    fn select(self, line: &Line, mask: u64) -> Line {
+        let mut selected = [0; LINE];
+        self.blend(&mut selected, line, mask);
+        selected
+    }
+
     /// Writes the words that have a selected byte, the other bytes as zero.
     #[inline(always)]
     fn pack(self, line: &Line, mask: u64, out: &mut Line) {
-        let mut selected = [0; LINE];
-        self.blend(&mut selected, line, mask);
+        let selected = self.select(line, mask);
         let (from, to) = (selected.as_chunks::<WORD>().0, out.as_chunks_mut::<WORD>().0);
         for (to, index) in to.iter_mut().zip(set_bits(bit_per_byte(mask).into())) {
             *to = from[index];
@@ -173,8 +180,7 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     fn pack(self, line: &Line, mask: u64, out: &mut Line) {
-        let (mut selected, mut at) = ([0; LINE], 0);
-        self.blend(&mut selected, line, mask);
+        let (selected, mut at) = (self.select(line, mask), 0);
         for (half, choice) in halves(&selected).into_iter().zip(choices(mask)) {
             // SAFETY: `self` proves AVX2, and `at` is at most half a line.
             unsafe {
@@ -188,6 +194,9 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     fn unpack(self, mut words: &[u8], mask: u64) -> Line {
+        if let Ok(&whole) = words.try_into() {
+            return whole;
+        }
         let mut line = [0; LINE];
         for (half, choice) in line.as_chunks_mut::<32>().0.iter_mut().zip(choices(mask)) {
             let count = choice.count_ones();

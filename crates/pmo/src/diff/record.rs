@@ -90,10 +90,18 @@ fn word(bytes: &[u8], at: usize) -> Option<u64> {
 #[inline(always)]
 pub(super) fn packed_length(mask: u64) -> usize {
     // The branch is for speed: predicted, it lets a walk over dense diffs run ahead of its loads.
-    if mask == u64::MAX {
+    if has_all_words(mask) {
         return LINE;
     }
     (nonzero_bytes(mask) >> 7).wrapping_mul(0x0101_0101_0101_0101) as usize >> 56 << 3
+}
+
+/// Whether `mask` selects a byte of each word. In a page that was overwritten, nearly all masks do,
+/// while many lack some byte that happened to stay the same.
+#[inline(always)]
+pub(super) fn has_all_words(mask: u64) -> bool {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    mask.wrapping_sub(EACH) & !mask & EACH << 7 == 0
 }
 
 /// Keeps the top bit of each byte that is not zero, and clears all else.
