@@ -135,9 +135,9 @@ programs! {
         system_calls close_descriptors sparse_gigabyte stdio
         malloc_family malloc_across_threads
         c11_threads openmp cxx_threads cxx_exceptions cxx_shared_mutex cxx_thread_local
-        cxx_static_local long_transfers set_identity thread_names lone_stores phases
+        cxx_static_local long_transfers set_identity thread_names phases
     ]
     named: same, heap: same_or_stopped => [coroutine own_allocator thread_own_stack race_on_shared_ptr future]
     named: same_or_stopped, heap: same_or_stopped => [race_on_an_atomic]
-    named: stopped_at_address, heap: stopped_at_address => [race_on_a_byte race_on_a_lone_store]
+    named: stopped_at_address, heap: stopped_at_address => [race_on_a_byte]
 }

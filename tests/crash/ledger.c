@@ -232,14 +232,13 @@ static long column_sum(int column) {
     return sum;
 }
 
-/* A transfer between two rows far apart, by one plain store to each. Others see some half made. */
+/* A transfer between two rows far apart, whose pages come and go. Others see some half made. */
 static void scattered(int self) {
     int is_nested = rand_r(&seed) % 8 == 0;
     if (is_nested) OK(pthread_mutex_lock(&own[self]));
     lock(cells);
     for (long amount = -1; amount <= 1; amount += 2) {
-        volatile long *value = ledger->table[rand_r(&seed) % ROWS].by;
-        *value = *value + amount;
+        ledger->table[rand_r(&seed) % ROWS].by[0] += amount;
         if (is_nested) unlock(cells), dawdle(), lock(cells);
     }
     add(&done[self], 1);

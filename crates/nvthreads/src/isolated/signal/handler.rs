@@ -84,7 +84,7 @@ extern "C-unwind" fn on_signal(signal: i32, info: &mut Info, context: &mut Conte
     if signal == SIGSEGV {
         let fault = Fault::of(&context.machine).filter(|_| synchronous);
         let resolve = |fault: Fault| match is_persistent(fault.address) {
-            true => view::resolve(fault, &mut context.machine),
+            true => view::resolve(fault),
             false => smv::resolve(local, fault, context),
         };
         if fault.is_some_and(resolve) {

@@ -49,16 +49,6 @@ impl Local {
         self.publish(false)
     }
 
-    /// Like [`Local::show`], where no token passes the region on. Only in a critical stretch.
-    pub fn publish_unseen(&self) {
-        let (ring, mut region) = (ring(), self.region.borrow_mut());
-        self.tracker.publish(None, |diffs, _| {
-            if !diffs.is_empty() {
-                region.publish(&ring, diffs);
-            }
-        });
-    }
-
     /// Releases what other threads may use without calling anything that the program would know to
     /// acquire. Left unfinished, the region could hold them back for good. A lone thread need not
     /// publish: it will when it starts another.

@@ -119,7 +119,7 @@ impl Tracker {
     }
 
     /// Offers a slab that was just formatted. Other threads would take slots from it, so this is
-    /// only for one that is alone, and it pays only in a region that fills many slabs.
+    /// only before any has started, and it pays only in a region that fills many slabs.
     pub fn offer_slab(&self, first: usize) {
         let (direct, pages) = (&self.direct, first..first + BLOCK_PAGES);
         let (now, (then, before)) = (self.pace.time(0), direct.slabs.get());
@@ -130,7 +130,7 @@ impl Tracker {
             || direct.has_room() && direct.count.get() < direct.ranges.len() / 2;
         if count >= MANY_SLABS
             && has_room
-            && control().threads.live().nth(1).is_none()
+            && !control().threads.has_had_company()
             && started_as_zero(&pages)
             && pages.clone().all(try_as_new)
         {

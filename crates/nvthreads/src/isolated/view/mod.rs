@@ -20,7 +20,6 @@ mod page;
 mod patch;
 mod seal;
 mod shared;
-mod store;
 mod stored;
 mod structure;
 

@@ -139,10 +139,8 @@ impl<'a, R, F: FnMut(&[u8], bool) -> R> Outbox<'a, F> {
     }
 
     #[inline]
-    pub fn send_patch(&mut self, patch: Patch) {
-        patch.check();
-        let record = diff::encode_in_word(patch.offset as u64, patch.bytes(), self.room());
-        self.used += record.bytes().len();
+    pub fn send_patch(&mut self, (offset, record): Patch) {
+        self.used += diff::encode_in_word(offset, &record, self.room()).bytes().len();
     }
 
     /// Stages the diff of a shared page that was zero.

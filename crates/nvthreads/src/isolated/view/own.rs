@@ -8,7 +8,6 @@ use domains::fault::{Access, Fault};
 
 use super::direct::is_direct;
 use super::pace::{WIDEST, break_even};
-use super::patch::try_store;
 use super::shared::{SharedPage, drop_twin};
 use super::{Hot, PARKED, SEALED, Tracker, UNOWNED, WRITABLE, page, pages_of, runs};
 use crate::isolated::layout::{PAGES, hot_pages, local, ownership, twin_versions};
@@ -31,15 +30,13 @@ pub(super) fn state(page: usize) -> u8 {
 }
 
 /// Handles a fault in the view.
-pub fn resolve(fault: Fault, machine: &mut libc::mcontext_t) -> bool {
+pub fn resolve(fault: Fault) -> bool {
     let (local, pages) = (local(), pages_of(fault.address, 1));
-    let (tracker, is_programs) = (&local.tracker, !local.is_critical());
+    let tracker = &local.tracker;
     local.critical(|| {
         tracker.make_room();
         match (fault.access, state(pages.start)) {
             (Access::Read, _) => tracker.open(&pages),
-            (Access::Write, UNOWNED) if is_programs && try_store(local, fault.address, machine) => {
-            }
             (Access::Write, UNOWNED) => tracker.take(pages.start),
             // This may interrupt a walk over the owned pages, so it must add none.
             (Access::Write, PARKED) => tracker.own(&alike_around(pages.start, WIDEST)),

@@ -8,7 +8,6 @@ use pmo::{PAGE, diff};
 use super::direct::is_direct;
 use super::exchange::is_stale;
 use super::own::state;
-use super::patch::Patch;
 use super::shared::{self, SharedPage};
 use super::{UNOWNED, page, stored};
 use crate::commit::{Kind, NONE};
@@ -50,11 +49,11 @@ impl Write for Memory {
     #[inline(always)]
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
         // The page may be taken before the critical stretch begins, so a patch looks again.
-        if let (Some(local), Ok::<[u8; 4], _>(record)) = (self.0, bytes.try_into())
+        if let (Some(local), Ok(record)) = (self.0, bytes.try_into())
+            && offset.is_multiple_of(4)
             && state(offset as usize / PAGE) == UNOWNED
             && !is_direct(offset as usize / PAGE)
-            && let Some(patch) = Patch::new(offset as usize, &record)
-            && local.critical(|| local.tracker.try_patch(patch))
+            && local.critical(|| local.tracker.try_patch((offset, record)))
         {
             return Ok(());
         }
