@@ -2,7 +2,7 @@
 
 use super::lanes::{Lanes, Line};
 use super::record::{has_all_words, packed_length, set_bits};
-use super::{Changed, Changes, Conflict, HEADER, LINE, MAX_RECORD, Page, Record, WORD};
+use super::{Changed, Changes, Conflict, HEADER, LINE, LINES, MAX_RECORD, Page, Record, WORD};
 
 #[inline(always)]
 fn lines(page: &Page) -> &[Line] {
@@ -79,9 +79,15 @@ pub(super) fn encode(
     out: &mut [u8; MAX_RECORD],
 ) -> usize {
     let mut encoder = Encoder::new(out);
-    for line in set_bits(changed_lines(lanes, old, new)) {
+    // A page that has changed at both ends has probably changed throughout, and takes one pass.
+    let is_dense = lanes.summary(&lines(old)[0], &lines(new)[0]) != 0
+        && lanes.summary(&lines(old)[LINES - 1], &lines(new)[LINES - 1]) != 0;
+    for line in set_bits(if is_dense { u64::MAX } else { changed_lines(lanes, old, new) }) {
         let (old, new) = (&lines(old)[line], &lines(new)[line]);
-        encoder.line(lanes, line, new, lanes.differing(old, new));
+        match lanes.differing(old, new) {
+            0 => {}
+            mask => encoder.line(lanes, line, new, mask),
+        }
     }
     encoder.finish(page)
 }

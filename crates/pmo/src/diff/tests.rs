@@ -35,8 +35,9 @@ fn overlaid(onto: &Page, old: &Page, new: &Page) -> Page {
 proptest! {
     #[test]
     fn paths_encode_alike_and_apply_only_changed_bytes(
-        old in noise(), other in noise(), edits in edits(),
+        old in noise(), other in noise(), mut edits in edits(), at_both_ends in any::<bool>(),
     ) {
+        edits.extend([(3, 1, 1), (PAGE - 1, 1, 1)].into_iter().filter(|_| at_both_ends));
         let new = edited(&old, &edits);
         let mut expected = Vec::new();
         prop_assert_eq!(encode(7, &old, &new, &mut expected), old != new);
