@@ -62,3 +62,13 @@ pub fn wake(word: &AtomicU32, count: u32) {
         sys::call(libc::SYS_futex, [input(word), libc::FUTEX_WAKE as usize, count as usize])
     };
 }
+
+/// Adds one to `word` and wakes `count` sleepers, as one step. With two steps, a thread that fell
+/// asleep in between could take the wake-up from an earlier one of lower priority.
+pub fn add_and_wake(word: &AtomicU32, count: u32) {
+    let add = libc::FUTEX_OP(libc::FUTEX_OP_ADD, 1, libc::FUTEX_OP_CMP_EQ, -1) as u32 as usize;
+    let arguments =
+        [input(word), libc::FUTEX_WAKE_OP as usize, count as usize, 0, input(word), add];
+    // SAFETY: the kernel changes the word atomically.
+    let _ = unsafe { sys::call(libc::SYS_futex, arguments) };
+}

@@ -37,6 +37,8 @@ pub(super) fn run<T: Serialize + DeserializeOwned>(
 ) -> Result<T, Error> {
     if isolated::local::stage() != isolated::local::Stage::Off {
         return Err(Error::Refused("a run cannot be started within another".into()));
+    } else if pmo::Spaces::are_open() {
+        return Err(Error::Refused("a run cannot be started while spaces are open".into()));
     }
     std::hint::black_box(&MARK);
     let flags = rustix::fs::MemfdFlags::CLOEXEC;

@@ -1,6 +1,6 @@
 //! Condition variables.
 
-use crate::wait::{ALL, AtomicU32, GaveUp, Park, Relaxed, wake};
+use crate::wait::{ALL, AtomicU32, GaveUp, Park, Relaxed, add_and_wake};
 
 /// The mutex orders a waiter's [`Condvar::enter`] before any signal that must reach it.
 #[derive(Default)]
@@ -32,8 +32,7 @@ impl Condvar {
 
     fn notify(&self, count: u32) {
         if self.waiters.load(Relaxed) > 0 {
-            self.signals.fetch_add(1, Relaxed);
-            wake(&self.signals, count);
+            add_and_wake(&self.signals, count);
         }
     }
 }

@@ -14,12 +14,12 @@ pub use bell::Bell;
 #[cfg(loom)]
 pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 #[cfg(loom)]
-pub use model::{sleep, wake};
+pub use model::{add_and_wake, sleep, wake};
 pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub use words::{store_words, take_words};
 
 #[cfg(not(loom))]
-pub use crate::isolated::futex::{sleep, wake};
+pub use crate::isolated::futex::{add_and_wake, sleep, wake};
 
 /// As many sleepers as there are.
 pub const ALL: u32 = i32::MAX as u32;

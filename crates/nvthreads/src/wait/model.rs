@@ -28,11 +28,22 @@ pub fn sleep(word: &AtomicU32, expected: u32) {
     }
 }
 
-pub fn wake(word: &AtomicU32, mut count: u32) {
-    FUTEX.0.lock().unwrap().sleepers.retain(|&(address, _)| {
+pub fn wake(word: &AtomicU32, count: u32) {
+    wake_after(|| {}, word, count);
+}
+
+pub fn add_and_wake(word: &AtomicU32, count: u32) {
+    wake_after(|| _ = word.fetch_add(1, Relaxed), word, count);
+}
+
+fn wake_after(change: impl FnOnce(), word: &AtomicU32, mut count: u32) {
+    let mut queue = FUTEX.0.lock().unwrap();
+    change();
+    queue.sleepers.retain(|&(address, _)| {
         let woken = count > 0 && address == std::ptr::from_ref(word).addr();
         count -= u32::from(woken);
         !woken
     });
+    drop(queue);
     FUTEX.1.notify_all();
 }
