@@ -52,8 +52,11 @@ impl Process {
                 unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
             });
             let new = Box::into_raw(Box::default());
-            let _ =
-                CURRENT.compare_exchange(ptr::null_mut(), new, Ordering::AcqRel, Ordering::Acquire);
+            let none = ptr::null_mut();
+            if CURRENT.compare_exchange(none, new, Ordering::AcqRel, Ordering::Acquire).is_err() {
+                // SAFETY: another thread was first, so nobody has seen this box.
+                drop(unsafe { Box::from_raw(new) });
+            }
         }
         // SAFETY: it points to a leaked box, and is null again only in a child's first moment.
         unsafe { &*CURRENT.load(Ordering::Acquire) }
