@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    nvthreads::fuzz_rollback(input);
+    resume::fuzz::journal::rollback(input);
 });

@@ -55,8 +55,6 @@ pub mod posix;
 pub mod program;
 #[doc(hidden)]
 pub mod progress;
-#[cfg(feature = "resume")]
-pub mod resume;
 #[cfg(all(feature = "runtime", not(loom)))]
 mod runtime;
 mod token;
@@ -74,9 +72,9 @@ pub use options::{BadOption, Commit, SyncPolicy};
 pub use pmo::derive::layout as fingerprint;
 #[cfg(feature = "runtime")]
 pub use pmo_derive::Stored;
-#[cfg(all(fuzzing, feature = "resume"))]
-#[doc(hidden)]
-pub use resume::fuzz::{image::image as fuzz_image, journal::rollback as fuzz_rollback};
+#[cfg(feature = "resume")]
+#[doc(inline)]
+pub use resume;
 #[cfg(all(feature = "runtime", not(loom)))]
 pub use runtime::{
     Barrier, Builder, Condvar, Error, Mutex, MutexGuard, Runtime, RwLock, RwLockReadGuard,

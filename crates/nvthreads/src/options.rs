@@ -18,9 +18,6 @@ const STACKS: &str = "NVTHREADS_PRIVATE_STACKS";
 const HEAPS: &str = "NVTHREADS_PRIVATE_HEAPS";
 const TRACE: &str = "NVTHREADS_TRACE";
 
-/// The option of `prctl`, unknown to the kernel, by which a program in `process` mode asks for a commit.
-pub(crate) const COMMIT_REQUEST: i32 = i32::from_be_bytes(*b"NVTC");
-
 /// An option whose value makes no sense.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

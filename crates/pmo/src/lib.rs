@@ -48,6 +48,8 @@ mod error;
 pub mod fuzz;
 #[doc(hidden)]
 pub mod heap;
+#[doc(hidden)]
+pub mod markers;
 pub mod pool;
 mod random;
 mod ranges;

@@ -190,7 +190,7 @@ pub fn crashed() -> Result<bool, Failure> {
 pub fn nvcheckpoint() -> Result<c_int, Failure> {
     if is_traced() {
         // SAFETY: the call takes no memory.
-        return match unsafe { libc::prctl(crate::options::COMMIT_REQUEST) } {
+        return match unsafe { libc::prctl(pmo::markers::COMMIT_REQUEST) } {
             0 => Ok(0),
             _ => Err(Failure::new(
                 std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO),

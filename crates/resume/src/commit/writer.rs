@@ -1,0 +1,184 @@
+//! The thread that makes commits durable: the program's files and the pages first, the head last.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
+use std::time::{Duration, SystemTime};
+
+use pmo::PAGE;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::feed::{Chunk, Feed};
+use crate::error::{Error, Result};
+use crate::files::manifest::{Change, Manifest};
+use crate::files::unsynced::Unsynced;
+use crate::store::encode;
+use crate::store::head::{Commit, HeadFile};
+use crate::store::log::Position;
+use crate::store::pages::{Pages, Prepared, Space};
+use crate::sys::signals;
+
+pub enum Message {
+    Pages(Chunk),
+    Close(Box<Closing>),
+    /// The pages so far will not become a commit.
+    Abort,
+}
+
+/// All of a commit but its pages.
+pub struct Closing {
+    pub number: u64,
+    pub time: SystemTime,
+    pub pause: Duration,
+    pub image: Vec<u8>,
+    pub live: Vec<Range<u64>>,
+    pub changes: Vec<Change>,
+    pub unsynced: Unsynced,
+    pub journal: Position,
+    /// Files in the stash that only earlier commits need.
+    pub stashed: Vec<PathBuf>,
+}
+
+pub enum Outcome {
+    Durable {
+        journal: Position,
+        processor_time: Duration,
+    },
+    /// The last commit stands, and another can be tried.
+    Failed(Error),
+    /// A sync failed, so it is unknown what is on the disk.
+    Halted(Error),
+}
+
+/// The tracer's end of the thread.
+pub struct Writer {
+    pub feed: Feed,
+    pub outcomes: Receiver<Outcome>,
+    cancelled: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+impl Writer {
+    pub fn start(head: Arc<HeadFile>, pages: Pages, manifest: Manifest) -> Self {
+        let ((full, messages), (recycle, empty)) = (mpsc::channel(), mpsc::channel());
+        let (report, outcomes) = mpsc::channel();
+        let cancelled = Arc::<AtomicBool>::default();
+        let (failure, stashed) = Default::default();
+        let work =
+            Work { head, pages, manifest, failure, stashed, cancelled: Arc::clone(&cancelled) };
+        let thread = std::thread::spawn(move || work.serve(&messages, &recycle, &report));
+        Self { feed: Feed::new(full, empty), outcomes, cancelled, thread }
+    }
+
+    /// Waits for the thread to end. Unless `complete`, it drops a commit that is under way.
+    pub fn stop(self, complete: bool) -> Option<Outcome> {
+        self.cancelled.store(!complete, Ordering::Relaxed);
+        drop(self.feed);
+        self.thread.join().expect("the writer does not panic");
+        self.outcomes.try_recv().ok()
+    }
+}
+
+struct Work {
+    head: Arc<HeadFile>,
+    pages: Pages,
+    manifest: Manifest,
+    /// Why the commit under way has already failed.
+    failure: Option<pmo::Error>,
+    stashed: Vec<PathBuf>,
+    cancelled: Arc<AtomicBool>,
+}
+
+impl Work {
+    fn serve(
+        mut self,
+        messages: &Receiver<Message>,
+        recycle: &Sender<Chunk>,
+        report: &Sender<Outcome>,
+    ) {
+        let mut began = processor_time();
+        for message in messages {
+            if self.cancelled.load(Ordering::Relaxed) {
+                return;
+            }
+            match message {
+                Message::Pages(mut chunk) => {
+                    if self.failure.is_none() {
+                        let data = &mut chunk.data[..chunk.keys.len() * PAGE];
+                        self.failure = self.pages.stage(&chunk.keys, data).err();
+                    }
+                    chunk.keys.clear();
+                    let _ = recycle.send(chunk);
+                }
+                Message::Abort => {
+                    self.failure = None;
+                    self.pages.abandon();
+                }
+                Message::Close(closing) => {
+                    let _ = report.send(self.close(*closing, began));
+                    signals::wake();
+                    began = processor_time();
+                }
+            }
+        }
+    }
+
+    fn close(&mut self, mut closing: Closing, began: Duration) -> Outcome {
+        self.manifest.advance(closing.changes);
+        self.stashed.append(&mut closing.stashed);
+        if let Err(error) = closing.unsynced.sync() {
+            return Outcome::Halted(error);
+        }
+        self.manifest.forget_changed(closing.time);
+        self.manifest.hash_inputs();
+        let manifest = encode(&self.manifest);
+        let prepared = match self.prepare(closing.image, manifest, closing.live) {
+            Ok(prepared) => prepared,
+            Err(error) => {
+                self.pages.abandon();
+                return Outcome::Failed(error);
+            }
+        };
+        let Closing { number, time, pause, journal, .. } = closing;
+        let published = self.head.update(|head| {
+            let (table, size) = (prepared.table, prepared.size);
+            head.commit = Some(Commit { table, time, size });
+            head.journal = journal;
+            head.gap.take_if(|gap| gap.after < number);
+            let figures = &mut head.figures;
+            figures.commits += 1;
+            figures.logged_bytes += prepared.written + 2 * PAGE as u64;
+            figures.last_pause = pause;
+            figures.longest_pause = figures.longest_pause.max(pause);
+            figures.total_pause += pause;
+        });
+        if let Err(error) = published {
+            return Outcome::Halted(error.into());
+        }
+        self.pages.settle(&prepared);
+        for file in self.stashed.drain(..) {
+            // One that stays goes with the next resume, or at the end.
+            let _ = std::fs::remove_file(file);
+        }
+        Outcome::Durable { journal, processor_time: processor_time() - began }
+    }
+
+    fn prepare(
+        &mut self,
+        image: Vec<u8>,
+        manifest: Vec<u8>,
+        mut live: Vec<Range<u64>>,
+    ) -> Result<Prepared> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        live.push(self.pages.stage_all(Space::IMAGE, image)?);
+        live.push(self.pages.stage_all(Space::MANIFEST, manifest)?);
+        Ok(self.pages.prepare(live)?)
+    }
+}
+
+fn processor_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().expect("it is not negative")
+}

@@ -1,0 +1,151 @@
+//! Finds the file that a traced thread means by a path or a descriptor.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::name::Name;
+use crate::sys::memory::Memory;
+use crate::sys::proc;
+use crate::sys::task::Task;
+
+/// A device and an inode number. They tell files apart during a run, and are never stored.
+pub type Inode = (u64, u64);
+
+pub fn inode(metadata: &Metadata) -> Inode {
+    (metadata.dev(), metadata.ino())
+}
+
+/// A path argument, spelled so that it means the same to the tracer.
+pub struct Place(PathBuf);
+
+impl Place {
+    /// The string at `address`, relative to the descriptor `directory`.
+    pub fn read(task: Task, directory: i32, address: u64) -> io::Result<Self> {
+        let bytes = if address == 0 { Vec::new() } else { Memory(task).read_string(address)? };
+        let path = Path::new(OsStr::from_bytes(&bytes));
+        let base = match directory {
+            libc::AT_FDCWD => proc::path(task, "cwd"),
+            fd => proc::fd_path(task, fd),
+        };
+        let own = [
+            ("/proc/self", ""),
+            ("/proc/thread-self", ""),
+            ("/dev/fd", "fd"),
+            ("/dev/stdin", "fd/0"),
+            ("/dev/stdout", "fd/1"),
+            ("/dev/stderr", "fd/2"),
+        ];
+        let name = Name::from(path);
+        let moved =
+            own.iter().find_map(|(from, to)| name.moved(from.as_ref(), &proc::path(task, to)));
+        Ok(Self(match moved {
+            Some(moved) => moved.to_path_buf(),
+            None if bytes.is_empty() => base,
+            None => base.join(path),
+        }))
+    }
+
+    pub fn find(&self, follow_link: bool) -> io::Result<Found> {
+        Found::open(&self.0, follow_link)
+    }
+
+    /// The absolute name of this directory entry, which need not exist.
+    pub fn entry(&self) -> io::Result<Name> {
+        match (self.0.parent(), self.0.file_name()) {
+            (Some(parent), Some(name)) => Ok(Found::open(parent, true)?.name.join(name).into()),
+            _ => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+
+    /// The entry that creating a file here makes, which a dangling symbolic link puts elsewhere.
+    pub fn created_entry(&self) -> io::Result<Name> {
+        let entry = self.entry()?;
+        match fs::read_link(&entry) {
+            Ok(target) => Self(entry.with_file_name("").join(target)).created_entry(),
+            Err(_) => Ok(entry),
+        }
+    }
+}
+
+/// A file that exists, held so that it cannot be swapped for another.
+pub struct Found {
+    file: File,
+    pub metadata: Metadata,
+    /// Absolute, with no symbolic link in it.
+    pub name: Name,
+    /// Whether that name has been removed.
+    pub is_unlinked: bool,
+}
+
+impl Found {
+    pub fn descriptor(task: Task, fd: i32) -> io::Result<Self> {
+        Self::open(&proc::fd_path(task, fd), true)
+    }
+
+    pub fn open(path: &Path, follow_link: bool) -> io::Result<Self> {
+        let flags = libc::O_PATH | if follow_link { 0 } else { libc::O_NOFOLLOW };
+        let file = File::options().read(true).custom_flags(flags).open(path)?;
+        let (link, metadata) = (fs::read_link(handle(&file))?, file.metadata()?);
+        let is_there = || fs::metadata(&link).is_ok_and(|there| inode(&there) == inode(&metadata));
+        let former = without_deleted(&link).filter(|_| !is_there());
+        let is_unlinked = former.is_some();
+        Ok(Self { file, name: former.unwrap_or(&link).into(), metadata, is_unlinked })
+    }
+
+    pub fn inode(&self) -> Inode {
+        inode(&self.metadata)
+    }
+
+    /// A path that leads to it even if it has no name.
+    pub fn handle(&self) -> PathBuf {
+        handle(&self.file)
+    }
+
+    pub fn reader(&self) -> io::Result<File> {
+        despite_mode(&self.handle(), || File::open(self.handle()))
+    }
+
+    /// Whether it is a regular file that stores what is written to it.
+    pub fn holds_data(&self) -> bool {
+        self.metadata.is_file() && !is_kernel_file(&self.name)
+    }
+}
+
+/// Whether `path` is one of several hard links to a file.
+pub fn has_other_names(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.is_file() && file.nlink() > 1)
+}
+
+pub fn is_kernel_file(path: &Path) -> bool {
+    path.starts_with("/proc") || path.starts_with("/sys")
+}
+
+/// `path` without the mark that `/proc` puts on a removed file, if it has that.
+pub fn without_deleted(path: &Path) -> Option<&Path> {
+    Some(Path::new(OsStr::from_bytes(path.as_os_str().as_bytes().strip_suffix(b" (deleted)")?)))
+}
+
+fn handle(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Runs `open`, if need be with the owner briefly allowed to read and write: a program can hold a
+/// descriptor that the mode of its file would not grant again.
+pub fn despite_mode<T>(path: &Path, open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match open() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mode = fs::metadata(path)?.permissions();
+            fs::set_permissions(path, Permissions::from_mode(mode.mode() | 0o600))
+                .or(Err(error))?;
+            let opened = open();
+            fs::set_permissions(path, mode)?;
+            opened
+        }
+        outcome => outcome,
+    }
+}

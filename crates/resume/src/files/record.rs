@@ -1,0 +1,79 @@
+//! What the journal holds. A record is durable before its change is made, so the change may never
+//! have happened. A relative path is one in the store's stash.
+
+use serde::{Deserialize, Serialize};
+
+use super::fingerprint::{Sample, Time};
+use crate::name::Name;
+use crate::store::STASH;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Record {
+    /// There was nothing at this path.
+    Created(Name),
+    Removed(Name, Remains),
+    Renamed {
+        from: Name,
+        to: Name,
+    },
+    /// The two swapped places. The first had this inode number.
+    Exchanged(Name, Name, u64),
+    /// A file was opened for writing.
+    Length {
+        path: Name,
+        sample: Sample,
+        modified: Time,
+    },
+    /// These bytes were overwritten or cut off.
+    Bytes {
+        path: Name,
+        offset: u64,
+        #[serde(with = "serde_bytes")]
+        data: Vec<u8>,
+    },
+    Mode(Name, u32),
+}
+
+impl Record {
+    /// The directory entries and files that undoing it changes.
+    pub fn paths(&self) -> Vec<&Name> {
+        match self {
+            Self::Renamed { from, to } | Self::Exchanged(from, to, _) => vec![from, to],
+            Self::Created(path) | Self::Removed(path, _) | Self::Mode(path, _) => vec![path],
+            Self::Length { path, .. } | Self::Bytes { path, .. } => vec![path],
+        }
+    }
+
+    /// Whether it puts another file, or none, at its paths.
+    pub fn displaces(&self) -> bool {
+        !matches!(self, Self::Length { .. } | Self::Bytes { .. } | Self::Mode(..))
+    }
+
+    pub fn is_sound(&self) -> bool {
+        let is_stashed =
+            |path: &Name| path.parent() == Some(STASH.as_ref()) && path.file_name().is_some();
+        let is_placed = |path: &Name| path.is_absolute() || !self.displaces() && is_stashed(path);
+        self.paths().into_iter().all(is_placed)
+            && match self {
+                Self::Removed(_, Remains::Stashed(kept)) => is_stashed(kept),
+                Self::Bytes { offset, .. } => i64::try_from(*offset).is_ok(),
+                _ => true,
+            }
+    }
+}
+
+/// What it takes to bring back a directory entry.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Remains {
+    /// A hard link to the file, or a copy if it is on another file system.
+    Stashed(Name),
+    Directory {
+        mode: u32,
+    },
+    Link {
+        target: Name,
+    },
+    Fifo {
+        mode: u32,
+    },
+}

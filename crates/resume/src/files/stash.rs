@@ -1,0 +1,91 @@
+//! Keeps the files that the program removes, and knows what else a file is called once the name
+//! that its descriptors show is gone.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::alter::link_or_copy;
+use super::found::{Found, Inode, inode};
+use super::unsynced::Unsynced;
+use crate::error::{Context, Error, Result};
+use crate::name::Name;
+use crate::store::STASH;
+
+pub struct Stash {
+    pub store: PathBuf,
+    count: u64,
+    aliases: HashMap<Inode, Name>,
+}
+
+impl Stash {
+    pub fn new(store: &Path) -> Self {
+        Self { store: store.into(), count: 0, aliases: HashMap::new() }
+    }
+
+    /// Keeps the file at `path` durably, and returns its name relative to the store.
+    pub fn keep(&mut self, path: &Name, file: Inode) -> Result<Name> {
+        self.count += 1;
+        let name = Name::from(Path::new(STASH).join(self.count.to_string()));
+        let (directory, kept) = (self.store.join(STASH), self.store.join(&name));
+        if fs::DirBuilder::new().mode(0o700).create(&directory).is_ok() {
+            Unsynced::parents(&[&directory.into()]).sync()?;
+        }
+        link_or_copy(path, &kept).on(path, "keep a copy in the store")?;
+        Unsynced::parents(&[&kept.into()]).sync()?;
+        if self.other_name(file).is_none_or(|other| other == path) {
+            self.aliases.insert(file, name.clone());
+        }
+        Ok(name)
+    }
+
+    pub fn linked(&mut self, file: Inode, name: &Name) {
+        self.aliases.insert(file, name.clone());
+    }
+
+    pub fn renamed(&mut self, from: &Name, to: &Name) {
+        for alias in self.aliases.values_mut() {
+            *alias = alias.moved(from, to).unwrap_or_else(|| std::mem::take(alias));
+        }
+    }
+
+    /// The name that the program has linked `file` to, if it still has that.
+    pub fn other_name(&self, file: Inode) -> Option<&Name> {
+        self.aliases.get(&file).filter(|alias| alias.is_absolute() && leads_to(alias, file))
+    }
+
+    /// A name that leads to `file`: `None` if it has none, and relative if it is in the stash.
+    pub fn name_of(&self, file: &Found) -> Result<Option<Name>> {
+        let stashed = || self.aliases.get(&file.inode()).filter(|alias| alias.is_relative());
+        match (file.is_unlinked, file.metadata.nlink()) {
+            (false, _) => Ok(Some(file.name.clone())),
+            (true, 0) => Ok(None),
+            (true, _) => match self.other_name(file.inode()).or_else(stashed) {
+                Some(alias) => Ok(Some(alias.clone())),
+                None => Err(has_unknown_names(file)),
+            },
+        }
+    }
+
+    /// Refuses a removed file that has a name outside the stash: writes to a copy would miss that.
+    pub fn require_nameless(&self, file: &Found) -> Result<()> {
+        let all = || fs::read_dir(self.store.join(STASH)).into_iter().flatten().flatten();
+        let links = file.metadata.nlink() as usize;
+        match all().filter(|kept| leads_to(&kept.path(), file.inode())).take(links).count() {
+            stashed if stashed == links => Ok(()),
+            _ => Err(has_unknown_names(file)),
+        }
+    }
+}
+
+pub fn leads_to(path: &Path, file: Inode) -> bool {
+    path.symlink_metadata().is_ok_and(|found| inode(&found) == file)
+}
+
+fn has_unknown_names(file: &Found) -> Error {
+    Error::Unsaveable(format!(
+        "a file that was {} and now has only other names",
+        file.name.display()
+    ))
+}

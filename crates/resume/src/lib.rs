@@ -1,0 +1,44 @@
+//! Resumes any unmodified program after a crash, by committing its whole process.
+//!
+//! A [`Job`] traces the program. At each commit it stops all threads, copies the pages that have
+//! changed and lets go; the program's files roll back with its memory.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `run` | Start, resume or refuse; record the end |
+//! | `supervisor` | Follow the running program; freeze, capture and restore it |
+//! | `state` | Save and restore each part of a process |
+//! | `streams`, `files` | The inherited descriptors; the journal and rollback of files |
+//! | `commit`, `store` | Pace commits and make them durable |
+//! | `fuzz` | Forge and crash stores, for tests |
+//! | `trace`, `sys` | Control threads unnoticed; wrap the kernel |
+
+#![allow(non_upper_case_globals, reason = "libc's numbers of system calls serve as patterns")]
+
+mod command;
+mod commit;
+mod error;
+mod files;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+#[allow(missing_docs, reason = "only tests and fuzz targets use it")]
+pub mod fuzz;
+mod inspect;
+mod name;
+mod notice;
+mod predecessor;
+mod run;
+mod state;
+mod store;
+mod streams;
+mod supervisor;
+mod sys;
+mod trace;
+
+pub use error::{Error, Result};
+#[doc(hidden)]
+pub use inspect::{Mechanisms, mechanisms};
+pub use inspect::{Report, check, inspect, recover};
+pub use run::Job;
+#[doc(hidden)]
+pub use sys::signals::end_by_signal;

@@ -1,0 +1,71 @@
+//! What a commit needs of the machine that resumes it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::sys::{cpu, proc};
+use crate::trace::clocks::Clocks;
+
+#[derive(Serialize, Deserialize)]
+pub struct Machine {
+    features: Vec<String>,
+    boot: String,
+    /// The program's clocks, and how far they were ahead of the tracer's.
+    clocks: Clocks,
+    ahead: Clocks,
+}
+
+impl Machine {
+    pub fn save(ahead: Clocks) -> Self {
+        Self {
+            features: cpu::features(),
+            boot: proc::boot(),
+            clocks: Clocks::now().plus(ahead),
+            ahead,
+        }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        [self.clocks.monotonic, self.clocks.boottime].iter().all(|nanos| nanos >> 62 == 0)
+    }
+
+    pub fn verify(&self) -> Result<()> {
+        let here = cpu::features();
+        let missing: Vec<_> =
+            self.features.iter().filter(|name| !here.contains(name)).cloned().collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let missing = missing.join(", ");
+        Err(Error::Refused(format!(
+            "this processor lacks {missing}, which the program may be using"
+        )))
+    }
+
+    /// How far the program's clocks must be ahead of the tracer's to go on from the commit.
+    pub fn clock_shift(&self) -> Clocks {
+        self.clocks.minus(Clocks::now())
+    }
+
+    /// Whether the program's clocks are the machine's, and have only run on since the commit.
+    pub fn clocks_ran_on(&self) -> bool {
+        let shift = self.clock_shift();
+        self.ahead == Clocks::default()
+            && self.boot == proc::boot()
+            && shift.monotonic.max(shift.boottime) <= 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_feature_is_named_and_a_further_one_is_welcome() {
+        let mut machine = Machine::save(Clocks::default());
+        machine.features.pop();
+        assert!(machine.verify().is_ok());
+        machine.features.push("avx1024".into());
+        assert!(machine.verify().unwrap_err().to_string().contains("lacks avx1024,"));
+    }
+}

@@ -1,0 +1,185 @@
+//! The store on a simulated disk that loses power, fills up and fails.
+
+use std::path::Path;
+
+use pmo::PAGE;
+use pmo::storage::{Access, Fault, Simulator, Storage, Walk};
+
+use super::head::Phase;
+use super::{Store, decode};
+use crate::commit::writer::Outcome;
+use crate::error::Result;
+use crate::files::record::Record;
+use crate::fuzz::image::read_memory;
+use crate::fuzz::{Memory, Run, last_commit, open, sample};
+use crate::inspect::{roll_back, verify};
+use crate::name::Name;
+
+const ROUNDS: u64 = 7;
+
+/// What commit `round` holds: pages come, go, change, stay and turn to zeros.
+fn memory(round: u64) -> Memory {
+    let count = match round {
+        0 => 0,
+        _ if round % 5 == 4 => 6,
+        _ => 90,
+    };
+    let keys = (0..count).filter(|key| !(key + round).is_multiple_of(7));
+    keys.map(|key| (key, if key % 3 == 0 { key } else { key * round % 11 } as u8)).collect()
+}
+
+/// A path that cannot exist, and whose record takes two sectors.
+fn name(round: u64) -> Name {
+    Path::new("/dev/null").join(format!("{round:0700}")).into()
+}
+
+/// What a run was told had succeeded.
+#[derive(Default)]
+struct Told {
+    committed: u64,
+    recorded: Vec<u64>,
+    is_finishing: bool,
+    has_finished: bool,
+}
+
+impl Told {
+    /// Record `round` is appended while commit `round` is on its way.
+    fn commit(&mut self, run: &mut Run, round: u64) -> Result<Outcome> {
+        let outcome = run.commit(round, (sample::image(), memory(round)), &[], |journal| {
+            journal.creates(&name(round)).map(|()| self.recorded.push(round))
+        })?;
+        if let Outcome::Durable { .. } = outcome {
+            self.committed = round;
+        }
+        Ok(outcome)
+    }
+
+    /// A whole run. If it `goes_on`, a commit that fails is followed by the next, with room.
+    fn work(&mut self, disk: &Simulator, goes_on: bool) -> Result<()> {
+        let mut run = Run::begin(disk.clone())?;
+        for round in 1..=ROUNDS {
+            match self.commit(&mut run, round)? {
+                Outcome::Durable { .. } => {}
+                Outcome::Failed(_) if goes_on => disk.heal(),
+                Outcome::Failed(error) | Outcome::Halted(error) => return Err(error),
+            }
+        }
+        if !goes_on {
+            self.is_finishing = true;
+            run.store.close(Phase::Finished { status: 0, outputs: Vec::new() })?;
+            self.has_finished = true;
+        }
+        Ok(())
+    }
+
+    /// Asserts that `disk` holds one whole commit, none older than was acknowledged, and all
+    /// records since; and that a run can go on from there.
+    fn assert_recovers(&self, disk: &Simulator) {
+        let store = open(disk.clone()).unwrap();
+        verify(&store).unwrap();
+        let (head, round) = (store.head.get(), last_commit(&store));
+        if let Phase::Finished { .. } = head.phase {
+            assert!(self.is_finishing);
+        } else {
+            assert!(round >= self.committed && !self.has_finished);
+            assert_eq!(read_memory(&store).unwrap(), memory(round));
+            let (found, is_undone) = (records(&store).unwrap(), head.last_failure.is_some());
+            let mut needed = self.recorded.iter().filter(|&&recorded| recorded >= round);
+            assert!(is_undone && found.is_empty() || needed.all(|&r| found.contains(&name(r))));
+        }
+        match head.phase {
+            Phase::Unfinished => roll_back(&store).unwrap(),
+            _ => store.begin(&sample::command()).unwrap(),
+        }
+        Self::default().commit(&mut Run::on(store).unwrap(), 9).unwrap();
+        assert_eq!(read_memory(&open(disk.worst_power_cut()).unwrap()).unwrap(), memory(9));
+    }
+}
+
+fn records(store: &Store) -> pmo::Result<Vec<Name>> {
+    let mut names = Vec::new();
+    store.log()?.scan(|_, body| {
+        names.push(decode::<Record>(store.path(), body)?.paths()[0].clone());
+        Ok(())
+    })?;
+    Ok(names)
+}
+
+fn walk(walk: Walk, goes_on: bool) {
+    let work = |disk: &Simulator| {
+        let mut told = Told::default();
+        let _ = told.work(disk, goes_on);
+        told
+    };
+    let recover = |disk: &Simulator| {
+        let store = open(disk.clone())?;
+        // This tells the check that the records may be gone.
+        store.head.update(|head| head.last_failure = Some(1))?;
+        roll_back(&store)
+    };
+    let check = |disk: &Simulator, told: &Told| told.assert_recovers(disk);
+    let tally = walk.run(&Simulator::new(), work, |disk| drop(recover(disk)), check);
+    assert!(tally.points > 10 * ROUNDS * walk.faults.len() as u64, "{tally:?}");
+}
+
+#[test]
+fn a_failure_anywhere_leaves_a_whole_commit_and_its_journal() {
+    walk(Walk { cuts: 2, second_crash_every: 7, ..Walk::default() }, false);
+}
+
+#[test]
+fn commits_work_again_after_a_failure_anywhere() {
+    let faults = vec![Fault::Full, Fault::Io];
+    walk(Walk { faults, cuts: 1, second_crash_every: 0, seed: 1 }, true);
+}
+
+#[test]
+fn damage_to_a_journal_record_or_one_head_is_never_a_quiet_rollback() {
+    let (disk, mut told) = (Simulator::new(), Told::default());
+    told.work(&disk, true).unwrap();
+    let flipped = |name, offset| {
+        let (disk, mut byte) = (disk.fork(), [0]);
+        let file = disk.open(name, Access::Write).unwrap();
+        file.read_at(offset, &mut byte).unwrap();
+        file.write_at(offset, &[byte[0] ^ 1]).unwrap();
+        disk
+    };
+    for copy in [0, PAGE as u64] {
+        told.assert_recovers(&flipped("state", copy + 9));
+    }
+    let damaged = records(&open(flipped("journal.1", 100)).unwrap());
+    assert!(damaged.unwrap_err().to_string().contains("journal.1: damaged"));
+}
+
+#[test]
+fn long_frames_come_back_from_any_offset() {
+    let store = Run::begin(Simulator::new()).unwrap().store;
+    let body = |len: usize| (0..len).map(|at| (at % 251) as u8).collect::<Vec<_>>();
+    let bodies = [300_000, 1, 262_144, 4_072, 400_000, 262_120].map(body);
+    let (mut log, mut expected) = (store.log().unwrap(), bodies.iter());
+    bodies.iter().for_each(|body| log.append(body).unwrap());
+    let compare = |_, found: &[u8]| {
+        assert!(expected.next().is_some_and(|body| body == found));
+        Ok(())
+    };
+    log.scan(compare).unwrap();
+    assert!(expected.next().is_none());
+}
+
+#[test]
+fn the_room_taken_follows_the_memory_down() {
+    let disk = Simulator::new();
+    let mut run = Run::begin(disk.clone()).unwrap();
+    let mut commit = |round| Told::default().commit(&mut run, round).unwrap();
+    let file = disk.open("pages", Access::Read).unwrap();
+    let pages = |round| (memory(round).len() + sample::kept().count() + 2) as u64;
+    for round in [1, 2, 3, 5, 6] {
+        commit(round);
+        assert!(file.size().unwrap() / PAGE as u64 <= 2 * pages(round));
+    }
+    (0..3).for_each(|turn| drop(commit(4 + 5 * turn)));
+    let extents =
+        std::iter::successors(file.next_data(0).unwrap(), |last| file.next_data(last.end).unwrap());
+    let taken = extents.map(|data| data.end - data.start).sum::<u64>() / PAGE as u64;
+    assert!(taken <= 2 * pages(14), "{taken} slots take room for {} pages", pages(14));
+}

@@ -1,0 +1,73 @@
+//! Brings a new process up to its first instruction, in namespaces if they are wanted and allowed.
+
+use std::ffi::{CString, OsStr};
+use std::io::{self, PipeWriter};
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::process::{getegid, geteuid};
+
+use super::clocks::Clocks;
+use crate::error::{Context, Error, Result};
+use crate::sys::proc;
+use crate::sys::signals::{self, Inherited};
+use crate::sys::spawn::{Child, Launch, Namespaces};
+use crate::sys::task::Task;
+use crate::sys::wait::{self, Event};
+
+/// A process that has just executed its program. Dropping it ends its namespaces.
+pub struct Started {
+    pub task: Task,
+    _lifeline: Option<PipeWriter>,
+}
+
+pub fn c_string(text: impl AsRef<OsStr>) -> Result<CString> {
+    CString::new(text.as_ref().as_bytes()).map_err(|cause| Error::Exec(cause.into()))
+}
+
+/// Traces `child` and lets it execute the program. It is left stopped at the exit from that call.
+pub fn start(mut child: Child) -> Result<Started> {
+    let task = child.task;
+    task.seize().to("trace the program; is it traced already, or is ptrace forbidden here")?;
+    child.release()?;
+    loop {
+        match wait::next_of(task)? {
+            Event::Ended(status) => {
+                let errno = status.code().unwrap_or(libc::EINTR);
+                return Err(Error::Exec(io::Error::from_raw_os_error(errno)));
+            }
+            Event::Exec => task.follow(0)?,
+            Event::Exit => break,
+            Event::Signal(signal) => task.run(signal)?,
+            _ => task.run(0)?,
+        }
+    }
+    if !task.regs()?.is_64_bit() {
+        signals::send(task, libc::SIGKILL);
+        return Err(io::Error::other("it is a 32-bit program")).to("run the program");
+    }
+    Ok(Started { task, _lifeline: child.lifeline })
+}
+
+/// Namespaces in which a process has the id `pid`, and clocks that are `ahead` of the tracer's.
+pub fn namespaces(pid: i32, highest_id: i32, ahead: Clocks) -> io::Result<Namespaces> {
+    let limit = std::fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse().unwrap_or(0);
+    if highest_id >= limit {
+        return Err(io::Error::other("the ids are too high for this machine"));
+    }
+    // In a user namespace, a privileged program would lose its rights over the machine.
+    let id_maps = (proc::status(proc::own())?.capeff == 0)
+        .then(|| [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("{id} {id} 1")));
+    Ok(Namespaces { pid, clock_offsets: ahead.namespace_offsets()?, id_maps })
+}
+
+/// Whether this user may make the namespaces.
+pub fn try_namespaces() -> io::Result<()> {
+    let signals = Inherited::take_over();
+    let (program, arguments, environment, filter, replacements) = Default::default();
+    let launch =
+        Launch { program, arguments, environment, filter, replacements, signals: &signals };
+    let outcome = namespaces(2, 2, Clocks::default())
+        .and_then(|wanted| launch.spawn(Some(&wanted)).map(drop));
+    signals.give_back();
+    outcome
+}
