@@ -23,7 +23,7 @@ fn main() -> Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
     let workspace = workspace(&out)?;
     let library = fs::read(build_library(&workspace, &out)?)?;
-    println!("cargo::rustc-env=LIBRARY_HASH={:016x}", xxhash_rust::xxh3::xxh3_64(&library));
+    println!("cargo::rustc-env=LIBRARY_HASH={:016x}", twox_hash::XxHash3_64::oneshot(&library));
     println!("cargo::rustc-env=LIBRARY_SONAME={SONAME}");
     fs::write(out.join("libnvthreads.so"), library)?;
     fs::write(out.join("headers.rs"), header_table(&workspace)?)?;

@@ -127,7 +127,7 @@ fn means(sums: &[f64], old: &[f64], dimensions: usize) -> Vec<f64> {
 
 fn input_hash(points: &Points, k: usize) -> u64 {
     let shape = [k as u64, points.dimensions as u64];
-    let mut hash = xxhash_rust::xxh3::Xxh3::new();
+    let mut hash = pmo::checksum::Stream::default();
     for word in points.values.iter().map(|value| value.to_bits()).chain(shape) {
         hash.update(&word.to_le_bytes());
     }

@@ -30,7 +30,7 @@ pub fn compile(source: &str, flags: &[&str]) -> PathBuf {
         inputs.extend(entries.filter(|path| path.extension().is_some_and(|end| end == "h")));
     }
     inputs.sort();
-    let mut hash = xxhash_rust::xxh3::Xxh3::new();
+    let mut hash = pmo::checksum::Stream::default();
     hash.update(flags.join("\0").as_bytes());
     for input in inputs {
         hash.update(&fs::read(&input).unwrap_or_else(|why| panic!("{}: {why}", input.display())));

@@ -146,7 +146,7 @@ impl Job {
                     Err(_) => Vec::new(),
                 };
                 pending.extend(metadata.is_dir().then(|| name.clone()));
-                files.insert(name, (metadata.mode(), xxhash_rust::xxh3::xxh3_64(&bytes)));
+                files.insert(name, (metadata.mode(), pmo::checksum::of(&bytes)));
             }
         }
         files

@@ -42,6 +42,8 @@ pub mod host;
 #[doc(hidden)]
 pub mod interpose;
 mod keys;
+#[doc(hidden)]
+pub mod markers;
 mod pages;
 mod registry;
 mod segments;

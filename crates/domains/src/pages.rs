@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{io, ptr};
 
@@ -62,13 +62,7 @@ pub struct Marker {
 
 impl Marker {
     pub fn new() -> io::Result<Self> {
-        let name = c"nvthreads-secret:a memory domain";
-        // SAFETY: the kernel only reads the name, and the new descriptor is ours.
-        let file = unsafe {
-            OwnedFd::from_raw_fd(
-                checked(libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC))? as i32
-            )
-        };
+        let file = crate::markers::secret("a memory domain")?;
         Mapping::new(PAGE, libc::MAP_SHARED, file.as_raw_fd()).map(|_mapping| Self { _mapping })
     }
 }

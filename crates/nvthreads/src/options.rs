@@ -162,7 +162,7 @@ impl Options {
         let program = command.first().and_then(|path| Path::new(path).file_name());
         let mut name = program.unwrap_or(OsStr::new("program")).to_owned();
         if mode == Persist::Process {
-            let mut hash = xxhash_rust::xxh3::Xxh3::new();
+            let mut hash = pmo::checksum::Stream::default();
             for argument in command.iter().skip(1) {
                 hash.update(argument.as_bytes());
                 hash.update(&[0]);

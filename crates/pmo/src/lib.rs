@@ -30,36 +30,34 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `storage` | the one way to the disk, and a simulator of power cuts |
-//! | `directory` | a store's identity and lock |
-//! | `diff`, `checksum` | what changed in a page; whether bytes are intact |
+//! | `diff` | what changed in a page |
 //! | `store` | pages that change by atomic commits: log, image, recovery, encryption |
 //! | `heap` | the allocator |
 //! | [`pool`] | pools, ObjectIDs and transactions; [`Spaces`] |
 
 #[doc(hidden)]
-pub mod checksum;
-#[doc(hidden)]
 pub mod diff;
 #[doc(hidden)]
-pub mod directory;
-mod error;
-#[doc(hidden)]
-pub mod fuzz;
-#[doc(hidden)]
 pub mod heap;
-#[doc(hidden)]
-pub mod markers;
 pub mod pool;
 mod random;
-mod ranges;
-#[doc(hidden)]
-pub mod storage;
 #[doc(hidden)]
 pub mod store;
 
+/// The bodies of the fuzz targets.
+#[doc(hidden)]
+pub mod fuzz {
+    pub use storage::fuzz::*;
+
+    #[cfg(any(test, fuzzing))]
+    pub use crate::{
+        heap::fuzz::allocator,
+        pool::fuzz::{pool, registry},
+        store::fuzz::{damage, header, log},
+    };
+}
+
 pub use domains;
-pub use error::{Error, Result};
 pub use pmo_derive::Persistent;
 #[doc(hidden)]
 pub use pool::typed::derive;
@@ -67,9 +65,10 @@ pub use pool::typed::{
     MapKey, Oid, Owned, PBox, PMap, PString, PVec, Persistent, Reader, Transaction, transaction,
 };
 pub use pool::{Home, Pool, SpaceId, Spaces};
+use storage::ranges;
+#[doc(hidden)]
+pub use storage::{self, PAGE, checksum, directory, markers};
+#[doc(inline)]
+pub use storage::{Error, Result};
 #[doc(inline)]
 pub use store::{Key, Progress, State};
-
-/// The unit of tracking, diffing and checksumming, in bytes.
-#[doc(hidden)]
-pub const PAGE: usize = 4096;

@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The store, or one of the program's files, could not be read or written.
     #[error(transparent)]
-    File(#[from] pmo::Error),
+    File(#[from] storage::Error),
     /// Resuming could give a wrong result.
     #[error("cannot resume: {0}. To start again from the beginning, add --fresh")]
     Refused(String),
@@ -43,7 +43,7 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     }
 
     fn on(self, path: &Path, action: &'static str) -> Result<T> {
-        Ok(self.map_err(Into::into).map_err(pmo::Error::io(path, action))?)
+        Ok(self.map_err(Into::into).map_err(storage::Error::io(path, action))?)
     }
 }
 

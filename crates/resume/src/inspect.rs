@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use pmo::directory::{self, Directory, Kind};
-use pmo::storage::Disk;
+use storage::Disk;
+use storage::directory::{self, Directory, Kind};
 
 use super::command::Command;
 use super::error::Result;
@@ -66,7 +66,7 @@ pub fn check(path: &Path) -> Result<()> {
     let began = Instant::now();
     while directory::is_running(path)? {
         if began.elapsed() > Duration::from_secs(2) {
-            return Err(pmo::Error::InUse { path: path.into(), pid: None }.into());
+            return Err(storage::Error::InUse { path: path.into(), pid: None }.into());
         }
         std::thread::sleep(Duration::from_millis(5));
     }

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use pmo::storage::{Access, Storage};
+use storage::{Access, Storage};
 
 use super::sys::proc;
 use super::sys::task::Task;
@@ -18,7 +18,7 @@ pub fn record(storage: &dyn Storage, program: Task) {
     }
 }
 
-pub fn await_end(storage: &dyn Storage) -> pmo::Result<()> {
+pub fn await_end(storage: &dyn Storage) -> storage::Result<()> {
     let Ok(noted) = storage.open(NAME, Access::Read).and_then(|file| file.read_all()) else {
         return Ok(());
     };
@@ -27,7 +27,7 @@ pub fn await_end(storage: &dyn Storage) -> pmo::Result<()> {
     let began = Instant::now();
     while identify(Task(id)).is_some_and(|identity| identity == noted) {
         if began.elapsed() > PATIENCE {
-            return Err(pmo::Error::InUse { path: storage.path().into(), pid: Some(id) });
+            return Err(storage::Error::InUse { path: storage.path().into(), pid: Some(id) });
         }
         std::thread::sleep(Duration::from_millis(1));
     }

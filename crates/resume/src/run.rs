@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use pmo::directory::{Directory, Kind};
+use storage::directory::{Directory, Kind};
 
 use super::command::Command;
 use super::commit::writer::Writer;

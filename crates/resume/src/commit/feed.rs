@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::mpsc::{Receiver, Sender};
 
 use memmap2::{Advice, MmapMut};
-use pmo::PAGE;
+use storage::PAGE;
 
 use super::writer::Message;
 use crate::store::pages::Space;

@@ -8,8 +8,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
-use pmo::PAGE;
 use rustix::time::{ClockId, clock_gettime};
+use storage::PAGE;
 
 use super::feed::{Chunk, Feed};
 use crate::error::{Error, Result};
@@ -87,7 +87,7 @@ struct Work {
     pages: Pages,
     manifest: Manifest,
     /// Why the commit under way has already failed.
-    failure: Option<pmo::Error>,
+    failure: Option<storage::Error>,
     stashed: Vec<PathBuf>,
     cancelled: Arc<AtomicBool>,
 }

@@ -210,7 +210,7 @@ impl Call<'_> {
             return Ok(None);
         }
         if access & PROT_WRITE != 0 {
-            let end = bytes.end.checked_next_multiple_of(pmo::PAGE as u64).unwrap_or(u64::MAX);
+            let end = bytes.end.checked_next_multiple_of(storage::PAGE as u64).unwrap_or(u64::MAX);
             self.journal.overwrites(&Found::descriptor(self.task, fd)?, bytes.start..end)?;
         }
         Ok(Some(Afterwards::WatchMappings))

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3;
+use storage::checksum::Stream;
 
 /// Seconds and nanoseconds.
 pub type Time = (i64, i64);
@@ -30,7 +30,7 @@ impl From<&Metadata> for Stamp {
 
 /// The checksum of all that `source` yields.
 pub fn whole(mut source: impl Read) -> io::Result<u64> {
-    let (mut hash, mut buffer) = (Xxh3::new(), vec![0; 1 << 16]);
+    let (mut hash, mut buffer) = (Stream::default(), vec![0; 1 << 16]);
     loop {
         match source.read(&mut buffer)? {
             0 => return Ok(hash.digest()),
@@ -63,7 +63,7 @@ impl Sample {
             bytes.resize(start + (block.end - block.start) as usize, 0);
             read(block.start, &mut bytes[start..])?;
         }
-        Ok(Self { size, checksum: pmo::checksum::of(&bytes) })
+        Ok(Self { size, checksum: storage::checksum::of(&bytes) })
     }
 }
 

@@ -6,8 +6,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use pmo::PAGE;
 use serde::{Deserialize, Serialize};
+use storage::PAGE;
 
 use super::found::{Found, Inode};
 use crate::commit::feed::Feed;

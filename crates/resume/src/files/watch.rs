@@ -173,7 +173,7 @@ pub fn before_remapping(
         {
             let from = map.offset + address.saturating_sub(start);
             let len =
-                len.max(new_len).checked_next_multiple_of(pmo::PAGE as u64).unwrap_or(u64::MAX);
+                len.max(new_len).checked_next_multiple_of(storage::PAGE as u64).unwrap_or(u64::MAX);
             journal.overwrites(&file, from..from.saturating_add(len))?;
         }
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Mutex;
 
-use pmo::fuzz::{Patch, patches};
-use pmo::storage::{Access, Simulator, Storage};
-use pmo::{PAGE, checksum};
+use storage::fuzz::{Patch, patches};
+use storage::{Access, Simulator, Storage};
+use storage::{PAGE, checksum};
 
 use super::{Memory, Run, open, sample};
 use crate::command::Command;
@@ -108,5 +108,5 @@ pub fn read_memory(store: &Store) -> Result<Memory> {
 
 #[test]
 fn a_forged_store_is_refused_or_can_be_read_and_committed_to() {
-    pmo::fuzz::feed(1500, image);
+    storage::fuzz::feed(1500, image);
 }

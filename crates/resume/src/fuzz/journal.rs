@@ -5,8 +5,8 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, PathBuf};
 
-use pmo::fuzz::patches;
-use pmo::storage::{Disk, SECTOR, Storage};
+use storage::fuzz::patches;
+use storage::{Disk, SECTOR, Storage};
 
 use super::{Run, open, sample};
 use crate::commit::writer::Outcome;
@@ -129,7 +129,7 @@ impl Job {
 
     /// Does `work` on the files of `disk`. That keeps no times, so they all get the same.
     #[cfg(test)]
-    fn on<T>(&self, disk: &pmo::storage::Simulator, work: impl FnOnce() -> T) -> T {
+    fn on<T>(&self, disk: &storage::Simulator, work: impl FnOnce() -> T) -> T {
         disk.on_disk(&self.0, || {
             let stash = fs::read_dir(self.0.join("store/stash")).into_iter().flatten();
             for path in self.tree().into_keys().chain(stash.map(|entry| entry.unwrap().path())) {
@@ -220,12 +220,12 @@ pub fn tell_simulator_of_sync(file: &fs::File) -> Result<()> {
 
 #[test]
 fn a_forged_journal_is_refused_or_undone() {
-    pmo::fuzz::feed(300, rollback);
+    storage::fuzz::feed(300, rollback);
 }
 
 #[test]
 fn files_roll_back_after_a_failure_anywhere() {
-    use pmo::storage::{Simulator, Walk};
+    use storage::{Simulator, Walk};
     let (_scratch, job) = scratch();
     job.make();
     let (before, mut trees) = (Simulator::load(&job.0).unwrap(), vec![job.tree()]);

@@ -1,6 +1,6 @@
 //! Stores that are forged or that crash, with the real journal and writer but no process.
 //!
-//! [`image`] and [`journal`] have the bodies of the fuzz targets, as [`pmo::fuzz`] describes them.
+//! [`image`] and [`journal`] have the bodies of the fuzz targets, as [`storage::fuzz`] describes them.
 
 pub mod image;
 pub mod journal;
@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use pmo::PAGE;
-use pmo::directory::{Directory, Kind};
-use pmo::storage::Storage;
+use storage::PAGE;
+use storage::Storage;
+use storage::directory::{Directory, Kind};
 
 use super::commit::writer::{Closing, Message, Outcome, Writer};
 use super::error::Result;
@@ -24,7 +24,7 @@ use super::store::Store;
 /// Pages by their keys, each filled with one byte.
 pub type Memory = BTreeMap<u64, u8>;
 
-pub fn open(storage: impl Storage + 'static) -> pmo::Result<Store> {
+pub fn open(storage: impl Storage + 'static) -> storage::Result<Store> {
     Store::open(Directory::on(Arc::new(storage), Kind::Process)?)
 }
 

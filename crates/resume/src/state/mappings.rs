@@ -24,9 +24,6 @@ use crate::sys::proc;
 use crate::sys::task::Task;
 use crate::trace::remote::Remote;
 
-/// While a mapping has this in its name, the memory holds a secret: what follows says which.
-const SECRET: &str = "nvthreads-secret";
-
 /// The advice that lasts as long as the mapping.
 pub const ADVICE: [(VmFlags, i32); 4] = [
     (VmFlags::DC, MADV_DONTFORK),
@@ -113,7 +110,7 @@ pub fn save(
                 }
                 let (file, mut saved) = (&files[&name], of_file);
                 if writes_through {
-                    let size = file.metadata.size().next_multiple_of(pmo::PAGE as u64);
+                    let size = file.metadata.size().next_multiple_of(storage::PAGE as u64);
                     let usage = if bytes.start == 0 && bytes.end >= size {
                         Usage::MappedWhole
                     } else {
@@ -158,7 +155,7 @@ fn source(task: Task, map: &MemoryMap, journal: &Journal) -> Result<Source> {
         _ if map.perms.contains(MMPermissions::SHARED) => return Ok(Source::Unlinked),
         _ => return Ok(Source::Memory(Backing::Anonymous)),
     };
-    if let Some((_, what)) = shown.split_once(SECRET) {
+    if let Some((_, what)) = shown.split_once(storage::markers::SECRET) {
         return unsaveable(what.trim_start_matches(':').trim_end_matches(" (deleted)"));
     }
     match &*shown {

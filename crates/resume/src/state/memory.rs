@@ -8,16 +8,16 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use pmo::PAGE;
 use procfs_core::process::{MemoryMap, MemoryPageFlags, PageInfo};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use storage::PAGE;
+use storage::pagemap::{self, Tracker, page};
 use zerocopy::IntoBytes;
 
 use super::mappings::{Mapping, SavedPages};
 use crate::commit::feed::Feed;
 use crate::store::pages::Space;
 use crate::sys::memory::{Memory, push_range};
-use crate::sys::pagemap::{self, Tracker, page};
 use crate::sys::proc;
 use crate::sys::task::Task;
 use crate::trace::remote::Remote;

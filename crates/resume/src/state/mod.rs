@@ -42,7 +42,7 @@ pub struct Image {
 
 impl Image {
     /// That of the last commit, with all checked that restoring it takes for granted.
-    pub fn load(pages: &Pages) -> pmo::Result<Self> {
+    pub fn load(pages: &Pages) -> storage::Result<Self> {
         let image: Self = pages.decode(Space::IMAGE)?;
         let is_sound = image.machine.is_sound()
             && image.process.is_sound()
@@ -54,6 +54,6 @@ impl Image {
             && image.streams.iter().all(|stream| stream.1.is_sound(pages));
         is_sound
             .then_some(image)
-            .ok_or(pmo::Error::damaged(pages.path(), "the image makes no sense"))
+            .ok_or(storage::Error::damaged(pages.path(), "the image makes no sense"))
     }
 }

@@ -4,9 +4,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use pmo::storage::{Access, File, Storage};
-use pmo::{Error, PAGE, Result, checksum};
 use serde::{Deserialize, Serialize};
+use storage::{Access, File, Storage};
+use storage::{Error, PAGE, Result, checksum};
 
 use super::log::Position;
 use super::table::Extent;

@@ -6,9 +6,9 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use pmo::storage::{Access, File, SECTOR, Storage};
-use pmo::{Error, PAGE, Result, checksum};
 use serde::{Deserialize, Serialize};
+use storage::{Access, File, SECTOR, Storage};
+use storage::{Error, PAGE, Result, checksum};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const NAMES: [&str; 2] = ["journal.0", "journal.1"];

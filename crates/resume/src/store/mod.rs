@@ -11,11 +11,11 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pmo::directory::Directory;
-use pmo::storage::{Access, Storage};
-use pmo::{Result, checksum};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use storage::directory::Directory;
+use storage::{Access, Storage};
+use storage::{Result, checksum};
 
 use self::head::{Head, HeadFile, Phase};
 use self::log::{Log, Position};
@@ -84,7 +84,7 @@ impl Store {
         let file = self.storage.require(COMMAND, Access::Read)?;
         let bytes = file.read_all()?;
         if checksum::of(&bytes) != self.head.get().command {
-            return Err(pmo::Error::damaged(file.path(), "it fails its checksum"));
+            return Err(storage::Error::damaged(file.path(), "it fails its checksum"));
         }
         decode(file.path(), &bytes)
     }
@@ -126,7 +126,7 @@ impl Store {
     fn empty_stash(&self) -> Result<()> {
         match std::fs::remove_dir_all(self.stash()) {
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(()),
-            outcome => outcome.map_err(pmo::Error::io(&self.stash(), "remove")),
+            outcome => outcome.map_err(storage::Error::io(&self.stash(), "remove")),
         }
     }
 }
@@ -137,5 +137,5 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 
 /// Decodes bytes from the file at `path`.
 pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
-    postcard::from_bytes(bytes).map_err(|cause| pmo::Error::damaged(path, cause.to_string()))
+    postcard::from_bytes(bytes).map_err(|cause| storage::Error::damaged(path, cause.to_string()))
 }

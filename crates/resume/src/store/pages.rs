@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use pmo::storage::{Access, File, Storage};
-use pmo::{Error, PAGE, Result, checksum};
+use storage::{Access, File, Storage};
+use storage::{Error, PAGE, Result, checksum};
 
 use super::slots::Slots;
 use super::table::{Entry, Extent, REMOVED, Table, ZEROS};

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use pmo::storage::{Access, File, Storage};
-use pmo::{Error, Result, checksum};
 use serde::{Deserialize, Serialize};
+use storage::{Access, File, Storage};
+use storage::{Error, Result, checksum};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const NAMES: [&str; 2] = ["table.0", "table.1"];
@@ -77,7 +77,7 @@ impl Table {
         let snapshot_len = (self.entries.len() * size_of::<Entry>()) as u64;
         let mut extent = self.extent;
         let snapshot: Vec<Entry>;
-        let batch = if extent.len > 2 * snapshot_len + pmo::PAGE as u64 {
+        let batch = if extent.len > 2 * snapshot_len + storage::PAGE as u64 {
             extent = Extent { file: 1 - extent.file, ..Extent::default() };
             self.files[extent.file].set_len(0)?;
             let mut all = self.entries.clone();

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use pmo::PAGE;
-use pmo::storage::{Access, Fault, Simulator, Storage, Walk};
+use storage::PAGE;
+use storage::{Access, Fault, Simulator, Storage, Walk};
 
 use super::head::Phase;
 use super::{Store, decode};
@@ -96,7 +96,7 @@ impl Told {
     }
 }
 
-fn records(store: &Store) -> pmo::Result<Vec<Name>> {
+fn records(store: &Store) -> storage::Result<Vec<Name>> {
     let mut names = Vec::new();
     store.log()?.scan(|_, body| {
         names.push(decode::<Record>(store.path(), body)?.paths()[0].clone());

@@ -73,7 +73,7 @@ impl FinalOutput {
             return Ok(None);
         };
         if File::open(&path).and_then(fingerprint::whole).on(&path, "read")? != checksum {
-            return Err(pmo::Error::damaged(path, "it fails its checksum").into());
+            return Err(storage::Error::damaged(path, "it fails its checksum").into());
         }
         Ok(Some(File::open(&path).on(&path, "read")?))
     }

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use rustix::net::RecvFlags;
 use rustix::pipe::SpliceFlags;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3;
+use storage::checksum::Stream;
 
 use crate::notice::say;
 use crate::sys::signals;
@@ -48,7 +48,7 @@ struct Shared {
 #[derive(Default)]
 struct Tally {
     len: u64,
-    hash: Xxh3,
+    hash: Stream,
     /// What has been passed on, and is not known to be consumed.
     passed: VecDeque<u8>,
     /// How much of that is still in the source as well.
@@ -116,7 +116,7 @@ impl Shared {
         let mut buffer = vec![0; BUFFER];
         // A program that never reads must leave the input to whoever comes after it.
         if self.tally().len == 0 {
-            let peeked = self.peek(&mut buffer[..pmo::PAGE])?;
+            let peeked = self.peek(&mut buffer[..storage::PAGE])?;
             self.tally().peeked = peeked;
             self.pass(writer, &buffer[..peeked])?;
             let mut nap = Duration::from_micros(100);

@@ -180,7 +180,7 @@ impl Stream {
         let keys = contents.space.keys(0..contents.len);
         for first in keys.clone().step_by(256) {
             let mut bytes = pages.read_keys(first..keys.end.min(first + 256))?;
-            bytes.truncate((contents.len - (first - keys.start) * pmo::PAGE as u64) as usize);
+            bytes.truncate((contents.len - (first - keys.start) * storage::PAGE as u64) as usize);
             self.file.write_all(&bytes).to(&format!("write to {}", describe(self.fd)))?;
         }
         Ok(())

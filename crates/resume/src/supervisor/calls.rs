@@ -17,7 +17,7 @@ use crate::trace::clocks::Clocks;
 use crate::trace::filter::{Filter, Test};
 use crate::trace::remote::Remote;
 use crate::trace::{ids, owners, waits};
-use pmo::markers::COMMIT_REQUEST;
+use storage::markers::COMMIT_REQUEST;
 
 const SPAWNS: [i64; 4] = [SYS_fork, SYS_vfork, SYS_clone, SYS_clone3];
 const CONFINES: [i64; 5] = [SYS_chroot, SYS_pivot_root, SYS_setns, SYS_unshare, SYS_seccomp];

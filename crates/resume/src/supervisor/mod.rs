@@ -30,7 +30,6 @@ use super::state::vdso::Vdso;
 use super::store::Store;
 use super::store::head::{Gap, Head, HeadFile};
 use super::streams::Streams;
-use super::sys::pagemap::Tracker;
 use super::sys::task::{Regs, Task};
 use super::sys::{proc, settings};
 use super::trace::clocks::Clocks;
@@ -38,6 +37,7 @@ use super::trace::ids::Ids;
 use super::trace::launch::Started;
 use super::trace::remote::Remote;
 use super::trace::waits::Wait;
+use storage::pagemap::Tracker;
 
 /// How often a commit that is due looks whether the program's children are gone.
 const RETRY: Duration = Duration::from_millis(20);

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use libc::*;
-use pmo::PAGE;
+use storage::PAGE;
 
 use super::{Supervisor, Tracee, filter};
 use crate::error::{Context, Error, Result};

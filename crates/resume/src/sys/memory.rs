@@ -7,7 +7,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use pmo::PAGE;
+use storage::PAGE;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::task::Task;

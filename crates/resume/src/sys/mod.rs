@@ -2,7 +2,6 @@
 
 pub mod cpu;
 pub mod memory;
-pub mod pagemap;
 pub mod proc;
 pub mod settings;
 pub mod signals;

@@ -47,7 +47,7 @@ impl Home {
         };
         is_vacant()?;
         directory::create_durably(&path)?;
-        directory::claim(&Disk::new(&path)?)?;
+        directory::make_private(&Disk::new(&path)?)?;
         let hold = Hold::acquire(&path, Access::Write)
             .map_err(|error| is_vacant().err().unwrap_or(error))?;
         is_vacant()?;

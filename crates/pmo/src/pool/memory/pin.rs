@@ -5,7 +5,6 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
 
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
 use crate::PAGE;
@@ -27,7 +26,7 @@ impl Pin {
     /// While this exists, `nvthreads run --persist process` saves no copy of the process: one
     /// would hold an encrypted pool's plaintext, and would be out of step with any pool's files.
     pub fn against_process_commits() -> io::Result<Self> {
-        Self::new(memfd_create("nvthreads-secret:an attached pool", MemfdFlags::CLOEXEC)?.as_fd())
+        Self::new(storage::markers::secret("an attached pool")?.as_fd())
     }
 }
 

@@ -3,32 +3,19 @@
 //! A page that was ever written is private, and the page map shows that on any kernel. Where
 //! asynchronous userfaultfd write-protection is allowed, private pages that no longer change are
 //! protected, and drop out of the answer until they are written again.
-#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
-use rustix::mm::{UserfaultfdFlags, userfaultfd};
+use storage::pagemap::{self, Tracker, page};
 use zerocopy::IntoBytes;
 
 use super::View;
 use crate::{PAGE, ranges};
 
 const BYTES: u64 = PAGE as u64;
-
-// From linux/fs.h and linux/userfaultfd.h, whose structures here are all arrays of 64-bit words.
-const PAGEMAP_SCAN: u32 = 0xc060_6610;
-const PAGE_IS_WRITTEN: u64 = 1 << 1;
-const PAGE_IS_FILE: u64 = 1 << 2;
-const PAGE_IS_PRESENT_OR_SWAPPED: u64 = 1 << 3 | 1 << 4;
-const UFFD_USER_MODE_ONLY: u32 = 1;
-const UFFDIO_API: u32 = 0xc018_aa3f;
-const UFFDIO_REGISTER: u32 = 0xc020_aa00;
-const UFFDIO_WRITEPROTECT: u32 = 0xc018_aa06;
-const UFFD_FEATURE_WP_ASYNC: u64 = 1 << 15;
 
 /// The runs of pages that are private and, if some are `protected`, not among those.
 ///
@@ -44,22 +31,14 @@ pub(in crate::pool) fn private_pages(view: &View, protected: bool) -> Option<Vec
 /// Linux 6.7 and later skip what is not populated.
 fn scan(map: &File, view: &View, protected: bool) -> io::Result<Vec<Range<u64>>> {
     let base = view.address() as u64;
-    let (mut start, file_end) = (base, base + view.file_end().clamp(BYTES, view.size()));
-    let (mut runs, mut found) = (Vec::new(), [[0u64; 3]; 256]);
-    while start < base + view.size() {
-        // Asking whether a page is a file's costs a cache miss, so ask only where it can be.
-        let (end, file) =
-            if start < file_end { (file_end, PAGE_IS_FILE) } else { (base + view.size(), 0) };
-        let required = file | if protected { PAGE_IS_WRITTEN } else { 0 };
-        let (out, room) = (found.as_mut_ptr().expose_provenance() as u64, found.len() as u64);
-        let (inverted, any) = (file, PAGE_IS_PRESENT_OR_SWAPPED);
-        let mut request = [96, 0, start, end, 0, out, room, 0, inverted, required, any, 0];
-        // SAFETY: this is a `pm_scan_arg`, which points to room for 256 `page_region`s.
-        let count = unsafe { ioctl(map.as_fd(), PAGEMAP_SCAN, &mut request) }?;
+    let file_end = base + view.file_end().clamp(BYTES, view.size());
+    let (mut runs, with) = (Vec::new(), if protected { page::WRITTEN } else { 0 });
+    // Asking whether a page is a file's costs a cache miss, so ask only where it can be.
+    for (range, without) in [(base..file_end, page::FILE), (file_end..base + view.size(), 0)] {
+        let found = pagemap::find(map, range, with, without, 0, false)?;
         runs.extend(
-            found[..count].iter().map(|[from, to, _]| (from - base) / BYTES..(to - base) / BYTES),
+            found.iter().map(|(run, _)| (run.start - base) / BYTES..(run.end - base) / BYTES),
         );
-        start = request[4];
     }
     Ok(runs)
 }
@@ -79,41 +58,23 @@ fn read(map: &File, view: &View) -> io::Result<Vec<Range<u64>>> {
 }
 
 /// Write-protects pages in such a way that the kernel lifts the protection by itself.
-pub(in crate::pool) struct Protector(OwnedFd);
+pub(in crate::pool) struct Protector(Tracker);
 
 impl Protector {
     /// `None` where the kernel or a container forbids it, or a tracer may be using the same bits.
     pub fn new() -> Option<Self> {
         (procfs::process::Process::myself().ok()?.status().ok()?.tracerpid == 0).then_some(())?;
-        let flags =
-            UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::from_bits_retain(UFFD_USER_MODE_ONLY);
-        // SAFETY: with asynchronous protection alone, no fault ever waits for this descriptor.
-        let file = unsafe { userfaultfd(flags) }.ok()?;
-        // SAFETY: this is a `uffdio_api`.
-        unsafe { ioctl(file.as_fd(), UFFDIO_API, &mut [0xaa, UFFD_FEATURE_WP_ASYNC, 0]) }.ok()?;
-        Some(Self(file))
+        Tracker::own().ok().map(Self)
     }
 
     /// Protects `pages` of `view`. A page that stays unprotected only costs time.
     pub fn protect(&self, view: &View, pages: &[Range<u64>]) -> io::Result<()> {
         let base = view.address() as u64;
-        // SAFETY: this is a `uffdio_register` for write-protection, which changes no contents.
-        unsafe { ioctl(self.0.as_fd(), UFFDIO_REGISTER, &mut [base, view.size(), 2, 0]) }?;
-        pages.iter().try_for_each(|run| {
-            let mut request = [base + run.start * BYTES, (run.end - run.start) * BYTES, 1];
-            // SAFETY: this is a `uffdio_writeprotect`.
-            unsafe { ioctl(self.0.as_fd(), UFFDIO_WRITEPROTECT, &mut request) }.map(drop)
-        })
+        self.0.track(&(base..base + view.size()))?;
+        pages
+            .iter()
+            .try_for_each(|run| self.0.rearm(&(base + run.start * BYTES..base + run.end * BYTES)))
     }
-}
-
-/// # Safety
-///
-/// `argument` must be what `request` takes.
-unsafe fn ioctl(file: BorrowedFd<'_>, request: u32, argument: &mut [u64]) -> io::Result<usize> {
-    // SAFETY: the caller's promise.
-    let count = unsafe { libc::ioctl(file.as_raw_fd(), request as _, argument.as_mut_ptr()) };
-    usize::try_from(count).map_err(|_| io::Error::last_os_error())
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ impl<'a> Rollback<'a> {
             }
             let mut record: Record = decode(log.path(at), body)?;
             if !record.is_sound() {
-                return Err(pmo::Error::damaged(log.path(at), "a record makes no sense"));
+                return Err(storage::Error::damaged(log.path(at), "a record makes no sense"));
             }
             if record.displaces() {
                 displaced.extend(record.paths().into_iter().cloned());
@@ -49,7 +49,7 @@ impl<'a> Rollback<'a> {
                 Record::Removed(_, Remains::Stashed(kept))
                     if !store.path().join(&*kept).exists() =>
                 {
-                    return Err(pmo::Error::damaged(
+                    return Err(storage::Error::damaged(
                         store.path().join(kept),
                         "the file is missing",
                     ));
@@ -65,7 +65,10 @@ impl<'a> Rollback<'a> {
     fn bytes(&self, at: Position) -> Result<Vec<u8>> {
         match decode(self.log.path(at), &self.log.read(at)?.unwrap_or_default())? {
             Record::Bytes { data, .. } => Ok(data),
-            _ => Err(pmo::Error::damaged(self.log.path(at), "it changed while it was read").into()),
+            _ => {
+                Err(storage::Error::damaged(self.log.path(at), "it changed while it was read")
+                    .into())
+            }
         }
     }
 }

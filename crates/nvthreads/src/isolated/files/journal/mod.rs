@@ -139,7 +139,7 @@ impl Original {
             }
             _ => {
                 let mut bytes = vec![0; self.length as usize];
-                self.read(0, &mut bytes).map(|()| xxhash_rust::xxh3::xxh3_64(&bytes))?
+                self.read(0, &mut bytes).map(|()| pmo::checksum::of(&bytes))?
             }
         };
         Ok(Fingerprint { length: self.length, hash_or_time })

@@ -136,7 +136,7 @@ fn checksum_of_rest(file: &Original, length: u64, changed: &[u64]) -> Result<u64
         if changed.binary_search(&page).is_err() {
             let bytes = &mut bytes[..PAGE_BYTES.min(length - page * PAGE_BYTES) as usize];
             file.read(page, bytes)?;
-            sum = xxhash_rust::xxh3::xxh3_64_with_seed(bytes, sum);
+            sum = pmo::checksum::seeded(sum, bytes);
         }
     }
     Ok(sum)

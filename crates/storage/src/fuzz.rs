@@ -4,13 +4,6 @@
 //! A body starts from sound data, reads its input as patches, and mends the checksums so that what
 //! lies behind them is reached. It panics unless the result is an error or makes sense.
 
-#[cfg(any(test, fuzzing))]
-pub use crate::{
-    heap::fuzz::allocator,
-    pool::fuzz::{pool, registry},
-    store::fuzz::{damage, header, log},
-};
-
 const PATCH: usize = 12;
 const MOST_PATCHES: usize = 16;
 

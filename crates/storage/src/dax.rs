@@ -10,8 +10,9 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::ptr;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::LazyLock;
 
+use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
@@ -128,7 +129,7 @@ impl DaxFile {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     fn through_the_kernel(&self, change: impl FnOnce(&DiskFile) -> Result<()>) -> Result<()> {

@@ -1,30 +1,21 @@
 //! The one way to stable storage.
 //!
-//! [`Storage`] is a directory and [`File`] a file in it. [`Disk`] is the real thing, and
-//! finds out by itself whether a file is in persistent memory. [`Simulator`] keeps everything in
-//! memory and shows what a power cut could leave; [`Recorder`] and [`Replay`] do that for a real run,
-//! and a [`Walk`] for every point at which some work can fail.
-//!
 //! Until a file is synced, each of its writes may be lost, or torn at multiples of
 //! [`File::atomic_write`], independently of the others. Until the directory is synced, the same
 //! holds for each creation, rename and removal.
 
-mod dax;
-mod disk;
-mod simulator;
-mod trace;
-
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use disk::Disk;
-pub(crate) use disk::{is_tmpfs, open_regular};
-pub use simulator::{Fault, Simulator, Tally, Walk};
-pub use trace::{Recorder, Replay};
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
 
 use crate::{Error, Result};
 
+/// The unit of tracking, diffing and checksumming, in bytes.
+pub const PAGE: usize = 4096;
 /// The bytes that a disk writes whole or not at all.
 pub const SECTOR: usize = 512;
 
@@ -102,7 +93,7 @@ pub trait File: Send + Sync {
 
     /// The size of the aligned pieces that the medium rewrites whole to change any byte of them.
     fn block_size(&self) -> usize {
-        crate::PAGE
+        PAGE
     }
 
     /// The whole of a small file.
@@ -113,6 +104,17 @@ pub trait File: Send + Sync {
     }
 }
 
-pub(crate) fn cut_short(path: &Path, needed: u64) -> Error {
+/// The error for a file with fewer than `needed` bytes.
+pub fn cut_short(path: &Path, needed: u64) -> Error {
     Error::damaged(path, format!("the file is cut short: it should have at least {needed} bytes"))
+}
+
+pub(super) fn next_data(file: &std::fs::File, offset: u64) -> io::Result<Option<Range<u64>>> {
+    let run = seek(file, SeekFrom::Data(offset))
+        .and_then(|start| Ok(start..seek(file, SeekFrom::Hole(start))?));
+    match run {
+        Ok(run) => Ok(Some(run)),
+        Err(Errno::NXIO) => Ok(None),
+        Err(errno) => Err(errno.into()),
+    }
 }

@@ -6,13 +6,15 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Arc;
 
 use libc::O_NOFOLLOW;
-use rustix::fs::{FallocateFlags, OFlags, SeekFrom, fallocate, fcntl_setfl, seek};
+use parking_lot::{RwLock, RwLockReadGuard};
+use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::dax::{self, DaxFile};
+use super::file::next_data;
 use super::simulator::mirror::Mirror;
 use super::{Access, File, SECTOR, Storage, cut_short};
 use crate::{Error, PAGE, Result};
@@ -80,11 +82,7 @@ impl Disk {
 
 /// Opens a file for reading and whatever `options` add. A FIFO or device in its place is refused,
 /// not waited for.
-pub(crate) fn open_regular(
-    path: &Path,
-    options: &mut fs::OpenOptions,
-    flags: i32,
-) -> Result<fs::File> {
+pub fn open_regular(path: &Path, options: &mut fs::OpenOptions, flags: i32) -> Result<fs::File> {
     let irregular = |what| Error::damaged(path, format!("it is {what}, not a regular file"));
     let file = options.read(true).mode(0o600).custom_flags(flags | libc::O_NONBLOCK).open(path);
     // In a program that has closed its standard streams, whatever it prints would land in the file.
@@ -159,7 +157,8 @@ impl Storage for Disk {
     }
 }
 
-pub(crate) fn is_tmpfs(file: &fs::File) -> bool {
+/// Whether the file is in memory only.
+pub fn is_tmpfs(file: &fs::File) -> bool {
     rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC)
 }
 
@@ -173,7 +172,7 @@ pub(super) struct DiskFile {
 
 impl DiskFile {
     pub fn file(&self) -> RwLockReadGuard<'_, fs::File> {
-        self.file.read().unwrap_or_else(PoisonError::into_inner)
+        self.file.read()
     }
 
     /// False if the file system lacks this kind of `fallocate`.
@@ -221,7 +220,7 @@ impl File for DiskFile {
         if self.in_memory {
             return self.write_at(offset, bytes);
         }
-        let file = self.file.write().unwrap_or_else(PoisonError::into_inner);
+        let file = self.file.write();
         let direct = || {
             fcntl_setfl(&*file, OFlags::DIRECT)?;
             let written = file.write_all_at(bytes, offset);
@@ -274,15 +273,5 @@ impl File for DiskFile {
 
     fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
         next_data(&self.file(), offset).map_err(Error::io(&self.path, "look for data"))
-    }
-}
-
-pub(super) fn next_data(file: &fs::File, offset: u64) -> io::Result<Option<Range<u64>>> {
-    let run = seek(file, SeekFrom::Data(offset))
-        .and_then(|start| Ok(start..seek(file, SeekFrom::Hole(start))?));
-    match run {
-        Ok(run) => Ok(Some(run)),
-        Err(Errno::NXIO) => Ok(None),
-        Err(errno) => Err(errno.into()),
     }
 }

@@ -19,9 +19,9 @@ use std::time::Duration;
 
 pub use identity::Kind;
 pub use lock::Lock;
-pub(crate) use owner::claim;
+pub use owner::make_private;
 
-use crate::storage::{Access, Disk, Storage};
+use crate::{Access, Disk, Storage};
 use crate::{Error, Result};
 
 /// The names of a store's own files. Nothing else is ever deleted.
@@ -160,7 +160,7 @@ pub fn discard_on(storage: &dyn Storage) -> Result<()> {
 }
 
 /// Locks a directory, but leaves no lock file in a foreign one.
-pub(crate) fn lock_store(disk: &Disk, grace: Duration) -> Result<Lock> {
+pub fn lock_store(disk: &Disk, grace: Duration) -> Result<Lock> {
     refuse_foreign(disk)?;
     Lock::acquire(disk.path(), Access::Write, grace)
 }
@@ -168,7 +168,7 @@ pub(crate) fn lock_store(disk: &Disk, grace: Duration) -> Result<Lock> {
 /// Like `lock_store`, for a store that only its owner may write.
 fn lock_own_store(disk: &Disk) -> Result<Lock> {
     refuse_foreign(disk)?;
-    claim(disk)?;
+    make_private(disk)?;
     Lock::acquire(disk.path(), Access::Write, GRACE)
 }
 
@@ -229,7 +229,7 @@ fn is_own(name: &str) -> bool {
 }
 
 /// The K of a file `stem.K`. A user's copy, such as `image.20250101`, has none.
-pub(crate) fn segment_number(name: &str, stem: &str) -> Option<u64> {
+pub fn segment_number(name: &str, stem: &str) -> Option<u64> {
     let digits = name.strip_prefix(stem)?.strip_prefix('.')?;
     digits
         .parse()
@@ -238,7 +238,7 @@ pub(crate) fn segment_number(name: &str, stem: &str) -> Option<u64> {
 }
 
 /// Whether `name` is one of the files that this module keeps.
-pub(crate) fn is_frame(name: &str) -> bool {
+pub fn is_frame(name: &str) -> bool {
     [lock::NAME, identity::NAME, identity::UNFINISHED].contains(&name)
 }
 
@@ -256,7 +256,7 @@ fn remove_own_files(storage: &dyn Storage) -> Result<()> {
 }
 
 /// Makes the absolute `path` and its missing parents, private to the user, and syncs their entries.
-pub(crate) fn create_durably(path: &Path) -> Result<()> {
+pub fn create_durably(path: &Path) -> Result<()> {
     let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
     created.map_err(Error::io(path, "create the directory"))?;

@@ -9,8 +9,8 @@ use fastrand::Rng;
 use super::Fault;
 use super::content::{Change, Content, within};
 use crate::PAGE;
+use crate::SECTOR;
 use crate::ranges::pieces;
-use crate::storage::SECTOR;
 
 /// The inode of the top directory.
 pub(super) const TOP: usize = 0;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use super::Simulator;
 use super::content::{Change, Content};
 use super::state::{Inode, Link, Names, State, TOP};
+use crate::file::next_data;
 use crate::ranges::pieces;
-use crate::storage::disk::next_data;
 use crate::{Error, PAGE, Result};
 
 /// The simulator's inodes by the numbers of the real ones. Each real one is held open, so that its

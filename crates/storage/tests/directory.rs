@@ -6,10 +6,10 @@ use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use pmo::directory::{self, Directory, Kind};
-use pmo::storage::{Access, Disk, Simulator, Storage, Walk};
-use pmo::{Error, Result};
 use rustix::fs::{CWD, FileType, Mode, mknodat};
+use storage::directory::{self, Directory, Kind};
+use storage::{Access, Disk, Simulator, Storage, Walk};
+use storage::{Error, Result};
 
 fn fill(mut directory: Directory) -> Result<Directory> {
     if directory.is_new() {

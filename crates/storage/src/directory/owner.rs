@@ -10,14 +10,14 @@ use std::path::Path;
 use rustix::process::geteuid;
 
 use super::{is_frame, is_own};
-use crate::storage::{Disk, Storage};
+use crate::{Disk, Storage};
 use crate::{Error, Result};
 
 const OTHERS_WRITE: u32 = 0o022;
 
 /// Makes sure that the directory and the store's files in it are the caller's, and takes the right
 /// to write them from everyone else.
-pub(crate) fn claim(disk: &Disk) -> Result<()> {
+pub fn make_private(disk: &Disk) -> Result<()> {
     let path = disk.path();
     refuse_planted_link(path)?;
     let directory = path.metadata().map_err(Error::io(path, "examine"))?;

@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::storage::{Access, open_regular};
+use crate::{Access, open_regular};
 use crate::{Error, Result};
 
 pub(super) const NAME: &str = "lock";
@@ -22,7 +22,7 @@ pub struct Lock(File);
 impl Lock {
     /// Takes the hold, alone for writing or shared for reading. A live holder is given `grace` to
     /// go away; a killed one is waited for.
-    pub(crate) fn acquire(directory: &Path, access: Access, grace: Duration) -> Result<Self> {
+    pub fn acquire(directory: &Path, access: Access, grace: Duration) -> Result<Self> {
         loop {
             let lock = Self::open(directory, access)?;
             lock.wait_for(directory, access, grace)?;
@@ -35,19 +35,20 @@ impl Lock {
 
     /// For a reader: a second shared hold, on a descriptor that can write. Once the first hold is
     /// dropped, `finish_upgrade` makes it a writer's, or else leaves it a reader's.
-    pub(crate) fn begin_upgrade(directory: &Path) -> Result<Self> {
+    pub fn begin_upgrade(directory: &Path) -> Result<Self> {
         let lock = Self::open(directory, Access::Write)?;
         lock.wait_for(directory, Access::Read, Duration::ZERO).map(|()| lock)
     }
 
-    pub(crate) fn finish_upgrade(self, directory: &Path) -> Result<()> {
+    /// See `begin_upgrade`.
+    pub fn finish_upgrade(self, directory: &Path) -> Result<()> {
         self.wait_for(directory, Access::Write, Duration::ZERO)?;
         self.signed();
         Ok(())
     }
 
     /// Whether someone's hold conflicts with `access`. Asking takes no lock.
-    pub(crate) fn would_refuse(directory: &Path, access: Access) -> Result<bool> {
+    pub fn would_refuse(directory: &Path, access: Access) -> Result<bool> {
         match Self::open(directory, Access::Read) {
             Err(error) if error.errno() == libc::ENOENT => Ok(false),
             lock => lock?.conflicts(access).map_err(Error::io(directory, "test the lock")),

@@ -9,9 +9,10 @@ use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 use super::{Access, File, Simulator, Storage};
@@ -72,7 +73,7 @@ impl Trace {
     ) -> Result<()> {
         let entry =
             Entry { operation, handle, start: at.start, end: at.end, bytes: bytes.len() as u64 };
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut file = self.file.lock();
         let written = file.write_all(entry.as_bytes()).and_then(|()| file.write_all(bytes));
         written.map_err(Error::io(&self.path, "write"))
     }

@@ -14,7 +14,7 @@ use super::{Fault, Simulator};
 /// power is cut again.
 ///
 /// ```
-/// use pmo::storage::{Access, Simulator, Storage, Walk};
+/// use storage::{Access, Simulator, Storage, Walk};
 ///
 /// let work = |disk: &Simulator| {
 ///     let file = disk.create("new")?;

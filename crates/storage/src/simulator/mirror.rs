@@ -1,7 +1,7 @@
 //! A real directory whose changes a simulator follows, for code that needs real files: to map them,
 //! to lock them, or to make directories.
 //!
-//! Each operation of a [`Disk`](crate::storage::Disk) under that directory is first made in the
+//! Each operation of a [`Disk`](crate::Disk) under that directory is first made in the
 //! simulator, which may fail it. Names are read from the real directory, so they may be made in any
 //! way. A file that is written in another way is copied whenever its length has changed, and counts
 //! as synced only once it was synced through a `Disk`.
@@ -9,14 +9,16 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::copy::{Known, save};
 use super::state::TOP;
 use super::{SimulatedFile, Simulator};
-use crate::storage::{Access, File};
+use crate::{Access, File};
 use crate::{Error, Result};
 
 static MIRRORS: Mutex<Vec<Arc<Mirror>>> = Mutex::new(Vec::new());
@@ -24,10 +26,10 @@ static MIRRORS: Mutex<Vec<Arc<Mirror>>> = Mutex::new(Vec::new());
 static EVER_USED: AtomicBool = AtomicBool::new(false);
 
 fn mirrors() -> MutexGuard<'static, Vec<Arc<Mirror>>> {
-    MIRRORS.lock().unwrap_or_else(PoisonError::into_inner)
+    MIRRORS.lock()
 }
 
-pub(in crate::storage) struct Mirror {
+pub(crate) struct Mirror {
     top: PathBuf,
     simulator: Simulator,
     known: Mutex<Known>,
@@ -35,7 +37,7 @@ pub(in crate::storage) struct Mirror {
 
 impl Simulator {
     /// Writes the files to `path`, an absolute one that must not exist, and calls `work`. What that
-    /// does there through a [`Disk`](crate::storage::Disk) counts and fails as if it were done here,
+    /// does there through a [`Disk`](crate::Disk) counts and fails as if it were done here,
     /// and all its changes end up here. `path` is removed afterwards.
     ///
     /// # Panics
@@ -69,7 +71,7 @@ impl Mirror {
 
     /// Brings the simulator up to date, unless the process has died.
     fn absorb(&self) -> io::Result<MutexGuard<'_, Known>> {
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.known.lock();
         let mut state = self.simulator.state();
         if !state.has_stopped() {
             known.absorb(&self.top, &mut state)?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::storage::{Access, Storage};
+use crate::{Access, Storage};
 use crate::{Error, Result};
 
 pub(super) const NAME: &str = "identity";

@@ -5,18 +5,18 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-
-use super::checked;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 /// The flags of the `userfaultfd` call: `UFFD_USER_MODE_ONLY` needs no privilege.
 pub const USERFAULTFD_FLAGS: u64 = libc::O_CLOEXEC as u64 | 1;
 
 const UFFDIO_API: libc::Ioctl = 0xc018_aa3f;
 const UFFDIO_REGISTER: libc::Ioctl = 0xc020_aa00;
+const UFFDIO_WRITEPROTECT: libc::Ioctl = 0xc018_aa06;
 const PAGEMAP_SCAN: libc::Ioctl = 0xc060_6610;
 
 /// What a scan tells about a run of pages.
+#[allow(missing_docs, reason = "the kernel's `PAGE_IS_*`")]
 pub mod page {
     pub const TRACKED: u64 = 1;
     pub const WRITTEN: u64 = 1 << 1;
@@ -35,14 +35,16 @@ impl Tracker {
         const ASYNC_AND_UNPOPULATED: u64 = 1 << 15 | 1 << 13;
         let mut api = [0xaa, ASYNC_AND_UNPOPULATED, 0];
         // SAFETY: `api` has the layout of `uffdio_api`.
-        checked(unsafe { libc::ioctl(userfaultfd.as_raw_fd(), UFFDIO_API, &raw mut api) })?;
+        unsafe { ioctl(userfaultfd.as_fd(), UFFDIO_API, &mut api) }?;
         Ok(Self(userfaultfd))
     }
 
     /// One for this process.
     pub fn own() -> io::Result<Self> {
         // SAFETY: the call takes no memory.
-        let fd = checked(unsafe { libc::syscall(libc::SYS_userfaultfd, USERFAULTFD_FLAGS) })?;
+        let fd = nix::errno::Errno::result(unsafe {
+            libc::syscall(libc::SYS_userfaultfd, USERFAULTFD_FLAGS)
+        })?;
         // SAFETY: the descriptor is new, and nothing else owns it.
         Self::new(unsafe { OwnedFd::from_raw_fd(fd as i32) })
     }
@@ -52,8 +54,14 @@ impl Tracker {
         const WRITE_PROTECT: u64 = 2;
         let mut request = [range.start, range.end - range.start, WRITE_PROTECT, 0];
         // SAFETY: `request` has the layout of `uffdio_register`.
-        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), UFFDIO_REGISTER, &raw mut request) })
-            .map(drop)
+        unsafe { ioctl(self.0.as_fd(), UFFDIO_REGISTER, &mut request) }.map(drop)
+    }
+
+    /// Makes tracked pages count as unwritten from now on.
+    pub fn rearm(&self, range: &Range<u64>) -> io::Result<()> {
+        let mut request = [range.start, range.end - range.start, 1];
+        // SAFETY: `request` has the layout of `uffdio_writeprotect`.
+        unsafe { ioctl(self.0.as_fd(), UFFDIO_WRITEPROTECT, &mut request) }.map(drop)
     }
 }
 
@@ -67,30 +75,45 @@ pub fn scan(
 ) -> io::Result<Vec<(Range<u64>, u64)>> {
     // Telling the pages of a file from copies takes the kernel many times as long as the rest.
     let not_own = page::ZERO | if has_file { page::FILE } else { 0 };
+    find(pagemap, range, 0, not_own, page::TRACKED | page::WRITTEN | page::SWAPPED, rearm)
+}
+
+/// The runs of populated pages in `range` that have all the [`page`] bits of `with` and none of
+/// `without`, each with its bits of `told`.
+pub fn find(
+    pagemap: &File,
+    range: Range<u64>,
+    with: u64,
+    without: u64,
+    told: u64,
+    rearm: bool,
+) -> io::Result<Vec<(Range<u64>, u64)>> {
     let mut found = [[0u64; 3]; 512];
     let mut runs = Vec::new();
     let mut start = range.start;
     while start < range.end {
-        let mut request: [u64; 12] = [
-            96,
-            rearm.into(),
-            start,
-            range.end,
-            0,
-            found.as_mut_ptr() as u64,
-            found.len() as u64,
-            0,
-            not_own,
-            not_own,
-            page::PRESENT | page::SWAPPED,
-            page::TRACKED | page::WRITTEN | page::SWAPPED,
-        ];
+        let (out, room) = (found.as_mut_ptr().expose_provenance() as u64, found.len() as u64);
+        let (flags, all, any) = (rearm.into(), with | without, page::PRESENT | page::SWAPPED);
+        let mut request = [96, flags, start, range.end, 0, out, room, 0, without, all, any, told];
         // SAFETY: `request` has the layout of `pm_scan_arg`, and names `found` with its length.
-        let count = unsafe { libc::ioctl(pagemap.as_raw_fd(), PAGEMAP_SCAN, &raw mut request) };
-        let batch = &found[..checked(count)? as usize];
+        let count = unsafe { ioctl(pagemap.as_fd(), PAGEMAP_SCAN, &mut request) }?;
+        let batch = &found[..count];
         runs.extend(batch.iter().map(|&[start, end, bits]| (start..end, bits)));
         // Some kernels report an end of the walk that lies before the last run.
         start = request[4].max(batch.last().map_or(0, |run| run[1]));
     }
     Ok(runs)
+}
+
+/// # Safety
+///
+/// `argument` must be what `request` takes.
+unsafe fn ioctl(
+    file: BorrowedFd<'_>,
+    request: libc::Ioctl,
+    argument: &mut [u64],
+) -> io::Result<usize> {
+    // SAFETY: the caller's promise.
+    let count = unsafe { libc::ioctl(file.as_raw_fd(), request, argument.as_mut_ptr()) };
+    usize::try_from(count).map_err(|_| io::Error::last_os_error())
 }
