@@ -15,7 +15,6 @@ use anyhow::{Context, Result, ensure};
 use nvthreads::options::parse_duration;
 
 use self::rig::{Outcome, Rig};
-use crate::progress::Meter;
 use crate::run;
 
 #[derive(clap::Args)]
@@ -46,11 +45,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let mut rig = Rig::new(&args)?;
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut meter = Meter::start();
+    let bar = crate::progress::bar("surviving crashes");
     let (mut crashes, mut early, mut finished) = (0, 0, 0);
     let mut window = args.kill_within;
     while crashes < args.runs {
-        meter.show(format_args!("{crashes} of {} crashes survived", args.runs));
+        bar(crashes, args.runs);
         let delay = window.mul_f64(random.f64());
         match rig.run(delay, random.u64(..)) {
             Ok(Outcome::Finished(took)) => {
@@ -61,7 +60,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
             Ok(Outcome::NothingCommitted) => early += 1,
             Ok(Outcome::Survived) => {}
             Err(error) => {
-                drop(meter);
+                drop(bar);
                 eprintln!("nvthreads: run {} of seed {seed} failed: {error:#}", crashes + 1);
                 eprintln!("The store is kept in {}", rig.store().display());
                 eprintln!("Threads may interleave otherwise next time. To repeat the test:");
@@ -72,7 +71,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         crashes += 1;
         window = window.mul_f64(1.1).min(args.kill_within);
     }
-    drop(meter);
+    drop(bar);
     rig.tidy()?;
     ensure!(
         early < crashes || finished > 0,

@@ -248,7 +248,7 @@ static void scattered(int self) {
 
 static void verify_scattered(void) { CHECK(column_sum(0) == 0); }
 
-/* A round writes all over the table, or only reads it, for which its pages are sealed. */
+/* A round writes all over the table, or only reads it, for which its pages are latched. */
 static void phases(int self) {
     for (int i = 0; done[self].value % 8 == 0 && i < ROWS / 4; i++) ledger->table[rand_r(&seed) % ROWS].by[self]++;
     add(&done[self], 1);

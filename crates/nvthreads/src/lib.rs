@@ -32,11 +32,12 @@
 //!
 //! | Module | Its job |
 //! |---|---|
+//! | `os`, `layout` | system calls that bypass the gate, and fixed addresses |
 //! | `wait`, `token`, `commit` | the protocols between threads and the keeper, which loom checks |
 //! | `isolated` | the engine of the `named` and `heap` modes: threads as processes |
 //! | `runtime`, `posix` | its Rust interface, and what `libnvthreads.so` does for C |
 //! | `resume` | the engine of the `process` mode |
-//! | `options`, `program` | the options of a run, and what kind of program it starts |
+//! | `options`, `settings`, `program` | the options of a run, and what kind of program it starts |
 //!
 //! What these pages show is stable. Hidden items serve the command and the C library, and may change.
 
@@ -46,8 +47,12 @@
 mod commit;
 #[cfg(not(loom))]
 mod isolated;
+#[cfg(not(loom))]
+mod layout;
 #[doc(hidden)]
 pub mod options;
+#[cfg(not(loom))]
+mod os;
 #[cfg(not(loom))]
 #[doc(hidden)]
 pub mod posix;
@@ -57,6 +62,7 @@ pub mod program;
 pub mod progress;
 #[cfg(all(feature = "runtime", not(loom)))]
 mod runtime;
+mod settings;
 mod token;
 mod wait;
 

@@ -1,63 +1,29 @@
 //! Shows on stderr how far a long job has come. A short one shows nothing.
 
 use std::io::{IsTerminal, stderr};
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// One line that a terminal redraws often, and a log gets now and then.
-pub struct Meter {
-    next: Instant,
-    drawn: bool,
-}
-
-/// How long to wait for the first line, and for each further one.
-fn waits() -> [Duration; 2] {
-    if stderr().is_terminal() { [1000, 100] } else { [10_000, 5000] }.map(Duration::from_millis)
-}
-
-impl Meter {
-    /// For a job that starts now.
-    pub fn start() -> Self {
-        Self { next: Instant::now() + waits()[0], drawn: false }
-    }
-
-    /// Shows `line`, if one is due.
-    pub fn show(&mut self, line: std::fmt::Arguments<'_>) {
-        if Instant::now() < self.next {
-            return;
-        }
-        self.drawn = stderr().is_terminal();
-        if self.drawn {
-            eprint!("\rnvthreads: {line}\x1b[K");
-        } else {
-            eprintln!("nvthreads: {line}");
-        }
-        self.next = Instant::now() + waits()[1];
-    }
-
-    fn erase(&mut self) {
-        if std::mem::take(&mut self.drawn) {
-            eprint!("\r\x1b[K");
-        }
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        self.erase();
-    }
-}
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use parking_lot::Mutex;
 
 /// Draws a bar when it is told how much is done, and of how much. The last step takes it away.
 pub fn bar(job: &'static str) -> impl Fn(u64, u64) + Send + Sync {
-    let meter = Mutex::new(Meter::start());
+    let style = ProgressStyle::with_template("nvthreads: {prefix}: {percent:>3}% [{bar:25}]");
+    let style = style.expect("the template is well formed").progress_chars("# ");
+    let bar = ProgressBar::hidden().with_style(style).with_prefix(job);
+    let (is_terminal, next_line) = (stderr().is_terminal(), Mutex::new(Duration::from_secs(10)));
     move |done, total| {
-        let Ok(mut meter) = meter.lock() else { return };
         if done >= total {
-            return meter.erase();
+            return bar.finish_and_clear();
+        } else if is_terminal && bar.is_hidden() && bar.elapsed().as_secs() >= 1 {
+            bar.set_draw_target(ProgressDrawTarget::stderr());
+        } else if !is_terminal && bar.elapsed() >= *next_line.lock() {
+            // indicatif draws only on terminals, and a log should get a line now and then.
+            *next_line.lock() = bar.elapsed() + Duration::from_secs(5);
+            eprintln!("nvthreads: {job}: {:3.0}%", 100.0 * done as f64 / total as f64);
         }
-        let percent = (100.0 * done as f64 / total as f64) as usize;
-        meter.show(format_args!("{job}: {percent:3}% [{:25}]", "#".repeat(percent / 4)));
+        bar.set_length(total);
+        bar.set_position(done);
     }
 }
 

@@ -1,13 +1,13 @@
 //! The queue from all threads to the keeper, in shared memory.
 //!
 //! An entry is a header word, a region's key, the keys that the region saw, and a payload. A writer
-//! claims its words with one addition, fills them and stores the header last; the reader zeroes
+//! reserves its words with one addition, fills them and stores the header last; the reader zeroes
 //! what it has read, so a zero header means "not yet". If a writer dies half way, the reader stops
 //! there, at a prefix that is consistent.
 
 use super::{Key, NONE};
 use crate::wait::{
-    AcqRel, Acquire, AtomicU64, Bell, GaveUp, Park, Relaxed, Release, store_words, take_words,
+    AcqRel, Acquire, AtomicU64, GaveUp, Notifier, Park, Relaxed, Release, store_words, take_words,
 };
 
 const FIXED: usize = 2;
@@ -47,8 +47,8 @@ struct Apart<T>(T);
 /// Positions in the ring, counted in words from the start of the run.
 #[derive(Default)]
 pub struct Cursors {
-    /// Writers have claimed all before this.
-    claimed: Apart<AtomicU64>,
+    /// Writers have reserved all before this.
+    head: Apart<AtomicU64>,
     /// The keeper has freed all before this.
     freed: Apart<AtomicU64>,
     /// Regions with keys up to this one are kept.
@@ -64,9 +64,9 @@ pub struct Cursors {
     /// The latest region that a thread has let others see before it was finished.
     shown: Apart<AtomicU64>,
     /// Wakes the keeper.
-    work: Apart<Bell>,
+    work: Apart<Notifier>,
     /// Wakes those who wait for the keeper.
-    progress: Apart<Bell>,
+    progress: Apart<Notifier>,
 }
 
 /// The number of words must be a power of two.
@@ -83,10 +83,10 @@ impl Ring<'_> {
     pub fn push(&self, kind: Kind, key: Key, saw: &[Key], payload: &[u8]) -> Key {
         let (capacity, cursors) = (self.words.len() as u64, self.cursors);
         let length = (FIXED + saw.len() + payload.len() / 8) as u64;
-        let start = cursors.claimed.0.fetch_add(length, Relaxed);
+        let start = cursors.head.0.fetch_add(length, Relaxed);
         let has_room = || start + length - cursors.freed.0.load(Acquire) <= capacity;
         if !has_room() {
-            cursors.work.0.ring();
+            cursors.work.0.notify();
             cursors.progress.0.wait(has_room);
         }
         let key = if key == NONE { start + 1 } else { key };
@@ -101,7 +101,7 @@ impl Ring<'_> {
         }
         self.word(start).store(length | (saw.len() as u64) << 32 | (kind as u64) << 56, Release);
         if (start ^ (start + length)) >= capacity / 4 {
-            cursors.work.0.ring();
+            cursors.work.0.notify();
         }
         key
     }
@@ -109,7 +109,7 @@ impl Ring<'_> {
     /// Asks that all that was pushed so far be read, and stable unless it is held back. Returns
     /// the position to wait for.
     pub fn want_stable(&self) -> u64 {
-        let position = self.claimed();
+        let position = self.head();
         if !self.is_stable(position) {
             self.cursors.wanted.fetch_max(position, Relaxed);
             self.nudge();
@@ -127,7 +127,7 @@ impl Ring<'_> {
 
     /// Has the keeper read all that was pushed so far, without waiting for it.
     pub fn hurry(&self) {
-        self.cursors.pressing.fetch_max(self.claimed(), Relaxed);
+        self.cursors.pressing.fetch_max(self.head(), Relaxed);
         self.nudge();
     }
 
@@ -188,8 +188,8 @@ impl Ring<'_> {
     }
 
     /// Where the last entry that any writer has begun ends.
-    pub fn claimed(&self) -> u64 {
-        self.cursors.claimed.0.load(Relaxed)
+    pub fn head(&self) -> u64 {
+        self.cursors.head.0.load(Relaxed)
     }
 
     pub fn end_epoch(&self) {
@@ -199,7 +199,7 @@ impl Ring<'_> {
     /// Lets writers reuse the words before `position`.
     pub fn free(&self, position: u64) {
         self.cursors.freed.0.store(position, Release);
-        self.cursors.progress.0.ring();
+        self.cursors.progress.0.notify();
     }
 
     /// Tells threads that regions up to `key` are kept.
@@ -210,7 +210,7 @@ impl Ring<'_> {
     /// Releases those who wait for `position`.
     pub fn report_stable(&self, position: u64) {
         self.cursors.stable.store(position, Release);
-        self.cursors.progress.0.ring();
+        self.cursors.progress.0.notify();
     }
 
     /// Whether someone waits for a position that is not yet stable.
@@ -221,7 +221,7 @@ impl Ring<'_> {
     /// Whether the keeper, having read up to `position`, should go on without delay. An entry at
     /// `position` may be still being written.
     pub fn is_urgent(&self, position: u64) -> bool {
-        let unread = self.cursors.claimed.0.load(Relaxed).saturating_sub(position);
+        let unread = self.cursors.head.0.load(Relaxed).saturating_sub(position);
         self.is_awaited()
             || self.cursors.pressing.load(Relaxed) > position
             || unread >= self.words.len() as u64 / 4
@@ -239,6 +239,6 @@ impl Ring<'_> {
 
     /// Makes a resting keeper look again.
     pub fn nudge(&self) {
-        self.cursors.work.0.ring();
+        self.cursors.work.0.notify();
     }
 }

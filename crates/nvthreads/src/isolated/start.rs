@@ -11,21 +11,20 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::files::MOST_FILES;
 use super::keeper::Keeper;
-use super::layout::{
-    self, ARENA, ENGINE, FRAMES, PRIVATE_TABLES, SHARED_TABLES, SHARED_VIEW, SIDE_STACK, TOP, VIEW,
-    control,
-};
-use super::local::{Local, Stage, enter_stage, stage};
-use super::mapping::{self, PRIVATE, READ_WRITE, SHARED};
-use super::report::stop;
-use super::signal::{self, Action, Actions, RESERVED, set_mask};
+use super::signal::{Actions, signal_table};
+use super::state::{Local, Stage, control, enter_stage, local, ring, stage, threads, world};
 use super::supervisor::{Relaunch, supervise};
-use super::sys::{self, Errno, input, output};
-use super::{SETTINGS, Settings, gate, view, volatile};
+use super::{gate, tracking, volatile};
 use crate::commit::NONE;
+use crate::layout::{
+    ARENA, ENGINE, FRAMES, PRIVATE_TABLES, PUBLISHED, SHARED_TABLES, SIDE_STACK, TOP, WORKING,
+};
 use crate::options::{Commit, Options, Persist, SyncPolicy};
+use crate::os::mapping::{self, MemoryFile};
+use crate::os::signal::{Action, RESERVED, set_action, set_mask};
+use crate::os::{Errno, PRIVATE, READ_WRITE, SHARED, input, output, stop, sys};
+use crate::settings::{MOST_FILES, SETTINGS, Settings, settings};
 
 /// What guarded pools and spaces get from threads being processes.
 const HOST: domains::host::Host = domains::host::Host {
@@ -58,9 +57,9 @@ pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
     unsafe { libc::atexit(note_exit) };
     let (actions, clear_on_exit) = (take_actions(), leave_kernel_areas());
 
-    let first = &control().threads.slot(0).pid;
-    let surveyed = control().world.with(|world| {
-        control().threads.vacancy(world, !mask);
+    let first = &threads().slot(0).pid;
+    let surveyed = world().with(|world| {
+        threads().vacancy(world, !mask);
         volatile::survey(world)
     });
     let flags = libc::CLONE_FILES | libc::CLONE_FS | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
@@ -76,14 +75,19 @@ pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
         Ok(_) => {
             let _ = setrlimit(Resource::Fsize, file_size);
             // SAFETY: the first thread changes no area until it is told to go on.
-            volatile::drop_unforked_files(unsafe { control().world.abandoned() });
+            volatile::drop_unforked_files(unsafe { world().abandoned() });
             control().supervised.store(true, Release);
-            control().opened.ring();
+            control().opened.notify();
             let relaunch = Relaunch { variables: options.to_env(), library };
             supervise(Keeper::start(options), relaunch)
         }
         Err(cause) => stop(format_args!("cannot start: {cause}")),
     }
+}
+
+/// Whether the last run on the store ended without a clean exit.
+pub fn crashed() -> bool {
+    control().crashed.load(Relaxed)
 }
 
 pub fn has_store() -> bool {
@@ -92,15 +96,15 @@ pub fn has_store() -> bool {
 
 /// Opens the store of a run that began without one. False unless the caller is the only thread.
 pub fn open_store(local: &Local) -> bool {
-    let alone = control().threads.live().nth(1).is_none();
+    let alone = threads().live().nth(1).is_none();
     local.critical(|| {
         if alone {
             // The keeper has taken every region so far for kept.
             local.finish();
             control().store_wanted.store(true, SeqCst);
-            layout::ring().nudge();
+            ring().nudge();
             control().opened.wait(|| control().ready.load(Acquire));
-            let mapped = view::map_view(local).map_err(io::Error::from);
+            let mapped = tracking::map_working(local).map_err(io::Error::from);
             if let Err(cause) = mapped {
                 stop(format_args!("cannot map the store: {cause}"));
             }
@@ -123,11 +127,10 @@ fn make_absolute(options: &mut Options) -> io::Result<()> {
     for path in options.store.iter_mut().chain(&mut options.trace).chain(&mut options.files) {
         *path = std::path::absolute(&*path)?;
     }
-    // Two names of one file would give it two windows.
-    options
-        .files
-        .iter_mut()
-        .for_each(|path| *path = std::fs::canonicalize(&*path).unwrap_or_else(|_| path.clone()));
+    // Two names of one file would give it two places in memory.
+    for path in &mut options.files {
+        *path = std::fs::canonicalize(&*path).unwrap_or_else(|_| path.clone());
+    }
     options.files.sort();
     options.files.dedup();
     if options.files.len() > MOST_FILES {
@@ -138,7 +141,7 @@ fn make_absolute(options: &mut Options) -> io::Result<()> {
     Ok(())
 }
 
-/// Claims the engine's addresses, and maps what the supervisor shares.
+/// Reserves the engine's addresses, and maps what the supervisor shares.
 fn reserve(file_size: Rlimit) -> io::Result<()> {
     let explain = |what: &'static str| {
         move |errno: Errno| io::Error::other(format!("{what}: {}", io::Error::from(errno)))
@@ -151,11 +154,11 @@ fn reserve(file_size: Rlimit) -> io::Result<()> {
     setrlimit(Resource::Fsize, Rlimit { current: file_size.maximum, ..file_size })?;
     let addresses =
         "cannot reserve addresses, as under ulimit -v, a sanitizer or vm.overcommit_memory=2";
-    let control_file = || control().view_file.fd();
-    // SAFETY: each range is replaced only after it was claimed.
+    let control_file = || control().published_file.fd();
+    // SAFETY: each range is replaced only after it was reserved.
     unsafe {
         for range in [ENGINE, ARENA] {
-            mapping::claim(&range, libc::PROT_NONE, PRIVATE).map_err(explain(addresses))?;
+            mapping::reserve(&range, libc::PROT_NONE, PRIVATE).map_err(explain(addresses))?;
         }
         for shared in [FRAMES, SHARED_TABLES] {
             mapping::replace(&shared, READ_WRITE, SHARED, -1, 0).map_err(explain(addresses))?;
@@ -163,15 +166,12 @@ fn reserve(file_size: Rlimit) -> io::Result<()> {
         mapping::replace(&PRIVATE_TABLES, READ_WRITE, PRIVATE, -1, 0)
             .map_err(explain(addresses))?;
         let _ = mapping::advise(&PRIVATE_TABLES, libc::MADV_NOHUGEPAGE);
-        control()
-            .view_file
-            .create(c"nvthreads-persistent", VIEW.len())
-            .map_err(explain("memfd_create"))?;
-        control()
-            .volatile_file
-            .create(c"nvthreads-volatile", TOP)
-            .map_err(explain("memfd_create"))?;
-        mapping::replace(&SHARED_VIEW, READ_WRITE, libc::MAP_SHARED, control_file(), 0)
+        let create = |file: &MemoryFile, name, size| {
+            file.create(name, size).map_err(explain("memfd_create"))
+        };
+        create(&control().published_file, c"nvthreads-persistent", WORKING.len())?;
+        create(&control().volatile_file, c"nvthreads-volatile", TOP)?;
+        mapping::replace(&PUBLISHED, READ_WRITE, libc::MAP_SHARED, control_file(), 0)
             .map_err(explain(addresses))?;
     }
     [ENGINE, ARENA].iter().for_each(mapping::never_dump);
@@ -187,12 +187,9 @@ pub extern "C" fn note_exit() {
 fn take_actions() -> Actions {
     // SAFETY: this only asks, but for SIGCHLD, which the supervisor must not ignore.
     let actions = Actions(std::array::from_fn(|signal| unsafe {
-        signal::set_action(
-            signal as i32,
-            (signal as i32 == libc::SIGCHLD).then_some(&Action::default()),
-        )
+        set_action(signal as i32, (signal as i32 == libc::SIGCHLD).then_some(&Action::default()))
     }));
-    control().actions.with(|shared| *shared = actions);
+    signal_table().actions.with(|shared| *shared = actions);
     actions
 }
 
@@ -221,11 +218,11 @@ fn leave_kernel_areas() -> usize {
 }
 
 fn become_first_thread(actions: &Actions, mask: u64, clear_on_exit: usize, file_size: Rlimit) {
-    sys::die_with(super::settings().pid);
-    control().first_thread.store(sys::pid(), Relaxed);
+    sys::die_with(settings().pid);
+    threads().first.store(sys::pid(), Relaxed);
     let shared = File::open("/proc/self/pagemap").and_then(|pagemap| {
         // SAFETY: this is the only thread, and nothing else is on the side stack.
-        Ok(control().world.with(|world| unsafe {
+        Ok(world().with(|world| unsafe {
             sys::on_stack(SIDE_STACK, || volatile::share(world, &pagemap))
         })?)
     });
@@ -235,11 +232,11 @@ fn become_first_thread(actions: &Actions, mask: u64, clear_on_exit: usize, file_
         control().supervised.load(Acquire) && (control().ready.load(Acquire) || !has_store())
     });
 
-    let stack = signal::install(actions);
+    let stack = gate::install(actions);
     gate::become_thread(0, mask, NONE);
-    let local = layout::local();
+    let local = local();
     local.clear_on_exit.set(clear_on_exit);
-    local.signals.stack.set(stack);
+    local.signals().stack.set(stack);
     enter_stage(Stage::Running);
     set_mask(mask & !RESERVED);
 }

@@ -5,9 +5,9 @@ use std::ops::Range;
 use pmo::{Error, Result};
 
 use super::named::Failure;
-use crate::isolated::local::{Local, current};
-use crate::isolated::report::stop;
 use crate::isolated::smv::{self, ALL, ALLOCATE, Refusal};
+use crate::isolated::state::{Local, current};
+use crate::os::stop;
 
 /// The views of this run, as spaces use them.
 pub struct Views;

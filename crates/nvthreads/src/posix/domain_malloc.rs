@@ -5,14 +5,14 @@ use std::ptr::{null_mut, with_exposed_provenance_mut};
 
 use super::{malloc, set_errno};
 use crate::isolated::heap::ALIGN;
-use crate::isolated::local::{Local, current};
-use crate::isolated::report::say;
 use crate::isolated::smv::{Refusal, heap};
+use crate::isolated::state::{Local, current};
+use crate::os::say;
 
 /// Never falls back to memory that others can reach.
 #[inline(never)]
 pub(super) unsafe fn malloc(local: &Local, size: usize, align: usize, zeroed: bool) -> *mut c_void {
-    let domain = heap::domain_for(local, local.smv.target.get());
+    let domain = heap::domain_for(local, local.smv().target.get());
     match domain.and_then(|domain| heap::allocate(local, domain, size, align)) {
         Ok((address, is_zero)) => {
             let block = with_exposed_provenance_mut::<c_void>(address);

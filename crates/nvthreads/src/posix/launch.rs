@@ -11,10 +11,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::named::Failure;
 use super::objects::{self, Object};
 use super::{malloc, smv};
-use crate::isolated::local::{Local, Stage, current, stage};
-use crate::isolated::report::stop;
+use crate::isolated::state::{Local, Stage, current, stage};
 use crate::isolated::{self, is_only_thread};
 use crate::options::{Options, Persist, VARIABLES};
+use crate::os::stop;
 use crate::program::{Program, is_library};
 
 const PRELOAD: &str = "LD_PRELOAD";

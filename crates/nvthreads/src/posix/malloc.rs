@@ -14,11 +14,11 @@ use pmo::heap::{Fault, Object};
 use super::real::real;
 use super::{domain_malloc, objects, set_errno};
 use crate::isolated::heap::{self, ALIGN};
-use crate::isolated::layout::is_persistent;
-use crate::isolated::local::{Local, current};
-use crate::isolated::report::{say, stop};
-use crate::isolated::settings;
 use crate::isolated::smv::{Target, holds};
+use crate::isolated::state::{Local, current};
+use crate::layout::is_persistent;
+use crate::os::{say, stop};
+use crate::settings::settings;
 
 const RUNTIMES: [&str; 4] = ["libc.so", "ld-linux", "libgcc_s", "libgomp"];
 
@@ -80,7 +80,7 @@ pub(super) fn special_for(caller: usize) -> Option<&'static Local> {
 
 #[inline]
 fn has_domain(local: &Local) -> bool {
-    local.smv.target.get() != Target::Ordinary
+    local.smv().target.get() != Target::Ordinary
 }
 
 #[inline]

@@ -28,10 +28,12 @@ pub mod thread;
 pub use globals::start_main;
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, EINVAL, c_int, clockid_t, timespec};
 
-use crate::isolated::futex::Deadline;
-use crate::isolated::local::{Stage, stage};
+use crate::isolated::is_shared_with_others;
+use crate::isolated::state::{Stage, stage};
 use crate::isolated::sync::Wait;
-use crate::isolated::{is_shared_with_others, layout, sys};
+use crate::layout;
+use crate::os::sys;
+use crate::wait::futex::Deadline;
 
 /// Who carries out an operation on a synchronization object.
 #[derive(Clone, Copy, PartialEq, Eq)]

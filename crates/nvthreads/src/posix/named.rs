@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::with_exposed_provenance_mut;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use libc::{EEXIST, EINVAL, ENOENT, ENOMEM, c_int};
+use parking_lot::{Mutex, MutexGuard};
 use pmo::heap::{Fault, MAX_NAME};
 
 use super::launch::{ensure_store, is_traced};
 use crate::isolated::heap;
-use crate::isolated::local::{Local, Stage, stage};
+use crate::isolated::state::{Local, Stage, stage};
 
 /// Enough for any vector type and for a cache line.
 const ALIGN: usize = 64;
@@ -51,17 +51,17 @@ struct Ordinary {
     names: BTreeMap<Vec<u8>, Found>,
 }
 
-enum Keeper {
+enum Backend {
     Engine(&'static Local),
     Ordinary(MutexGuard<'static, Ordinary>),
 }
 
-impl Keeper {
+impl Backend {
     fn get() -> Result<Self, Failure> {
         static ORDINARY: Mutex<Ordinary> =
             Mutex::new(Ordinary { objects: BTreeMap::new(), names: BTreeMap::new() });
         if is_traced() {
-            return Ok(Self::Ordinary(ORDINARY.lock().unwrap_or_else(PoisonError::into_inner)));
+            return Ok(Self::Ordinary(ORDINARY.lock()));
         }
         ensure_store().map(Self::Engine)
     }
@@ -127,7 +127,7 @@ unsafe fn name_at<'a>(name: *const c_char) -> Result<&'a [u8], Failure> {
 
 pub unsafe fn nvmalloc(size: usize, name: *const c_char) -> Result<*mut c_void, Failure> {
     let name = (!name.is_null()).then(|| name_at(name)).transpose()?;
-    let (address, stored) = Keeper::get()?.find_or_make(name, size)?;
+    let (address, stored) = Backend::get()?.find_or_make(name, size)?;
     if stored != size {
         let name = quoted(name.unwrap_or_default());
         return Err(Failure::new(
@@ -139,7 +139,7 @@ pub unsafe fn nvmalloc(size: usize, name: *const c_char) -> Result<*mut c_void, 
 }
 
 pub unsafe fn nvfind(name: *const c_char, size: *mut usize) -> Result<*mut c_void, Failure> {
-    let (address, stored) = Keeper::get()?.find(name_at(name)?)?;
+    let (address, stored) = Backend::get()?.find(name_at(name)?)?;
     if !size.is_null() {
         size.write(stored);
     }
@@ -150,12 +150,12 @@ pub unsafe fn nvfree(object: *mut c_void) -> Result<c_int, Failure> {
     let unknown = || {
         Failure::new(EINVAL, format!("{object:p} is not a persistent object, or is already free"))
     };
-    match Keeper::get()? {
+    match Backend::get()? {
         _ if object.is_null() => {}
-        Keeper::Engine(local) => {
+        Backend::Engine(local) => {
             heap::free(local, &heap::object_at(Some(local), object.addr()).map_err(|_| unknown())?)?
         }
-        Keeper::Ordinary(mut ordinary) => ordinary.free(object.cast()).ok_or_else(unknown)?,
+        Backend::Ordinary(mut ordinary) => ordinary.free(object.cast()).ok_or_else(unknown)?,
     }
     Ok(0)
 }
@@ -166,7 +166,7 @@ pub unsafe fn nvrecover(
     name: *const c_char,
 ) -> Result<c_int, Failure> {
     let name = name_at(name)?;
-    let (address, stored) = Keeper::get()?.find(name)?;
+    let (address, stored) = Backend::get()?.find(name)?;
     if size > stored {
         return Err(Failure::new(
             EINVAL,
@@ -184,7 +184,7 @@ pub fn crashed() -> Result<bool, Failure> {
     if stage() == Stage::Detached {
         return Ok(false);
     }
-    Ok(matches!(Keeper::get()?, Keeper::Engine(_)) && crate::isolated::crashed())
+    Ok(matches!(Backend::get()?, Backend::Engine(_)) && crate::isolated::crashed())
 }
 
 pub fn nvcheckpoint() -> Result<c_int, Failure> {
@@ -198,8 +198,8 @@ pub fn nvcheckpoint() -> Result<c_int, Failure> {
             )),
         };
     }
-    match Keeper::get()? {
-        Keeper::Engine(local) if !local.checkpoint() => Err(Failure::new(
+    match Backend::get()? {
+        Backend::Engine(local) if !local.checkpoint() => Err(Failure::new(
             libc::EBUSY,
             "nvcheckpoint cannot commit while the thread holds a lock; its outermost unlock will",
         )),

@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::real::{find, real};
 use super::{Patience, Stage, stage};
-use crate::isolated::local::current;
-use crate::isolated::report::stop;
+use crate::isolated::state::current;
 use crate::isolated::sync::mutex::{self, Type};
 use crate::isolated::sync::{barrier, foreign};
+use crate::os::stop;
 
 /// No entry point takes more, and all take integers and pointers. Those that take fewer ignore the rest.
 pub type Arguments = [usize; 11];
@@ -32,23 +32,10 @@ impl Entry {
         if self.address.load(Relaxed) == 0 {
             self.address.store(find(self.name), Relaxed);
         }
-        type Word = usize;
-        type Function = unsafe extern "C-unwind" fn(
-            Word,
-            Word,
-            Word,
-            Word,
-            Word,
-            Word,
-            Word,
-            Word,
-            Word,
-            Word,
-            Word,
-        ) -> Word;
-        std::mem::transmute::<usize, Function>(self.address.load(Relaxed))(
-            a, b, c, d, e, f, g, h, i, j, k,
-        )
+        type W = usize;
+        type Function = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W, W, W, W) -> W;
+        let function = std::mem::transmute::<usize, Function>(self.address.load(Relaxed));
+        function(a, b, c, d, e, f, g, h, i, j, k)
     }
 }
 

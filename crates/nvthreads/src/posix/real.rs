@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 
 use super::objects;
-use crate::isolated::report::stop;
+use crate::os::stop;
 
 /// The next definition of a function, looked up on first use.
 macro_rules! real {

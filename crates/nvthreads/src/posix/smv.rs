@@ -10,11 +10,11 @@ use super::launch::{ensure_started, is_traced, too_late};
 use super::named::Failure;
 use super::{Stage, globals, locate, malloc, stage, thread};
 use crate::isolated::heap::ALIGN;
-use crate::isolated::local::{Local, current};
-use crate::isolated::report::{say, stop};
 use crate::isolated::smv::{self, Intent, NO_VIEW, Refusal, Setup, heap};
-use crate::isolated::{settings, threads};
+use crate::isolated::state::{Local, current, is_first_and_only};
 use crate::options::Privacy;
+use crate::os::{say, stop};
+use crate::settings::settings;
 
 /// The argument of `smv_main_init`.
 static ALLOW_GLOBAL: OnceLock<bool> = OnceLock::new();
@@ -77,7 +77,7 @@ pub(super) fn make_private(stacks: Option<Privacy>, heaps: Option<Privacy>) {
 pub fn main_init(allow_global: bool) -> Result<c_int, Failure> {
     const CALL: &str = "smv_main_init";
     extern "C" fn begin_exit() {
-        current().inspect(|local| local.smv.exiting.set(true));
+        current().inspect(|local| local.smv().exiting.set(true));
     }
     if is_traced() {
         return Err(Failure::new(
@@ -91,7 +91,7 @@ pub fn main_init(allow_global: bool) -> Result<c_int, Failure> {
         smv::check_master(local)?;
         let differs = "smv_main_init was called before, with the other value of allow_global";
         return (before == allow_global).then_some(0).ok_or(Failure::new(libc::EBUSY, differs));
-    } else if !threads::is_first_and_only(local) {
+    } else if !is_first_and_only(local) {
         return Err(too_late(CALL));
     }
     turn_on(local, false, false);
@@ -176,9 +176,9 @@ pub unsafe fn thread_create(
     if thread.is_null() || start.is_null() {
         return Err(Failure::new(libc::EINVAL, "the thread's place or its function is NULL"));
     }
-    local.smv.intent.set(Intent { view: Some(view), ..Intent::default() });
+    local.smv().intent.set(Intent { view: Some(view), ..Intent::default() });
     let errno = thread::create(thread, null(), start, argument);
-    local.smv.intent.take();
+    local.smv().intent.take();
     let cause = || format!("cannot start a thread: {}", std::io::Error::from_raw_os_error(errno));
     (errno == 0).then_some(0).ok_or_else(|| Failure::new(errno, cause()))
 }
@@ -192,5 +192,5 @@ pub(super) unsafe fn note_stack(attributes: *const pthread_attr_t) {
     }
     let Some(local) = current().filter(|_| smv::is_on()) else { return };
     let stack = attributes.as_ref().map_or((0, 0), |given| super::thread::stack_of(given));
-    local.smv.intent.set(Intent { stack, ..local.smv.intent.get() });
+    local.smv().intent.set(Intent { stack, ..local.smv().intent.get() });
 }

@@ -6,9 +6,8 @@ use libc::{c_int, pthread_attr_t, pthread_once_t, pthread_t};
 
 use super::real::real;
 use super::{Patience, Stage, launch, malloc, stage};
-use crate::isolated::local::current;
+use crate::isolated::state::{Order, current, kernel_id, order};
 use crate::isolated::sync::{foreign, once};
-use crate::isolated::threads::{self, Order};
 
 /// The room for a thread's name and its terminator.
 const NAME_SIZE: usize = 16;
@@ -89,7 +88,7 @@ unsafe fn other_process(thread: pthread_t) -> Option<i32> {
     let known = current().is_some()
         && thread != libc::pthread_self()
         && libc::pthread_getcpuclockid(thread, &mut clock) == 0;
-    known.then(|| threads::kernel_id(!(clock >> 3)))
+    known.then(|| kernel_id(!(clock >> 3)))
 }
 
 pub unsafe fn set_name(thread: pthread_t, name: *const c_char) -> c_int {
@@ -100,7 +99,7 @@ pub unsafe fn set_name(thread: pthread_t, name: *const c_char) -> c_int {
         return real!(pthread_setname_np(thread, name) -> c_int);
     };
     padded[..text.len()].copy_from_slice(text);
-    threads::order(local, Order::Name(pid, padded));
+    order(local, Order::Name(pid, padded));
     0
 }
 

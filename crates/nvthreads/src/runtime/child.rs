@@ -15,10 +15,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use crate::isolated::last_words::LastWords;
-use crate::isolated::report::FAILURE;
-use crate::isolated::{self, sys};
+use crate::isolated;
+use crate::isolated::state::{Stage, stage};
 use crate::options::Options;
+use crate::os::last_words::LastWords;
+use crate::os::{FAILURE, explain_end, sys};
 
 /// Tells `nvthreads run` that the program starts the engine itself.
 #[used]
@@ -35,7 +36,7 @@ pub(super) fn run<T: Serialize + DeserializeOwned>(
     options: Options,
     work: impl FnOnce() -> Result<T, Box<dyn StdError>>,
 ) -> Result<T, Error> {
-    if isolated::local::stage() != isolated::local::Stage::Off {
+    if stage() != Stage::Off {
         return Err(Error::Refused("a run cannot be started within another".into()));
     } else if pmo::Spaces::are_open() {
         return Err(Error::Refused("a run cannot be started while spaces are open".into()));
@@ -113,6 +114,6 @@ fn finish<T: Serialize>(
 pub(super) fn end_in_panic() -> ! {
     let _ = io::stdout().flush();
     let text = PANIC.lock().map(|text| text.clone()).unwrap_or_default();
-    isolated::report::explain_end(format_args!("{text}"));
+    explain_end(format_args!("{text}"));
     sys::exit(PANICKED)
 }

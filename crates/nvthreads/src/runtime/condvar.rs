@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::MutexGuard;
 use super::lock::{Anchor, CHECKED};
-use crate::isolated::futex::Deadline;
 use crate::isolated::sync::{Wait, barrier, condvar, mutex};
+use crate::wait::futex::Deadline;
 
 /// A condition variable. A wait commits if its mutex is the only lock that the thread holds.
 #[derive(Default)]

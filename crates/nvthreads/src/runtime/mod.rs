@@ -17,7 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use stored::{Stored, StoredSlice};
 
-use crate::isolated::local::{Local, current};
+use crate::isolated::state::{Local, current};
 use crate::options::{BadOption, Commit, Options, Persist, SyncPolicy};
 
 /// Why a run, or a call within it, failed.

@@ -41,13 +41,8 @@ fn named(name: &str, memory: Layout, fingerprint: u64) -> Result<*mut u8, Error>
             name.len()
         )));
     }
-    let found = heap::named(
-        engine(),
-        name.as_bytes(),
-        memory.size(),
-        memory.align().max(heap::ALIGN),
-        fingerprint,
-    );
+    let align = memory.align().max(heap::ALIGN);
+    let found = heap::named(engine(), name.as_bytes(), memory.size(), align, fingerprint);
     let found = found.map_err(|fault| Error::Refused(fault.to_string()))?;
     let address = heap::address_of(&found.object);
     if found.layout != fingerprint

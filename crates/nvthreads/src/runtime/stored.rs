@@ -13,7 +13,7 @@ use super::{Condvar, Mutex, RwLock};
 /// `#[repr(C)]` structs of those with `#[derive(Stored)]`.
 ///
 /// References, `Box` and `Vec` would dangle after a restart, atomics do not work in a thread's
-/// private view, and `bool` and enums have invalid bit patterns. None of them is `Stored`:
+/// own copy of memory, and `bool` and enums have invalid bit patterns. None of them is `Stored`:
 ///
 /// ```compile_fail,E0277
 /// #[derive(nvthreads::Stored)]

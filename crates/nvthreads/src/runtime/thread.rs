@@ -14,8 +14,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::Result;
 
 use super::engine;
-use crate::isolated::native::Thread;
 use crate::isolated::sync::foreign;
+use crate::os::native::Thread;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -5,6 +5,7 @@
 mod barrier;
 mod condvar;
 mod lock;
+mod locked;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod rwlock;
@@ -13,5 +14,6 @@ mod semaphore;
 pub use barrier::Barrier;
 pub use condvar::Condvar;
 pub use lock::Lock;
+pub use locked::{Locked, Mailbox};
 pub use rwlock::RwLock;
 pub use semaphore::Semaphore;

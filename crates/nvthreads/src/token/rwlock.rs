@@ -1,6 +1,6 @@
 //! Many readers or one writer.
 
-use crate::wait::{Acquire, AtomicU32, Bell, GaveUp, Park, Relaxed, Release};
+use crate::wait::{Acquire, AtomicU32, GaveUp, Notifier, Park, Relaxed, Release};
 
 const WRITER: u32 = u32::MAX;
 
@@ -13,7 +13,7 @@ const WRITER: u32 = u32::MAX;
 pub struct RwLock {
     holders: AtomicU32,
     waiting_writers: AtomicU32,
-    changed: Bell,
+    changed: Notifier,
 }
 
 impl RwLock {
@@ -34,7 +34,7 @@ impl RwLock {
         self.waiting_writers.fetch_add(1, Relaxed);
         let result = self.changed.until(park, take);
         self.waiting_writers.fetch_sub(1, Relaxed);
-        result.inspect_err(|_| self.changed.ring())
+        result.inspect_err(|_| self.changed.notify())
     }
 
     /// Whether it is held for writing; `None` if it is not held.
@@ -51,7 +51,7 @@ impl RwLock {
     pub fn release(&self, written: bool) {
         let share = if written { WRITER } else { 1 };
         if self.holders.fetch_sub(share, Release) == share {
-            self.changed.ring();
+            self.changed.notify();
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Counting semaphores.
 
-use crate::wait::{Acquire, AtomicU32, Bell, GaveUp, Park, Relaxed, Release};
+use crate::wait::{Acquire, AtomicU32, GaveUp, Notifier, Park, Relaxed, Release};
 
 const MOST: u32 = i32::MAX as u32;
 
 #[derive(Default)]
 pub struct Semaphore {
     value: AtomicU32,
-    posted: Bell,
+    posted: Notifier,
 }
 
 impl Semaphore {
@@ -33,6 +33,6 @@ impl Semaphore {
 
     /// Wakes a waiter, in place of one that may have been woken and then cancelled.
     pub fn pass_on(&self) {
-        self.posted.ring_one();
+        self.posted.notify_one();
     }
 }

@@ -2,24 +2,27 @@
 //!
 //! The token and commit protocols take their atomics from here and sleep only through [`Park`].
 
-mod bell;
+#[cfg(not(loom))]
+pub mod futex;
 #[cfg(loom)]
 mod model;
+mod notifier;
+#[cfg(not(loom))]
+pub mod spin;
 mod words;
 
 #[cfg(not(loom))]
 pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-pub use bell::Bell;
+#[cfg(not(loom))]
+pub use futex::{add_and_wake, sleep, wake};
 #[cfg(loom)]
 pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 #[cfg(loom)]
 pub use model::{add_and_wake, sleep, wake};
+pub use notifier::Notifier;
 pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub use words::{store_words, take_words};
-
-#[cfg(not(loom))]
-pub use crate::isolated::futex::{add_and_wake, sleep, wake};
 
 /// As many sleepers as there are.
 pub const ALL: u32 = i32::MAX as u32;

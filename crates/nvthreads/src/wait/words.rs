@@ -1,6 +1,6 @@
 //! Copying to and from atomic words that, for the moment, only the caller uses.
 //!
-//! Under loom each word is accessed as an atomic, so the model checks that claim.
+//! Under loom each word is accessed as an atomic, so the model checks that this is so.
 
 #![allow(unsafe_code)]
 

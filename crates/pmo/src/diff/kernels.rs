@@ -1,6 +1,6 @@
 //! Operations on a page, written once over [`Lanes`] and inlined into each instruction set.
 
-use super::lanes::{Lanes, Line};
+use super::lanes::{Lanes, Line, Racing};
 use super::record::{has_all_words, packed_length, set_bits};
 use super::{Changed, Changes, Conflict, HEADER, LINE, LINES, MAX_RECORD, Page, Record, WORD};
 
@@ -16,12 +16,27 @@ fn lines_mut(page: &mut Page) -> &mut [Line] {
 
 /// The lines that differ. There is no branch, which scattered changes would mispredict.
 #[inline(always)]
-pub(super) fn changed_lines(lanes: impl Lanes, a: &Page, b: &Page) -> u64 {
+fn compare(lanes: impl Lanes, a: &Page, line_of_b: impl Fn(usize) -> Line) -> u64 {
     let mut summaries = [0; LINE];
-    for (summary, (a, b)) in summaries.iter_mut().zip(lines(a).iter().zip(lines(b))) {
-        *summary = lanes.summary(a, b);
+    for (index, (summary, a)) in summaries.iter_mut().zip(lines(a)).enumerate() {
+        *summary = lanes.summary(a, &line_of_b(index));
     }
     lanes.differing(&summaries, &[0; LINE])
+}
+
+#[inline(always)]
+pub(super) fn changed_lines(lanes: impl Lanes, a: &Page, b: &Page) -> u64 {
+    compare(lanes, a, |index| lines(b)[index])
+}
+
+#[inline(always)]
+pub(super) fn changed_lines_of_racing(lanes: impl Lanes, a: &Page, b: Racing) -> u64 {
+    compare(lanes, a, |index| b.line(lanes, index))
+}
+
+#[inline(always)]
+fn unpack(lanes: impl Lanes, words: &[u8], mask: u64) -> Line {
+    if let Ok(&whole) = words.try_into() { whole } else { lanes.unpack(words, mask) }
 }
 
 #[inline(always)]
@@ -109,14 +124,14 @@ pub(super) fn encode_changes(
 #[inline(always)]
 pub(super) fn apply(lanes: impl Lanes, record: &Record<'_>, page: &mut Page) {
     for (line, mask, words) in record.lines() {
-        lanes.blend(&mut lines_mut(page)[line], &lanes.unpack(words, mask), mask);
+        lanes.blend(&mut lines_mut(page)[line], &unpack(lanes, words, mask), mask);
     }
 }
 
 #[inline(always)]
 pub(super) fn gather(lanes: impl Lanes, record: &Record<'_>, changes: &mut Changes) {
     for (line, mask, words) in record.lines() {
-        lanes.blend(&mut lines_mut(&mut changes.bytes)[line], &lanes.unpack(words, mask), mask);
+        lanes.blend(&mut lines_mut(&mut changes.bytes)[line], &unpack(lanes, words, mask), mask);
         changes.masks[line] |= mask;
         changes.lines |= u64::from(mask != 0) << line;
     }

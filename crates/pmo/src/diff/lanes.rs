@@ -8,11 +8,42 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::record::{bit_per_byte, packed_length, set_bits};
-use super::{LINE, WORD};
+use super::{LINE, LINES, Page, WORD};
 
 pub(super) type Line = [u8; LINE];
 
+/// A page that another thread or process may be writing. What is read from it may be torn.
+#[derive(Clone, Copy)]
+pub struct Racing(*const Page);
+
+impl Racing {
+    /// The page at an address.
+    ///
+    /// # Safety
+    ///
+    /// `page` must be aligned to 64 bytes, and stay mapped while the result is in use.
+    #[inline(always)]
+    pub unsafe fn at(page: *const Page) -> Self {
+        Self(page)
+    }
+
+    #[inline(always)]
+    pub(super) fn line<L: Lanes>(self, _: L, index: usize) -> Line {
+        assert!(index < LINES);
+        let (from, mut line) = (self.0.cast::<Line>().wrapping_add(index), [0; LINE]);
+        let (from, to) = (from.cast::<L::Vector>(), line.as_mut_ptr().cast::<L::Vector>());
+        for at in 0..LINE / size_of::<L::Vector>() {
+            // SAFETY: both vectors are within their lines, and the first is aligned.
+            unsafe { to.add(at).write_unaligned(from.add(at).read_volatile()) };
+        }
+        line
+    }
+}
+
 pub(super) trait Lanes: Copy {
+    /// What one instruction loads.
+    type Vector;
+
     /// A bit for each byte that differs.
     fn differing(self, a: &Line, b: &Line) -> u64;
 
@@ -43,9 +74,6 @@ pub(super) trait Lanes: Copy {
     /// Puts packed words back at their places in a line. The other words may be anything.
     #[inline(always)]
     fn unpack(self, words: &[u8], mask: u64) -> Line {
-        if let Ok(&whole) = words.try_into() {
-            return whole;
-        }
         let mut line = [0; LINE];
         let (from, to) = (words.as_chunks::<WORD>().0, line.as_chunks_mut::<WORD>().0);
         for (from, index) in from.iter().zip(set_bits(bit_per_byte(mask).into())) {
@@ -64,6 +92,8 @@ fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 }
 
 impl Lanes for Portable {
+    type Vector = u64;
+
     #[inline(always)]
     fn differing(self, a: &Line, b: &Line) -> u64 {
         let bits = words(a).zip(words(b)).map(|(a, b)| u64::from(bit_per_byte(a ^ b)));
@@ -138,6 +168,8 @@ fn opaque(mut mask: u64) -> u64 {
 }
 
 impl Lanes for Avx2 {
+    type Vector = __m256i;
+
     #[inline(always)]
     fn differing(self, a: &Line, b: &Line) -> u64 {
         let (a, b) = (halves(a), halves(b));
@@ -194,9 +226,6 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     fn unpack(self, mut words: &[u8], mask: u64) -> Line {
-        if let Ok(&whole) = words.try_into() {
-            return whole;
-        }
         let mut line = [0; LINE];
         for (half, choice) in line.as_chunks_mut::<32>().0.iter_mut().zip(choices(mask)) {
             let count = choice.count_ones();
@@ -246,6 +275,8 @@ fn bytes(vector: __m512i) -> Line {
 }
 
 impl Lanes for Avx512 {
+    type Vector = __m512i;
+
     #[inline(always)]
     fn differing(self, a: &Line, b: &Line) -> u64 {
         // SAFETY: `self` proves AVX-512BW.

@@ -19,6 +19,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 
+pub use lanes::Racing;
 pub use path::Path;
 pub use record::{Malformed, Record, records};
 

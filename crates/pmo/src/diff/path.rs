@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::lanes::{Avx2, Avx512, Portable};
+use super::lanes::{Avx2, Avx512, Portable, Racing};
 use super::{Changed, Changes, Conflict, MAX_RECORD, Page, Record, kernels};
 
 /// An implementation of the page diff that this CPU can run. All give the same bytes.
@@ -85,6 +85,12 @@ impl Path {
     #[inline]
     pub fn changed_lines(self, a: &Page, b: &Page) -> u64 {
         dispatch!(self, changed_lines(a: &Page, b: &Page) -> u64)
+    }
+
+    /// Like [`Path::changed_lines`], where `b` may change meanwhile.
+    #[inline]
+    pub fn changed_lines_of_racing(self, a: &Page, b: Racing) -> u64 {
+        dispatch!(self, changed_lines_of_racing(a: &Page, b: Racing) -> u64)
     }
 
     /// Publishes where `changed` differs from its twin, to both `shared` and the twin, and encodes

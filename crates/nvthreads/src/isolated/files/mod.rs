@@ -1,9 +1,9 @@
 //! `--file`: a file that changes only by whole regions.
 //!
-//! During a run the file on the disk is left alone. Its bytes appear in a *window* in the upper half
-//! of the view, where they are tracked and committed like the heap's. The gate serves the program's
+//! During a run the file on the disk is left alone. Its bytes appear in a *replica* in the upper half
+//! of working memory, where they are tracked and committed like the heap's. The gate serves the program's
 //! mappings, reads and writes from there, and the `journal` brings the file up to date afterwards.
-//! The last page of a window holds the file's length, so that this commits with the bytes.
+//! The last page of a replica holds the file's length, so that this commits with the bytes.
 
 #![allow(unsafe_code)]
 
@@ -18,25 +18,21 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use pmo::PAGE;
-use pmo::heap::CAPACITY;
 use rustix::fs::Stat;
 
-use super::layout::{CHUNK_PAGES, PAGES, VIEW, control};
-use super::local::Local;
-use super::report::stop;
-use super::settings;
-use super::sys::{self, Errno, Outcome, input, output};
-use super::view::pages_of;
+use super::heap;
+use super::state::Local;
+use super::tracking::{CHUNK_PAGES, pages_of};
 use crate::commit::Trail;
+use crate::layout::{self, PAGES, WORKING, table};
+use crate::os::{Errno, Outcome, input, output, stop, sys};
+use crate::settings::{MOST_FILES, settings};
 use crate::token::Lock;
-
-/// Each takes two segments of the store.
-pub const MOST_FILES: usize = 31;
 
 const FIRST_PAGE: usize = PAGES / 2;
 
 /// What threads share about a file.
-pub struct MappedFile {
+struct MappedFile {
     /// Its device and inode; 0 while it does not exist.
     identity: [AtomicU64; 2],
     first_length: AtomicUsize,
@@ -48,6 +44,8 @@ pub struct MappedFile {
     mapped: AtomicBool,
 }
 
+table!(fn file_table() -> [MappedFile; MOST_FILES] = layout::FILES);
+
 #[derive(Clone, Copy)]
 pub struct File {
     pub index: usize,
@@ -57,26 +55,21 @@ pub fn all() -> impl Iterator<Item = File> {
     (0..settings().files.len()).map(|index| File { index })
 }
 
-/// How large the heap may grow.
-pub fn heap_limit() -> u64 {
-    if settings().files.is_empty() { CAPACITY } else { (FIRST_PAGE * PAGE) as u64 }
-}
-
-fn window_pages() -> usize {
+fn replica_pages() -> usize {
     (PAGES - FIRST_PAGE) / settings().files.len().next_power_of_two()
 }
 
-/// The file whose window has this page of the view, and the page's number within it.
+/// The file whose replica has this page of working memory, and the page's number within it.
 #[inline]
 pub fn page_of(page: u64) -> Option<(File, u64)> {
     let page = (page as usize).checked_sub(FIRST_PAGE)?;
-    Some((all().nth(page / window_pages())?, (page % window_pages()) as u64))
+    Some((all().nth(page / replica_pages())?, (page % replica_pages()) as u64))
 }
 
-/// The file whose window has this address, and the offset within it.
+/// The file whose replica has this address, and the offset within it.
 pub fn at(address: usize) -> Option<(File, usize)> {
     let (file, _) = page_of(pages_of(address, 1).next()? as u64)?;
-    Some((file, address - file.window().start))
+    Some((file, address - file.replica().start))
 }
 
 /// The `--file` that has this device and inode.
@@ -89,17 +82,14 @@ pub fn status(directory: i32, path: usize, flags: i32) -> Outcome<Stat> {
     // SAFETY: all zeros is a `Stat`, which the kernel fills. It checks the path's address itself.
     unsafe {
         let mut status: Stat = std::mem::zeroed();
-        sys::call(
-            libc::SYS_newfstatat,
-            [directory as usize, path, output(&mut status), flags as usize],
-        )
-        .map(|_| status)
+        let arguments = [directory as usize, path, output(&mut status), flags as usize];
+        sys::call(libc::SYS_newfstatat, arguments).map(|_| status)
     }
 }
 
 impl File {
     fn shared(self) -> &'static MappedFile {
-        &control().files[self.index]
+        &file_table()[self.index]
     }
 
     fn name(self) -> &'static CStr {
@@ -130,17 +120,17 @@ impl File {
     }
 
     /// The addresses that its bytes may take.
-    pub fn window(self) -> Range<usize> {
-        let start = VIEW.start + (FIRST_PAGE + self.index * window_pages()) * PAGE;
+    pub fn replica(self) -> Range<usize> {
+        let start = WORKING.start + (FIRST_PAGE + self.index * replica_pages()) * PAGE;
         start..start + self.length_page() as usize * PAGE
     }
 
     pub fn length_page(self) -> u64 {
-        window_pages() as u64 - 1
+        replica_pages() as u64 - 1
     }
 
     pub fn stored_chunks(self) -> Range<usize> {
-        let first = (self.window().start - VIEW.start) / PAGE / CHUNK_PAGES;
+        let first = (self.replica().start - WORKING.start) / PAGE / CHUNK_PAGES;
         first..first + self.shared().first_length.load(Relaxed).div_ceil(CHUNK_PAGES * PAGE)
     }
 
@@ -151,8 +141,8 @@ impl File {
     /// The address of `length` bytes at `offset`, for the program to use as a mapping.
     pub fn map(self, offset: usize, length: usize) -> Outcome {
         self.shared().mapped.store(true, Relaxed);
-        let fits = offset.checked_add(length).is_some_and(|end| end <= self.window().len());
-        fits.then(|| self.window().start + offset).ok_or(Errno(libc::ENOMEM))
+        let fits = offset.checked_add(length).is_some_and(|end| end <= self.replica().len());
+        fits.then(|| self.replica().start + offset).ok_or(Errno(libc::ENOMEM))
     }
 
     /// Lends the file's contents, in a critical stretch.
@@ -160,17 +150,13 @@ impl File {
         let shared = self.shared();
         shared.lock.with(|| {
             local.acquire(shared.trail.get());
-            let mut contents = Contents {
-                window: self.window(),
-                length: shared.length.load(Relaxed),
-                changed: false,
-                local,
-            };
+            let (replica, length) = (self.replica(), shared.length.load(Relaxed));
+            let mut contents = Contents { replica, length, changed: false, local };
             let result = work(&mut contents);
             let resized = shared.length.swap(contents.length, Relaxed) != contents.length;
             if resized {
-                // SAFETY: the page after the window is the engine's. Zero there means "as at the start".
-                unsafe { pointer::<usize>(contents.window.end).write(contents.length + 1) };
+                // SAFETY: the page after the replica is the engine's. Zero there means "as at the start".
+                unsafe { pointer::<usize>(contents.replica.end).write(contents.length + 1) };
             }
             // A write under a lock is released with that lock, and so ties no other section to its own.
             if resized || contents.changed && !local.holds_locks() {
@@ -183,7 +169,7 @@ impl File {
 
 /// A file's bytes as one thread sees them.
 pub struct Contents<'a> {
-    window: Range<usize>,
+    replica: Range<usize>,
     length: usize,
     changed: bool,
     local: &'a Local,
@@ -195,7 +181,7 @@ impl Contents<'_> {
     }
 
     pub fn set_length(&mut self, length: usize) -> Outcome {
-        if length > self.window.len() {
+        if length > self.replica.len() {
             return Err(Errno(libc::EFBIG));
         }
         // What is cut off must come back as zeros, and so must what was stored past the end.
@@ -209,10 +195,7 @@ impl Contents<'_> {
     pub fn zero(&mut self, range: Range<usize>) {
         self.changed = true;
         let end = range.end.min(self.length.next_multiple_of(PAGE));
-        super::heap::zero(
-            self.window.start + range.start.min(end),
-            end.saturating_sub(range.start),
-        );
+        heap::zero(self.replica.start + range.start.min(end), end.saturating_sub(range.start));
     }
 
     /// Copies up to `count` bytes at `offset` to `buffer`, and returns how many.
@@ -222,10 +205,10 @@ impl Contents<'_> {
     /// The buffer must be the program's, and that large.
     pub unsafe fn read(&self, offset: usize, buffer: usize, count: usize) -> usize {
         let count = count.min(self.length.saturating_sub(offset));
-        // SAFETY: the bytes are in the window, and the caller vouches for the buffer.
+        // SAFETY: the bytes are in the replica, and the caller vouches for the buffer.
         unsafe {
             pointer::<u8>(buffer)
-                .copy_from(pointer(self.window.start + offset.min(self.length)), count)
+                .copy_from(pointer(self.replica.start + offset.min(self.length)), count)
         };
         count
     }
@@ -240,10 +223,10 @@ impl Contents<'_> {
             self.set_length(offset.saturating_add(count))?;
         }
         self.changed = true;
-        self.local.tracker.make_room();
-        self.local.tracker.own(&pages_of(self.window.start + offset, count));
-        // SAFETY: the bytes are in the window, and the caller vouches for the buffer.
-        unsafe { pointer::<u8>(self.window.start + offset).copy_from(pointer(buffer), count) };
+        self.local.tracker().make_room();
+        self.local.tracker().own(&pages_of(self.replica.start + offset, count));
+        // SAFETY: the bytes are in the replica, and the caller vouches for the buffer.
+        unsafe { pointer::<u8>(self.replica.start + offset).copy_from(pointer(buffer), count) };
         Ok(count)
     }
 }

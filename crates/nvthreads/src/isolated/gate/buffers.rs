@@ -9,7 +9,7 @@ use pmo::PAGE;
 
 use super::call::Call;
 use crate::isolated::smv;
-use crate::isolated::view::pages_of;
+use crate::isolated::tracking::pages_of;
 
 /// The kernel's limit on the entries of a vector or of a batch of messages.
 const MOST_ENTRIES: usize = 1024;
@@ -25,7 +25,7 @@ impl Call<'_> {
         use Kernel::{Reads, Writes};
         let [a, b, c, d, e, f] = self.arguments;
         let times = |count: usize, size: usize| count as u32 as usize * size;
-        self.local.tracker.make_room();
+        self.local.tracker().make_room();
         // The most frequent calls come first: their unused arguments must not be taken for pointers.
         match self.number {
             SYS_futex | SYS_close | SYS_lseek | SYS_sched_yield => return,
@@ -92,8 +92,8 @@ impl Call<'_> {
         let pages = pages_of(address, length);
         match kernel {
             _ if pages.is_empty() => {}
-            Kernel::Reads => self.local.tracker.open(&pages),
-            Kernel::Writes => self.local.tracker.own(&pages),
+            Kernel::Reads => self.local.tracker().open(&pages),
+            Kernel::Writes => self.local.tracker().own(&pages),
         }
     }
 

@@ -10,11 +10,11 @@ use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use domains::fault::Access;
 use libc::{REG_R8, REG_R9, REG_R10, REG_RAX, REG_RDI, REG_RDX, REG_RSI};
 
-use crate::isolated::layout::TOP;
-use crate::isolated::local::Local;
-use crate::isolated::signal::Context;
 use crate::isolated::smv;
-use crate::isolated::sys::{self, Errno, Outcome};
+use crate::isolated::state::Local;
+use crate::layout::TOP;
+use crate::os::signal::Context;
+use crate::os::{Errno, Outcome, sys};
 
 pub struct Call<'a> {
     pub number: i64,

@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering::Acquire;
 use libc::{CLD_CONTINUED, CLD_DUMPED, CLD_EXITED, CLD_KILLED, P_ALL, P_PGID, P_PID};
 
 use super::call::Call;
-use crate::isolated::layout::control;
-use crate::isolated::signal::Info;
-use crate::isolated::supervisor::{self, Request};
-use crate::isolated::sys::{Errno, Outcome, input};
+use crate::isolated::supervisor::{self, Request, supervisor_table};
+use crate::os::signal::Info;
+use crate::os::{Errno, Outcome, input};
 
 pub fn wait(call: &mut Call<'_>) -> Outcome {
     let [_, second, third, fourth, fifth, _] = call.arguments;
@@ -19,17 +18,23 @@ pub fn wait(call: &mut Call<'_>) -> Outcome {
         group @ ..=0 => (P_PGID, group.wrapping_neg(), call.int(2) | libc::WEXITED),
         pid => (P_PID, pid, call.int(2) | libc::WEXITED),
     };
-    let interruptions = call.local.signals.interruptions(true);
+    let interruptions = call.local.signals().interruptions(true);
     let answer = loop {
-        let events = control().child_events.load(Acquire);
+        let events = supervisor_table().child_events.load(Acquire);
         let answer = supervisor::ask(Request::Wait { kind, id, options });
         if answer.outcome? != 0 || options & libc::WNOHANG != 0 {
             break answer;
-        } else if interruptions != call.local.signals.interruptions(true) {
+        } else if interruptions != call.local.signals().interruptions(true) {
             return Err(Errno(libc::EINTR));
         }
-        let arguments =
-            [input(&control().child_events), libc::FUTEX_WAIT as usize, events as usize, 0, 0, 0];
+        let arguments = [
+            input(&supervisor_table().child_events),
+            libc::FUTEX_WAIT as usize,
+            events as usize,
+            0,
+            0,
+            0,
+        ];
         let _ = call.make_openly(libc::SYS_futex, arguments);
     };
     if !is_wait4 {

@@ -9,14 +9,15 @@ use std::time::Duration;
 use super::call::Call;
 use super::identity;
 use crate::commit::Key;
-use crate::isolated::futex::{self, Deadline};
-use crate::isolated::layout::{control, ring};
-use crate::isolated::local::Local;
-use crate::isolated::signal::{self, RESERVED, bit, set_mask};
-use crate::isolated::supervisor::{self, Request};
+use crate::isolated::signal::{self, signal_table};
+use crate::isolated::state::{Local, control, ring, threads};
+use crate::isolated::supervisor::{self, Request, supervisor_table};
 use crate::isolated::sync::{foreign, mutex};
-use crate::isolated::sys::{self, Errno, Outcome};
-use crate::isolated::{heap, settings, smv};
+use crate::isolated::{heap, smv};
+use crate::os::signal::{RESERVED, bit, set_mask};
+use crate::os::{Errno, Outcome, sys};
+use crate::settings::settings;
+use crate::wait::futex::{self, Deadline};
 
 /// How long an exit waits for sections of other threads that its last commit depends on.
 const GRACE: Duration = Duration::from_secs(1);
@@ -41,10 +42,10 @@ pub fn end_thread(local: &'static Local) -> ! {
 
 fn leave(local: &'static Local) -> ! {
     // This takes pages' locks, whose holders may stand still for a `fork` that waits for this thread.
-    local.critical(|| local.tracker.abandon());
+    local.critical(|| local.tracker().abandon());
     set_mask(u64::MAX);
-    local.slot().inspect(|slot| control().threads.retire(slot));
-    control().pending.route();
+    local.slot().inspect(|slot| threads().retire(slot));
+    signal_table().pending.route();
     // SAFETY: glibc gave this word for the kernel to clear.
     let word = unsafe {
         std::ptr::with_exposed_provenance::<AtomicU32>(local.clear_on_exit.get()).as_ref()
@@ -66,16 +67,12 @@ fn commit_last(local: &Local) {
     if !local.checkpoint() {
         return;
     }
-    let (key, deadline): (Key, _) = (local.finished.get().1, Deadline::after(GRACE));
+    let (key, deadline): (Key, _) = (local.holdings().finished.get().1, Deadline::after(GRACE));
     while !ring().is_kept(key)
-        && control().threads.live().nth(1).is_some()
+        && threads().live().nth(1).is_some()
         && !deadline.remaining().is_zero()
     {
-        let _ = futex::sleep_until(
-            &AtomicU32::new(0),
-            0,
-            Some(&Deadline::after(Duration::from_millis(1))),
-        );
+        futex::nap(&AtomicU32::new(0), 0, Duration::from_millis(1));
         local.await_stable();
     }
     control().last_region.store(key, Relaxed);
@@ -100,15 +97,15 @@ pub fn exec(call: &mut Call<'_>) -> Outcome {
         signal::uninstall(&actions, |signal, action| {
             action.handler == libc::SIG_IGN && bit(signal) & RESERVED == 0
         });
-        set_mask(call.local.signals.mask());
+        set_mask(call.local.signals().mask());
         return call.make();
     }
     identity::check_exec()?;
     let directory = if first == 0 { libc::AT_FDCWD } else { call.int(0) };
-    control().exec.with(|buffer| {
+    supervisor_table().exec.with(|buffer| {
         buffer.fill(directory, path, list(arguments), list(environment))?;
         commit_last(call.local);
-        supervisor::ask(Request::Exec { mask: call.local.signals.mask() })
+        supervisor::ask(Request::Exec { mask: call.local.signals().mask() })
             .outcome
             .and(Err(Errno(libc::EIO)))
     })

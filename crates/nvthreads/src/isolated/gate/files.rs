@@ -1,4 +1,4 @@
-//! The program's calls on a `--file`, served from its window.
+//! The program's calls on a `--file`, served from its replica.
 //!
 //! Descriptors are real, and keep their positions, flags and locks. Each is recognized by its inode
 //! at every call, so it does not matter how the program came by it.
@@ -11,11 +11,9 @@ use pmo::PAGE;
 
 use super::call::Call;
 use crate::isolated::files::{self, Contents, File};
-use crate::isolated::mapping::{self, PRIVATE, READ_WRITE};
-use crate::isolated::report::say;
-use crate::isolated::settings;
-use crate::isolated::sys::{self, Errno, Outcome, input};
 use crate::isolated::volatile::Space;
+use crate::os::{Errno, Outcome, PRIVATE, READ_WRITE, input, mapping, say, sys};
+use crate::settings::settings;
 
 fn by_descriptor(fd: i32) -> Option<File> {
     by_path(fd, input(c""), AT_EMPTY_PATH).filter(|_| fd >= 0)
@@ -52,7 +50,7 @@ pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {
     }
 }
 
-/// A mapping is a part of the window, which stays where and as it is.
+/// A mapping is a part of the replica, which stays where and as it is.
 fn by_address(call: &mut Call<'_>) -> Option<Outcome> {
     let [address, _, new_length, flags, ..] = call.arguments;
     let (file, offset) = files::at(address)?;
@@ -289,13 +287,8 @@ fn map(call: &Call<'_>, file: File) -> Outcome {
             refuse(file, "choose the address for", EINVAL)
         };
     }
-    let arguments = mapping::arguments(
-        &(address..address.saturating_add(length)),
-        READ_WRITE,
-        PRIVATE | fixed,
-        -1,
-        0,
-    );
+    let range = address..address.saturating_add(length);
+    let arguments = mapping::arguments(&range, READ_WRITE, PRIVATE | fixed, -1, 0);
     let copy = Space::with(call.local, |space| space.mmap(arguments))?;
     // SAFETY: the mapping was just made, with that length.
     file.with(call.local, |contents| unsafe { contents.read(offset, copy, length) });

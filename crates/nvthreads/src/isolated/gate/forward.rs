@@ -11,9 +11,9 @@ use std::time::Duration;
 use libc::*;
 
 use super::call::Call;
-use crate::isolated::futex::Deadline;
 use crate::isolated::smv;
-use crate::isolated::sys::{self, Errno, Outcome, output};
+use crate::os::{Errno, Outcome, output, sys};
+use crate::wait::futex::Deadline;
 
 /// Where a call has a relative time limit that the kernel does not count down in place.
 #[derive(Clone, Copy)]
@@ -30,16 +30,18 @@ impl Call<'_> {
         self.watch_signal_files();
         loop {
             self.prepare_buffers();
-            let before = [restartable, false].map(|kind| self.local.signals.interruptions(kind));
-            let rings = self.local.signals.rings();
+            let before = [restartable, false].map(|kind| self.local.signals().interruptions(kind));
+            let arrivals = self.local.signals().arrivals();
             let outcome = self.make_openly(self.number, arguments);
-            let after = [restartable, false].map(|kind| self.local.signals.interruptions(kind));
+            let after = [restartable, false].map(|kind| self.local.signals().interruptions(kind));
             match outcome {
                 Err(Errno(EINTR)) if before[0] == after[0] && self.number != SYS_close => {}
                 // A handler that ran just before the call may have dropped the buffer's pages.
                 Err(Errno(EFAULT)) if before[1] != after[1] => {}
                 Err(Errno(EFAULT)) if smv::explain_bad_address(self.local, &arguments) => {}
-                Ok(count @ 1..) if before == after && rings != self.local.signals.rings() => {
+                Ok(count @ 1..)
+                    if before == after && arrivals != self.local.signals().arrivals() =>
+                {
                     return Ok(count + self.transfer_rest(count));
                 }
                 _ => return outcome,

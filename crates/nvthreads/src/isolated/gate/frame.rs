@@ -4,8 +4,8 @@
 
 use std::ptr;
 
-use crate::isolated::signal::Context;
-use crate::isolated::sys;
+use crate::os::signal::Context;
+use crate::os::sys;
 
 /// Room for the vector registers of any processor, matrix tiles included.
 #[repr(align(64))]

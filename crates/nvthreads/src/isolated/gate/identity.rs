@@ -10,12 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::*;
 
 use super::call::Call;
+use super::gate_table;
 use super::process::delegate;
-use crate::isolated::layout::control;
-use crate::isolated::report::say;
-use crate::isolated::settings;
-use crate::isolated::sys::{self, Errno, Outcome, output};
-use crate::isolated::threads::{Order, order};
+use crate::isolated::state::{Order, order, threads};
+use crate::os::{Errno, Outcome, output, say, sys};
+use crate::settings::settings;
 
 const CONFINING: [i32; 3] = [PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_SECUREBITS];
 
@@ -36,7 +35,7 @@ pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {
         SYS_seccomp
             if sets_filter
                 && call.arguments[1] & SECCOMP_FILTER_FLAG_TSYNC as usize != 0
-                && control().threads.live().nth(1).is_some() =>
+                && threads().live().nth(1).is_some() =>
         {
             say(format_args!("refused a seccomp filter for all threads: set it before they start"));
             Err(Errno(EINVAL))
@@ -63,7 +62,7 @@ fn set_identity(call: &mut Call<'_>) -> Outcome {
 
 fn set_groups(call: &mut Call<'_>) -> Outcome {
     call.forward()?;
-    control().groups.with(|groups| {
+    gate_table().groups.with(|groups| {
         for (index, group) in groups.iter_mut().take(call.int(0) as usize).enumerate() {
             *group = call.read(call.arguments[1] + index * size_of::<gid_t>())?;
         }
@@ -73,12 +72,12 @@ fn set_groups(call: &mut Call<'_>) -> Outcome {
 }
 
 fn confine(call: &mut Call<'_>) -> Outcome {
-    call.forward().inspect(|_| control().confined.store(true, Relaxed))
+    call.forward().inspect(|_| gate_table().confined.store(true, Relaxed))
 }
 
 /// Whether a new program would be as confined as this one.
 pub fn check_exec() -> Outcome {
-    if !control().confined.load(Relaxed) {
+    if !gate_table().confined.load(Relaxed) {
         return Ok(0);
     }
     say(format_args!(

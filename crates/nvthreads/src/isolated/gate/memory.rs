@@ -6,13 +6,12 @@ use libc::*;
 use pmo::PAGE;
 
 use super::call::Call;
-use crate::isolated::layout::is_persistent;
-use crate::isolated::mapping::READ_WRITE;
-use crate::isolated::report::{say, stop};
-use crate::isolated::sys::{Errno, Outcome};
-use crate::isolated::threads::{Order, order};
+use crate::isolated::smv;
+use crate::isolated::state::{Order, order};
 use crate::isolated::volatile::{DROPPING, Space};
-use crate::isolated::{settings, smv};
+use crate::layout::is_persistent;
+use crate::os::{Errno, Outcome, READ_WRITE, say, stop};
+use crate::settings::settings;
 
 pub fn map(call: &mut Call<'_>) -> Outcome {
     let [address, length, third, ..] = call.arguments;
@@ -24,7 +23,7 @@ pub fn map(call: &mut Call<'_>) -> Outcome {
         SYS_mlock | SYS_mlock2 | SYS_munlock => call.forward(),
         SYS_pkey_mprotect if call.int(3) != -1 => Err(Errno(ENOSYS)),
         number => Space::with(call.local, |space| match number {
-            _ if !is_hint && undoes_claim(call) => {
+            _ if !is_hint && undoes_parcel(call) => {
                 say(format_args!(
                     "refused to protect, remap or drop the memory at {address:#x}, which belongs to a \
                      domain or a private stack"
@@ -44,17 +43,17 @@ pub fn map(call: &mut Call<'_>) -> Outcome {
 }
 
 /// Whether the call would change memory that views protect, past their privileges.
-fn undoes_claim(call: &Call<'_>) -> bool {
+fn undoes_parcel(call: &Call<'_>) -> bool {
     let [address, length, new_length, _, target, _] = call.arguments;
     let range = address..address.saturating_add(length);
     match call.number {
         SYS_brk | SYS_shmat | SYS_shmdt => false,
-        SYS_madvise if call.int(2) == MADV_DODUMP => smv::is_claimed(&range),
+        SYS_madvise if call.int(2) == MADV_DODUMP => smv::is_in_parcel(&range),
         SYS_madvise => DROPPING.contains(&call.int(2)) && !smv::may_write(call.local, &range),
         SYS_mremap if call.int(3) & MREMAP_FIXED != 0 => {
-            [range, target..target.saturating_add(new_length)].iter().any(smv::is_claimed)
+            [range, target..target.saturating_add(new_length)].iter().any(smv::is_in_parcel)
         }
-        _ => smv::is_claimed(&range),
+        _ => smv::is_in_parcel(&range),
     }
 }
 

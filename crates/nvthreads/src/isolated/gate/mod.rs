@@ -15,25 +15,42 @@ mod ending;
 mod files;
 mod forward;
 mod frame;
+mod handler;
 mod identity;
 mod memory;
 mod process;
 mod signals;
 mod spawn;
 
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+pub use handler::install;
 use libc::*;
-pub use signals::SignalFiles;
 pub use spawn::become_thread;
 
 use self::call::Call;
-use super::local::Local;
-use super::signal::Context;
-use super::sys::{Errno, Outcome};
+use super::state::Local;
+use crate::layout::{self, table};
+use crate::os::signal::Context;
+use crate::os::{Errno, Outcome};
+use crate::token::Locked;
+
+struct Table {
+    signal_files: signals::SignalFiles,
+    /// Room for the supplementary groups that the supervisor is to take.
+    groups: Locked<[gid_t; 1 << 16]>,
+    /// A thread has confined itself in a way that the supervisor cannot follow.
+    confined: AtomicBool,
+    /// Set by a forked child once the parent may go on.
+    child_has_copied: AtomicU32,
+}
+
+table!(fn gate_table() -> Table = layout::GATE);
 
 /// Cancellation can strike at any instruction outside the critical stretch, so nothing in this
 /// frame may need dropping.
 #[inline(never)]
-pub fn pass(local: &'static Local, context: &mut Context) {
+fn pass(local: &'static Local, context: &mut Context) {
     local.enter();
     local.close_batch();
     let result = match dispatch(&mut Call::of(local, context)) {

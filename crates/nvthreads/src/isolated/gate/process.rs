@@ -9,10 +9,11 @@ use std::time::Duration;
 use libc::*;
 
 use super::call::Call;
-use crate::isolated::settings;
+use crate::isolated::state::{Order, is_ours, kernel_id, order, program_id};
 use crate::isolated::supervisor::{self, Data, Request};
-use crate::isolated::sys::{self, Outcome, clock_of, output};
-use crate::isolated::threads::{Order, is_ours, kernel_id, order, program_id};
+use crate::os::sys::{self, clock_of};
+use crate::os::{Outcome, output};
+use crate::settings::settings;
 
 /// The low bits in the number of a clock that counts one thread's processor time exactly.
 const THREAD_CLOCK: i32 = 6;

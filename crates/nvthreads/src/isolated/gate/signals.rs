@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use libc::*;
 
 use super::call::Call;
-use crate::isolated::layout::control;
-use crate::isolated::signal::{Action, Info, RESERVED, UNBLOCKABLE, bit};
+use super::gate_table;
+use crate::isolated::signal::signal_table;
+use crate::isolated::state::{Slot, is_ours, kernel_id, set_action_everywhere, threads};
 use crate::isolated::supervisor::{self, Request};
-use crate::isolated::sys::{self, Errno, Outcome, input, output};
-use crate::isolated::threads::kernel_id;
-use crate::isolated::{settings, threads};
+use crate::os::signal::{Action, Info, RESERVED, UNBLOCKABLE, bit};
+use crate::os::{Errno, Outcome, input, output, sys};
+use crate::settings::settings;
 
 fn signal_at(call: &Call<'_>, index: usize) -> Outcome<i32> {
     Some(call.int(index)).filter(|signal| (0..=64).contains(signal)).ok_or(Errno(EINVAL))
@@ -33,7 +34,7 @@ pub fn action(call: &mut Call<'_>) -> Outcome {
     if let Some(new) =
         new.filter(|new| new.for_kernel(signal).handler != old.for_kernel(signal).handler)
     {
-        threads::set_action_everywhere(call.local, signal, new.for_kernel(signal));
+        set_action_everywhere(call.local, signal, new.for_kernel(signal));
     }
     if let Some(new) = new.filter(|new| new.handler == SIG_IGN) {
         discard(call, signal, new);
@@ -43,13 +44,12 @@ pub fn action(call: &mut Call<'_>) -> Outcome {
 
 /// Ignoring a signal discards it where it is pending. The kernel does that only if it sees the action.
 fn discard(call: &Call<'_>, signal: i32, ignore: Action) {
-    let is_blocked = |(_, slot): (_, &threads::Slot)| slot.accepts.load(Relaxed) & bit(signal) == 0;
-    let may_be_pending =
-        call.local.slot.get().is_some() && control().threads.live().any(is_blocked);
+    let is_blocked = |(_, slot): (_, &Slot)| slot.accepts.load(Relaxed) & bit(signal) == 0;
+    let may_be_pending = call.local.slot.get().is_some() && threads().live().any(is_blocked);
     if may_be_pending && bit(signal) & RESERVED == 0 {
-        control().pending.discard(signal);
+        signal_table().pending.discard(signal);
         for action in [ignore, ignore.for_kernel(signal)] {
-            threads::set_action_everywhere(call.local, signal, action);
+            set_action_everywhere(call.local, signal, action);
         }
     }
 }
@@ -58,7 +58,7 @@ pub fn mask(call: &mut Call<'_>) -> Outcome {
     if call.arguments[3] != size_of::<u64>() {
         return Err(Errno(EINVAL));
     }
-    let old = call.local.signals.mask();
+    let old = call.local.signals().mask();
     if let Some(set) = call.optional::<u64>(1)? {
         let new = match call.int(0) {
             SIG_BLOCK => old | set,
@@ -74,23 +74,23 @@ pub fn mask(call: &mut Call<'_>) -> Outcome {
 
 pub fn stack(call: &mut Call<'_>) -> Outcome {
     const SS_AUTODISARM: i32 = 1 << 31;
-    let old = call.local.signals.stack.get();
+    let old = call.local.signals().stack.get();
     match call.optional::<[usize; 3]>(0)? {
         Some([_, flags, _]) if flags as i32 & !(SS_DISABLE | SS_ONSTACK | SS_AUTODISARM) != 0 => {
             return Err(Errno(EINVAL));
         }
         Some([_, flags, _]) if flags as i32 & SS_DISABLE != 0 => {
-            call.local.signals.stack.set([0; 3])
+            call.local.signals().stack.set([0; 3])
         }
         Some([_, _, size]) if size < MINSIGSTKSZ => return Err(Errno(ENOMEM)),
-        Some([base, _, size]) => call.local.signals.stack.set([base, 0, size]),
+        Some([base, _, size]) => call.local.signals().stack.set([base, 0, size]),
         None => {}
     }
     call.write(call.arguments[1], if old[2] == 0 { [0, SS_DISABLE as usize, 0] } else { old })
 }
 
 pub fn send_to_process(call: &mut Call<'_>) -> Outcome {
-    if !threads::is_ours(call.int(0)) {
+    if !is_ours(call.int(0)) {
         return call.forward();
     }
     let info = match (signal_at(call, 1)?, call.number) {
@@ -100,11 +100,11 @@ pub fn send_to_process(call: &mut Call<'_>) -> Outcome {
         (signal, SYS_kill) => Info::new(signal, SI_USER, settings().pid),
         (signal, _) => call.read::<Info>(call.arguments[2])?.of(signal),
     };
-    if !control().pending.post(info, 0) {
+    if !signal_table().pending.post(info, 0) {
         return Err(Errno(EAGAIN));
     }
     // If the sender accepts it, it must have it before the call returns.
-    call.local.note_mask(call.local.signals.mask());
+    call.local.note_mask(call.local.signals().mask());
     Ok(0)
 }
 
@@ -116,7 +116,7 @@ pub fn send_to_thread(call: &mut Call<'_>) -> Outcome {
     }
     if call.int(0) == settings().pid {
         let pid = kernel_id(call.int(1));
-        if !control().threads.live().any(|(live, _)| live == pid) {
+        if !threads().live().any(|(live, _)| live == pid) {
             return Err(Errno(ESRCH));
         } else if call.int(2) == SIGSTOP {
             return supervisor::ask(Request::Stop).outcome;
@@ -130,7 +130,7 @@ pub fn pending(call: &mut Call<'_>) -> Outcome {
     let (target, mut own) = (call.arguments[0], 0_u64);
     call.arguments[0] = output(&mut own);
     call.make()?;
-    call.write(target, (own | control().pending.set()) & call.local.signals.mask())
+    call.write(target, (own | signal_table().pending.set()) & call.local.signals().mask())
 }
 
 /// Runs `work` while the thread also accepts `signals`.
@@ -139,9 +139,9 @@ fn accepting(
     signals: u64,
     work: impl FnOnce(&mut Call<'_>) -> Outcome,
 ) -> Outcome {
-    call.local.accept(signals | call.local.signals.watched.get());
+    call.local.accept(signals | call.local.signals().watched.get());
     let outcome = work(call);
-    call.local.note_mask(call.local.signals.mask());
+    call.local.note_mask(call.local.signals().mask());
     outcome
 }
 
@@ -149,7 +149,7 @@ pub fn wait(call: &mut Call<'_>) -> Outcome {
     let (set, target) = (call.read::<u64>(call.arguments[0])? & !RESERVED, call.arguments[1]);
     let mut info = Info::default();
     call.arguments[..2].copy_from_slice(&[input(&set), output(&mut info)]);
-    let signal = accepting(call, set | !call.local.signals.mask(), |call| {
+    let signal = accepting(call, set | !call.local.signals().mask(), |call| {
         loop {
             let signal = call.forward()?;
             if !call.read::<Info>(call.arguments[1])?.is_copy(call.local.pid.get()) {
@@ -212,26 +212,26 @@ impl SignalFiles {
 
 pub fn file(call: &mut Call<'_>) -> Outcome {
     let (signals, table) =
-        (call.read::<u64>(call.arguments[1])? & !RESERVED, &control().signal_files);
+        (call.read::<u64>(call.arguments[1])? & !RESERVED, &gate_table().signal_files);
     call.arguments[1] = input(&signals);
     table.forget(call.int(0) as u32..=call.int(0) as u32);
-    let claim = |file: &&(AtomicI32, AtomicU64)| {
+    let take = |file: &&(AtomicI32, AtomicU64)| {
         file.1.compare_exchange(0, signals, Relaxed, Relaxed).is_ok()
     };
-    let (fd, claimed) = table.files.iter().find(claim).ok_or(Errno(EMFILE))?;
+    let (fd, taken) = table.files.iter().find(take).ok_or(Errno(EMFILE))?;
     table.any.store(true, Relaxed);
     call.make()
         .inspect(|&new| fd.store(new as i32, Relaxed))
-        .inspect_err(|_| claimed.store(0, Relaxed))
+        .inspect_err(|_| taken.store(0, Relaxed))
 }
 
 impl Call<'_> {
     pub fn watch_signal_files(&self) {
-        if !control().signal_files.any.load(Relaxed) {
+        if !gate_table().signal_files.any.load(Relaxed) {
             return;
         }
         let [first, second, ..] = self.arguments;
-        let signals = control().signal_files.signals_of(|fd| match self.number {
+        let signals = gate_table().signal_files.signals_of(|fd| match self.number {
             SYS_read | SYS_readv => self.int(0) == fd,
             SYS_epoll_ctl => self.int(2) == fd,
             SYS_poll | SYS_ppoll => (0..self.int(1) as usize)
@@ -245,7 +245,7 @@ impl Call<'_> {
             _ => false,
         });
         if let Some(slot) = self.local.slot().filter(|_| signals != 0) {
-            self.local.signals.watched.set(self.local.signals.watched.get() | signals);
+            self.local.signals().watched.set(self.local.signals().watched.get() | signals);
             self.local.accept(slot.accepts.load(Relaxed) | signals);
         }
     }

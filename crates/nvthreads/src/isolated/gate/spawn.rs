@@ -15,18 +15,19 @@ use pmo::PAGE;
 
 use super::call::Call;
 use super::frame::Frame;
+use super::gate_table;
 use crate::commit::Key;
-use crate::isolated::futex::{self, Deadline};
-use crate::isolated::layout::{self, SHARED_TABLES, SIDE_STACK, VIEW, control, is_persistent};
-use crate::isolated::local::{Local, Stage, enter_stage};
-use crate::isolated::mapping::{self, PRIVATE, READ_WRITE};
-use crate::isolated::report::{say, stop};
-use crate::isolated::signal::{self, deaf, set_mask};
+use crate::isolated::signal::{self, signal_table};
+use crate::isolated::state::{
+    self, Areas, Local, Order, Stage, control, enter_stage, local, renew, threads, world,
+};
 use crate::isolated::supervisor::{self, Request};
-use crate::isolated::sys::{self, Errno, Outcome, input};
-use crate::isolated::threads::Order;
-use crate::isolated::volatile::{self, Areas};
-use crate::isolated::{settings, smv, view};
+use crate::isolated::{smv, tracking, volatile};
+use crate::layout::{SHARED_TABLES, SIDE_STACK, WORKING, is_persistent};
+use crate::os::signal::{RESERVED, deaf, set_mask};
+use crate::os::{Errno, Outcome, PRIVATE, READ_WRITE, input, mapping, say, stop, sys};
+use crate::settings::settings;
+use crate::wait::futex;
 
 #[derive(Clone, Copy)]
 struct Arguments {
@@ -45,7 +46,7 @@ impl Arguments {
     }
 
     /// The arena is left out of core dumps, which are of little use without the thread's stack.
-    /// A private one is left out again as the thread enters its view.
+    /// A private stack is left out again when the thread protects its parcels.
     fn dump_stack(&self, guard: &Range<usize>) {
         if !guard.is_empty() {
             let stack = guard.end..self.stack.next_multiple_of(PAGE);
@@ -98,16 +99,16 @@ pub fn clone(call: &mut Call<'_>) -> Outcome {
 }
 
 fn thread(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome {
-    let (local, threads) = (call.local, &control().threads);
-    let (seen, mask) = (local.release(), local.signals.mask());
-    local.tracker.shed();
-    control().world.with(|world| {
+    let (local, threads) = (call.local, threads());
+    let (seen, mask) = (local.release(), local.signals().mask());
+    local.tracker().shed();
+    world().with(|world| {
         let slot = threads.vacancy(world, !mask).ok_or(Errno(EAGAIN))?;
         let guard = world.guard_below(arguments.stack).unwrap_or_default();
         let admission = smv::admit(world, local, slot, arguments.stack, arguments.thread_pointer)?;
-        // SAFETY: no contents change. The child maps a view of its own.
-        let inherit_view = |advice| unsafe { mapping::advise(&VIEW, advice) };
-        inherit_view(MADV_DONTFORK)?;
+        // SAFETY: no contents change. The child maps working memory of its own.
+        let inherit_pages = |advice| unsafe { mapping::advise(&WORKING, advice) };
+        inherit_pages(MADV_DONTFORK)?;
         let outcome = deaf(|| {
             let pid = arguments.spawn(input(&threads.slot(slot).pid));
             if pid == Ok(0) {
@@ -122,13 +123,13 @@ fn thread(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome 
                 local.guard.replace(guard);
                 local.clear_on_exit.set(arguments.place(CLONE_CHILD_CLEARTID));
                 // Its id must be stored before it runs. The creator does that, and then unlocks.
-                set_mask(!signal::RESERVED);
-                local.critical(|| control().world.with(|_| {}));
+                set_mask(!RESERVED);
+                local.critical(|| state::world().with(|_| {}));
                 frame.resume(0, admission.stack_pointer);
             }
             pid
         });
-        inherit_view(MADV_DOFORK)?;
+        inherit_pages(MADV_DOFORK)?;
         let pid = outcome.inspect_err(|_| admission.withdraw(world, local))?;
         call.write(arguments.place(CLONE_PARENT_SETTID), pid as i32)?;
         call.write(arguments.place(CLONE_CHILD_SETTID), pid as i32).and(Ok(pid))
@@ -139,16 +140,24 @@ fn thread(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome 
 pub fn become_thread(slot: u32, mask: u64, seen: Key) -> &'static Local {
     sys::die_with(settings().pid);
     // SAFETY: whoever borrowed the creator's state never returns in this process.
-    unsafe { layout::renew_local(Local::default()) };
-    let local = layout::local();
+    unsafe {
+        renew(|local| local);
+        renew(|local| local.signals());
+        renew(|local| local.tracker());
+        renew(|local| local.holdings());
+        renew(|local| local.cache());
+        renew(|local| local.smv());
+    }
+    let local = local();
+    local.catch_up.set(Some(super::handler::catch_up));
     local.slot.set(Some(slot));
     local.pid.set(sys::pid());
-    if let Err(Errno(errno)) = view::map_view(local).and_then(|_| sys::close_gate()) {
+    if let Err(Errno(errno)) = tracking::map_working(local).and_then(|_| sys::close_gate()) {
         stop(format_args!(
             "cannot start a thread (errno {errno}); the engine needs Linux 5.11 or later"
         ));
     }
-    local.signals.inherit_mask(mask);
+    local.signals().inherit_mask(mask);
     local.acquire(seen);
     local
 }
@@ -156,13 +165,13 @@ pub fn become_thread(slot: u32, mask: u64, seen: Key) -> &'static Local {
 /// The child borrows volatile memory until it calls `exec`. It passes the gate too, since it uses
 /// persistent memory and signal actions, but it is not a thread.
 fn vfork(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome {
-    let (local, actions) = (call.local, control().actions.with(|actions| *actions));
+    let (local, actions) = (call.local, signal_table().actions.with(|actions| *actions));
     let outcome = deaf(|| {
         let pid = arguments.spawn(arguments.place(CLONE_PARENT_SETTID));
         if pid == Ok(0) {
             local.slot.set(None);
             local.pid.set(sys::pid());
-            local.signals.own_actions.set(Some(actions));
+            local.signals().own_actions.set(Some(actions));
             local.abandon();
             let _ = sys::close_gate();
             frame.resume(0, arguments.stack);
@@ -171,17 +180,17 @@ fn vfork(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome {
     });
     outcome.iter().for_each(|&pid| _ = supervisor::ask(Request::Adopt(pid as i32)));
     // The child may have run over the gate's frames on the shared stack, so none is returned to.
-    set_mask(!signal::RESERVED);
+    set_mask(!RESERVED);
     local.leave();
     frame.resume(outcome.map_or_else(|Errno(errno)| -i64::from(errno), |pid| pid as i64), 0)
 }
 
 fn fork(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome {
-    view::fill_all();
-    let (threads, copied) = (&control().threads, &control().child_has_copied);
-    let actions = control().actions.with(|actions| *actions);
+    tracking::fill_all();
+    let (threads, copied) = (threads(), &gate_table().child_has_copied);
+    let actions = signal_table().actions.with(|actions| *actions);
     let local = call.local;
-    let pid = control().world.with(|world| {
+    let pid = world().with(|world| {
         threads.command(world, local, Order::Freeze);
         copied.store(0, Relaxed);
         let outcome = deaf(|| {
@@ -194,8 +203,7 @@ fn fork(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome {
         // The parent stands still until the child has its copy, or has died trying.
         while outcome.is_ok_and(|pid| copied.load(Acquire) == 0 && sys::kill(pid as i32, 0).is_ok())
         {
-            let _ =
-                futex::sleep_until(copied, 0, Some(&Deadline::after(Duration::from_millis(50))));
+            futex::nap(copied, 0, Duration::from_millis(50));
         }
         threads.command(world, local, Order::Pass);
         outcome
@@ -212,9 +220,9 @@ fn detach(
     arguments: &Arguments,
     frame: &mut Frame,
 ) -> ! {
-    let files = [control().view_file.fd(), control().volatile_file.fd()];
+    let files = [control().published_file.fd(), control().volatile_file.fd()];
     // SAFETY: this runs on the side stack, and the parent's threads are frozen.
-    let copied = view::copy_for_child(local).and_then(|_| unsafe {
+    let copied = tracking::copy_for_child(local).and_then(|_| unsafe {
         volatile::copy_for_child(world).and_then(|_| smv::copy_for_child(local))
     });
     if let Err(Errno(errno)) = copied {
@@ -222,8 +230,8 @@ fn detach(
     }
     // SAFETY: the child has not gone on yet.
     unsafe { volatile::follow_in_child(world) };
-    control().child_has_copied.store(1, Release);
-    futex::wake(&control().child_has_copied, 1);
+    gate_table().child_has_copied.store(1, Release);
+    futex::wake(&gate_table().child_has_copied, 1);
     enter_stage(Stage::Detached);
     signal::uninstall(actions, |_, _| true);
     // SAFETY: nothing uses the tables or the files from here on, and the places for the child's id
@@ -242,8 +250,8 @@ fn detach(
         }
     }
     mapping::never_dump(&SHARED_TABLES);
-    frame.context.mask = local.signals.mask();
-    frame.context.stack = match local.signals.stack.get() {
+    frame.context.mask = local.signals().mask();
+    frame.context.stack = match local.signals().stack.get() {
         [_, _, 0] => [0, SS_DISABLE as usize, 0],
         stack => stack,
     };

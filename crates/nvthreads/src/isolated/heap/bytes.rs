@@ -9,7 +9,7 @@ use pmo::PAGE;
 /// Zeroes persistent bytes that are the caller's to change. Reading first spares the pages that are zero from being owned.
 #[inline]
 pub fn zero(address: usize, size: usize) {
-    // SAFETY: the bytes are in the view, and nothing refers to them.
+    // SAFETY: the bytes are in working memory, and nothing refers to them.
     let bytes = unsafe { std::slice::from_raw_parts_mut(pointer::<u8>(address), size) };
     for piece in bytes.chunks_mut(PAGE) {
         if *piece != [0; PAGE][..piece.len()] {

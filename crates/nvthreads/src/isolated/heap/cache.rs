@@ -1,10 +1,13 @@
 //! The free space that one thread holds, so that most calls take no lock.
 
+use std::cell::RefCell;
+
 use pmo::PAGE;
 use pmo::heap::{BLOCK, Class, Extents, Fault, Shape, Write};
 
 use super::central::{self, HUGE};
-use crate::isolated::local::Local;
+use crate::isolated::state::Local;
+use crate::layout::{self, table};
 
 /// From this size on, zeroing by dropping pages is cheaper than writing them.
 const ZERO_BY_DISCARD: u64 = 1 << 20;
@@ -17,28 +20,31 @@ pub struct Cache {
     blocks: Extents,
     /// If there is any of that: how many regions the thread had finished when it was freed.
     freed_after: Option<u64>,
-    /// Whether `blocks` may hold stores that are not published.
-    has_dead_stores: bool,
+}
+
+impl Local {
+    table!(pub fn cache(&self) -> RefCell<Option<Box<Cache>>> = layout::CACHE);
+}
+
+/// Undoes what was stored in large objects that are free again, so that it is never logged.
+fn drop_dead_stores(local: &Local) {
+    for free in local.cache().borrow().iter().flat_map(|cache| cache.blocks.iter()) {
+        local.tracker().revert(free.start as usize / PAGE..free.end as usize / PAGE);
+    }
 }
 
 #[inline]
 pub(super) fn with<R>(local: &Local, work: impl FnOnce(&mut Cache) -> R) -> R {
     let fresh = || {
-        let lists = || std::array::from_fn(|_| Vec::new());
-        Box::new(Cache {
-            ready: lists(),
-            slots: lists(),
-            blocks: Extents::default(),
-            freed_after: None,
-            has_dead_stores: false,
-        })
+        let (lists, blocks) = (|| std::array::from_fn(|_| Vec::new()), Extents::default());
+        Box::new(Cache { ready: lists(), slots: lists(), blocks, freed_after: None })
     };
-    local.critical(|| work(local.cache.borrow_mut().get_or_insert_with(fresh)))
+    local.critical(|| work(local.cache().borrow_mut().get_or_insert_with(fresh)))
 }
 
 /// How many slots a thread takes at a time. It keeps up to twice as many.
 #[inline]
-fn batch(class: Class) -> usize {
+fn refill_count(class: Class) -> usize {
     (BLOCK as usize / 4 / class.size() as usize).clamp(1, 128)
 }
 
@@ -74,7 +80,7 @@ impl Cache {
                 Ok(slot)
             };
             let first = take()?;
-            ready.extend((1..batch(class)).map_while(|_| take().ok()));
+            ready.extend((1..refill_count(class)).map_while(|_| take().ok()));
             ready.reverse();
             Ok(first)
         })
@@ -115,41 +121,31 @@ impl Cache {
         offset: u64,
     ) -> Result<(), Fault> {
         if let Shape::Slot(class) = shape
-            && self.ready[class.index()].len() < 2 * batch(class)
+            && self.ready[class.index()].len() < 2 * refill_count(class)
         {
             self.ready[class.index()].push(offset);
             return Ok(());
         }
         self.hand_on(local)?;
-        self.freed_after = Some(local.finished.get().0);
+        self.freed_after = Some(local.holdings().finished.get().0);
         match shape {
             Shape::Slot(class) => self.slots[class.index()].push(offset),
             Shape::Blocks(bytes) => {
                 if bytes >= HUGE {
                     local
-                        .tracker
+                        .tracker()
                         .forget(&(offset as usize / PAGE..(offset + bytes) as usize / PAGE));
                 }
                 self.blocks.insert(offset..offset + bytes);
-                self.has_dead_stores = true;
+                local.holdings().before_release.set(Some(drop_dead_stores));
             }
         }
         Ok(())
     }
 
-    /// Undoes what was stored in large objects that are free again, so that it is never logged.
-    #[inline]
-    pub fn drop_dead_stores(&mut self, local: &Local) {
-        if std::mem::take(&mut self.has_dead_stores) {
-            self.blocks.iter().for_each(|free| {
-                local.tracker.revert(free.start as usize / PAGE..free.end as usize / PAGE)
-            });
-        }
-    }
-
     /// Gives the other threads what was freed in regions that are now finished.
     fn hand_on(&mut self, local: &'static Local) -> Result<(), Fault> {
-        let (finished, key) = local.finished.get();
+        let (finished, key) = local.holdings().finished.get();
         if self.freed_after.take_if(|&mut before| before != finished).is_none() {
             return Ok(());
         }

@@ -3,26 +3,32 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use pmo::PAGE;
-use pmo::heap::{Allocator, BLOCK, Fault, Map, Object, Shape, Write};
+use pmo::heap::{Allocator, BLOCK, CAPACITY, Fault, Map, Object, Shape, Write};
 
 use super::names::Names;
 use crate::commit::Key;
-use crate::isolated::files;
-use crate::isolated::layout::{adopted, control, ring};
-use crate::isolated::local::Local;
-use crate::isolated::locked::Locked;
-use crate::isolated::view::Memory;
+use crate::isolated::state::{Local, ring};
+use crate::isolated::tracking::Memory;
+use crate::layout::{self, table};
+use crate::settings::settings;
+use crate::token::Locked;
 
 /// Freed space of this size goes back to the system, as it does from glibc's `malloc`.
 pub(super) const HUGE: u64 = 32 << 20;
 
-/// Both are read from the heap on first use, and live in volatile memory.
-pub struct Shared {
+pub struct Table {
+    pub has_names: AtomicBool,
+    /// These two are read from the heap on first use, and live in volatile memory.
     central: Locked<Option<Box<Central>>>,
     pub(super) names: Locked<Option<Box<Names>>>,
 }
+
+table!(pub fn heap_table() -> Table = layout::HEAP);
+// By block, whether the allocator has read what starts there.
+table!(fn adopted() -> [AtomicU8; (CAPACITY / BLOCK) as usize] = layout::ADOPTED);
 
 pub(super) struct Central {
     pub allocator: Allocator,
@@ -39,7 +45,7 @@ pub(super) fn with<R>(
 ) -> Result<R, Fault> {
     let mut memory = Memory(Some(local));
     local.critical(|| {
-        control().heap.central.with(|central| {
+        heap_table().central.with(|central| {
             let central = match central {
                 Some(central) => central,
                 None => central.insert(Box::new(Central::load(&memory)?)),
@@ -58,7 +64,7 @@ impl Central {
     fn load(memory: &Memory) -> Result<Self, Fault> {
         let map = Map::load(memory)?;
         let (allocator, stored) =
-            (Allocator::new(&map, files::heap_limit()), Some(map.names(memory)?));
+            (Allocator::new(&map, settings().heap_limit()), Some(map.names(memory)?));
         Ok(Self { allocator, quarantine: VecDeque::new(), stored })
     }
 
@@ -88,12 +94,12 @@ impl Central {
 
 /// Taking space is an acquire: against a stale twin, a store of the twin's value would be lost.
 pub(super) fn acquire(local: &Local, space: Range<u64>) {
-    local.tracker.refresh_pages(space.start as usize / PAGE..(space.end as usize).div_ceil(PAGE));
+    local.tracker().refresh_pages(space.start as usize / PAGE..(space.end as usize).div_ceil(PAGE));
 }
 
 /// Like [`acquire`], for the blocks of a large object.
 pub(super) fn acquire_blocks(local: &Local, blocks: Range<u64>) {
-    local.tracker.offer(blocks.start as usize / PAGE..blocks.end as usize / PAGE);
+    local.tracker().offer(blocks.start as usize / PAGE..blocks.end as usize / PAGE);
     acquire(local, blocks);
 }
 

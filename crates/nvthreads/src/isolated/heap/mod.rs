@@ -10,13 +10,12 @@ mod central;
 mod names;
 
 pub use bytes::{prefetch, zero};
-pub use cache::Cache;
-pub use central::Shared;
+pub use central::heap_table;
 pub use names::{find, named};
 use pmo::heap::{self, BASE, Fault, Object, Shape};
 
-use super::local::Local;
-use super::view::Memory;
+use super::state::Local;
+use super::tracking::Memory;
 
 /// The tag of an object that has a name.
 const NAMED: u16 = 1;
@@ -50,7 +49,7 @@ pub fn allocate(
     if zeroed && !is_zero {
         bytes::zero(address_of(&object), size);
     } else if let Shape::Slot(_) = shape {
-        local.critical(|| local.tracker.expect_write(offset as usize / pmo::PAGE));
+        local.critical(|| local.tracker().expect_write(offset as usize / pmo::PAGE));
     }
     Ok(object)
 }
@@ -106,7 +105,7 @@ pub fn resize(local: &'static Local, old: &Object, size: usize) -> Result<Object
 
 /// Hands on what a thread that has finished its last region still holds.
 pub fn leave(local: &'static Local) {
-    if let Some(cache) = local.cache.take() {
+    if let Some(cache) = local.cache().take() {
         cache.dissolve(local);
     }
 }

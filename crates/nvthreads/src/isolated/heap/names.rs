@@ -8,11 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pmo::heap::{self, Class, Fault, Name, Object, Shape};
 
-use super::{NAMED, allocate, cache, central, release};
+use super::{NAMED, allocate, cache, central, heap_table, release};
 use crate::commit::{Key, NONE};
-use crate::isolated::layout::control;
-use crate::isolated::local::Local;
-use crate::isolated::view::Memory;
+use crate::isolated::state::Local;
+use crate::isolated::tracking::Memory;
 
 #[derive(Default)]
 pub(super) struct Names {
@@ -44,7 +43,7 @@ fn with<R>(
     work: impl FnOnce(&mut Names) -> Result<R, Fault>,
 ) -> Result<R, Fault> {
     local.critical(|| {
-        control().heap.names.with(|names| {
+        heap_table().names.with(|names| {
             let names = match names {
                 Some(names) => names,
                 None => {
@@ -55,7 +54,7 @@ fn with<R>(
                 }
             };
             let result = work(names);
-            control().has_names.store(!names.by_offset.is_empty(), Relaxed);
+            heap_table().has_names.store(!names.by_offset.is_empty(), Relaxed);
             result
         })
     })

@@ -13,16 +13,17 @@ use super::window::Window;
 use super::writer::{SharedStore, Writer};
 use super::{END, End, filler};
 use crate::commit::{Dependence, Entry, Kept, Key, Kind};
-use crate::isolated::files::{
-    self,
-    journal::{self, Original},
-};
-use crate::isolated::futex::Deadline;
-use crate::isolated::layout::{control, ring};
-use crate::isolated::report::{explain_end, say};
-use crate::isolated::spin::Spinner;
-use crate::isolated::{settings, signal, sys};
+use crate::isolated::files;
+use crate::isolated::files::journal::{self, Original};
+use crate::isolated::heap::heap_table;
+use crate::isolated::state::{control, ring, threads};
+use crate::isolated::tracking::{free_frames, stored};
 use crate::options::{Options, SyncPolicy};
+use crate::os::signal::send_doorbell;
+use crate::os::{explain_end, say, sys};
+use crate::settings::settings;
+use crate::wait::futex::Deadline;
+use crate::wait::spin::Spinner;
 
 const DEFAULT_SYNC: Duration = Duration::from_millis(100);
 
@@ -56,7 +57,7 @@ pub fn run(store: Store, originals: Vec<Original>, options: &Options, position: 
     };
     let held = Held::new(store.directory().path().into());
     let store = SharedStore::new(store);
-    if control().unfilled_chunks.load(Relaxed) > 0 {
+    if stored().unfilled.load(Relaxed) > 0 {
         let (store, originals) = (store.clone(), originals.clone());
         super::spawn(move || filler::serve(&store, &originals));
     }
@@ -71,7 +72,7 @@ pub fn run(store: Store, originals: Vec<Original>, options: &Options, position: 
              had not finished when the program ended"
         ));
     }
-    if end != End::Exec && settings().heap && !control().has_names.load(Relaxed) {
+    if end != End::Exec && settings().heap && !heap_table().has_names.load(Relaxed) {
         say(format_args!("the heap has no named object, so nothing will be kept"));
     }
     let clean =
@@ -96,7 +97,7 @@ impl Collector {
         loop {
             let (end, awaited) = (END.get().copied(), ring.is_awaited());
             let is_due = due.remaining().is_zero();
-            let mut whole = ring.claimed();
+            let mut whole = ring.head();
             if (awaited || is_due || epoch_ends.remaining().is_zero()) && settings().has_batches() {
                 // What is published after this may join a batch of the new epoch.
                 self.close_batches(&mut buffer, (!awaited).then_some(period))?;
@@ -116,7 +117,7 @@ impl Collector {
                     self.close_window();
                 }
                 self.watch_oldest();
-                control().frames.trim();
+                free_frames().trim();
                 due = Deadline::after(period);
             }
             if let Some(end) = end {
@@ -135,8 +136,8 @@ impl Collector {
     /// Reads what is in the ring. It stops there, so that a busy program cannot put a commit off.
     fn catch_up(&mut self, buffer: &mut Vec<u64>) -> Result<()> {
         let (ring, start) = (ring(), self.position);
-        let (claimed, mut freed) = (ring.claimed(), start);
-        while self.position < claimed
+        let (head, mut freed) = (ring.head(), start);
+        while self.position < head
             && let Some(entry) = ring.pop(&mut self.position, buffer)
         {
             self.read(&entry)?;
@@ -149,7 +150,7 @@ impl Collector {
         let kept = self.dependence.settle();
         self.keep(kept)?;
         ring.report_kept(self.dependence.oldest().map_or(self.position, |key| key - 1));
-        if self.position == start && self.position < claimed {
+        if self.position == start && self.position < head {
             // A thread is in the middle of its entry.
             sys::yield_now();
         }
@@ -159,18 +160,18 @@ impl Collector {
     /// Ends the epoch, and reads on until its batches are closed or `patience` runs out.
     fn close_batches(&mut self, buffer: &mut Vec<u64>, patience: Option<Duration>) -> Result<()> {
         const NAP: Duration = Duration::from_micros(200);
-        let (threads, deadline) = (&control().threads, patience.map(Deadline::after));
+        let (threads, deadline) = (threads(), patience.map(Deadline::after));
         let goes_on = || END.get().is_none() && deadline.is_none_or(|at| !at.remaining().is_zero());
         ring().end_epoch();
         for nap in
             (0_u64..).take_while(|_| threads.with_due_batches().next().is_some() && goes_on())
         {
             // Again now and then, for a batch that opened just as the epoch ended.
-            threads.with_due_batches().filter(|_| nap % 100 == 0).for_each(signal::ring_doorbell);
+            threads.with_due_batches().filter(|_| nap % 100 == 0).for_each(send_doorbell);
             std::thread::sleep(NAP);
             self.catch_up(buffer)?;
         }
-        let closed = ring().claimed();
+        let closed = ring().head();
         while self.position < closed && goes_on() {
             self.catch_up(buffer)?;
         }

@@ -9,7 +9,7 @@ use crate::isolated::files::page_of;
 
 pub struct Files {
     originals: Vec<Original>,
-    /// The pages of the view whose originals are in the store.
+    /// The pages of working memory whose originals are in the store.
     changed: HashSet<u64>,
 }
 
@@ -18,7 +18,7 @@ impl Files {
         Self { originals, changed: HashSet::new() }
     }
 
-    /// The store's number for a page of the view. Diffs that must precede its own are added to `diffs`.
+    /// The store's number for a page of working memory. Diffs that must precede its own are added to `diffs`.
     #[inline]
     pub fn in_store(&mut self, page: u64, diffs: &mut Vec<u8>) -> Result<u64> {
         let Some((file, within)) = page_of(page) else { return Ok(page) };

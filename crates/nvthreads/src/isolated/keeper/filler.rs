@@ -1,4 +1,4 @@
-//! Fills the shared view from the store and from each `--file`, a chunk at a time.
+//! Fills published memory from the store and from each `--file`, a chunk at a time.
 //!
 //! A thread changes a page only after its chunk is filled, so whatever the store has committed for an
 //! unfilled chunk is still what it held at the start.
@@ -10,27 +10,26 @@ use pmo::store::Store;
 use pmo::{PAGE, Result};
 
 use super::writer::SharedStore;
-use crate::isolated::control::Fill;
-use crate::isolated::files::{self, journal::Original};
-use crate::isolated::layout::{CHUNK_PAGES, control, filled};
-use crate::isolated::view::fill_page;
+use crate::isolated::files;
+use crate::isolated::files::journal::Original;
+use crate::isolated::tracking::{CHUNK_PAGES, Fill, fill_page, stored};
 
 /// A store of at most this many chunks is read at the start, which spares the program the faults.
 const SMALL: usize = 8;
 
 pub fn fill_if_small(store: &Store, files: &[Original]) -> Result<()> {
-    let small = control().unfilled_chunks.load(Relaxed) <= SMALL;
-    let mut stored = control().stored_chunks().filter(|_| small);
-    stored.try_for_each(|chunks| {
+    let small = stored().unfilled.load(Relaxed) <= SMALL;
+    let mut all = stored().chunks().filter(|_| small);
+    all.try_for_each(|chunks| {
         fill(store, files, Fill { first: chunks.start, end: chunks.end, skip: false })
     })
 }
 
 pub fn serve(store: &SharedStore, files: &[Original]) -> Result<Infallible> {
     loop {
-        control().fills.await_question();
+        stored().fills.await_question();
         // The asker must not go on after a failure, so that gets no answer.
-        control().fills.serve(|request| {
+        stored().fills.serve(|request| {
             store
                 .with(|store| fill(store, files, request))
                 .unwrap_or_else(|error| super::fail(&error));
@@ -40,7 +39,9 @@ pub fn serve(store: &SharedStore, files: &[Original]) -> Result<Infallible> {
 
 fn fill(store: &Store, files: &[Original], request: Fill) -> Result<()> {
     let (mut bytes, mut next_used) = (vec![0; CHUNK_PAGES * PAGE], 0);
-    for chunk in request.chunks().filter(|&chunk| filled()[chunk].load(Relaxed) == 0) {
+    for chunk in
+        (request.first..request.end).filter(|&chunk| stored().filled[chunk].load(Relaxed) == 0)
+    {
         let first = chunk * CHUNK_PAGES;
         let was_read = if let Some((file, page)) = files::page_of(first as u64) {
             files[file.index].read(page, &mut bytes).map(|()| true)?
@@ -57,8 +58,8 @@ fn fill(store: &Store, files: &[Original], request: Fill) -> Result<()> {
             .zip(bytes.as_chunks().0)
             .filter(|(_, bytes)| was_read && **bytes != [0; PAGE]);
         pages.for_each(|(page, bytes)| fill_page(page, bytes));
-        filled()[chunk].store(1, Release);
-        control().unfilled_chunks.fetch_sub(1, Release);
+        stored().filled[chunk].store(1, Release);
+        stored().unfilled.fetch_sub(1, Release);
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use pmo::{Error, Result};
+use rustix::fs::{FallocateFlags, fallocate};
 
 const MOST_IN_MEMORY: usize = 32 << 20;
 
@@ -69,14 +70,9 @@ impl Held {
         if self.spilled == 0 {
             (self.file, self.end) = (None, 0);
         } else {
-            use rustix::fs::FallocateFlags as Flags;
             // Regions may overlap for ever, so the file cannot count on being emptied.
-            let _ = rustix::fs::fallocate(
-                file,
-                Flags::PUNCH_HOLE | Flags::KEEP_SIZE,
-                offset,
-                length as u64,
-            );
+            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            let _ = fallocate(file, punch, offset, length as u64);
         }
         Ok(diffs)
     }

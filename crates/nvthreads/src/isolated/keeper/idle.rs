@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::END;
-use crate::isolated::layout::{control, ring};
-use crate::isolated::sys;
+use crate::isolated::state::{control, ring};
+use crate::os::sys;
 use crate::wait::Forever;
 
 /// Returns how far the ring has been read by then, or `None` if the program ends first.
@@ -19,7 +19,7 @@ pub fn until_store_is_wanted() -> Option<u64> {
         ring.report_stable(position);
         if wanted || END.get().is_some() {
             return wanted.then_some(position);
-        } else if position < ring.claimed() {
+        } else if position < ring.head() {
             // A thread is in the middle of its entry.
             sys::yield_now();
         }

@@ -18,15 +18,17 @@ mod window;
 mod writer;
 
 use std::convert::Infallible;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{OnceLock, mpsc};
 
-use super::layout::{control, ring};
-use super::native::Thread;
-use super::report::{explain_end, stop};
-use super::{signal, sys};
+use crossbeam_channel::{Receiver, Sender, unbounded};
+
+use super::state::{control, ring, threads};
 use crate::options::Options;
+use crate::os::native::Thread;
+use crate::os::signal::set_mask;
+use crate::os::{explain_end, stop, sys};
 
 /// How the program ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,14 +42,14 @@ pub enum End {
 static END: OnceLock<End> = OnceLock::new();
 
 /// Where the keeper reports whether it closed the store as asked.
-static OUTCOME: OnceLock<mpsc::Sender<bool>> = OnceLock::new();
+static OUTCOME: OnceLock<Sender<bool>> = OnceLock::new();
 
-pub struct Keeper(mpsc::Receiver<bool>);
+pub struct Keeper(Receiver<bool>);
 
 impl Keeper {
     /// The options must name a store.
     pub fn start(options: Options) -> Self {
-        let (sender, receiver) = mpsc::channel();
+        let (sender, receiver) = unbounded();
         OUTCOME.get_or_init(|| sender);
         spawn(move || {
             opening::take_own_descriptors()?;
@@ -70,7 +72,7 @@ impl Keeper {
 
 fn spawn(work: impl FnOnce() -> pmo::Result<Infallible> + Send + 'static) {
     let run = move || {
-        signal::set_mask(u64::MAX);
+        set_mask(u64::MAX);
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
             Ok(Err(error)) => fail(&error),
             Err(_) => fail(&"the keeper has a bug"),
@@ -80,24 +82,18 @@ fn spawn(work: impl FnOnce() -> pmo::Result<Infallible> + Send + 'static) {
         stop(format_args!("cannot start the keeper: {cause}"));
     }
     // glibc unblocks its own signals when it starts its first thread.
-    signal::set_mask(u64::MAX);
+    set_mask(u64::MAX);
 }
 
 /// Stops the program: it must not go on believing that its work is kept.
 fn fail(cause: &dyn std::fmt::Display) -> ! {
     static FAILED: AtomicBool = AtomicBool::new(false);
     if !FAILED.swap(true, SeqCst) {
-        let running = control().ready.load(SeqCst);
-        explain_end(format_args!(
-            "{cause}{}",
-            if running {
-                "; the program is stopped, and the store keeps its last commit"
-            } else {
-                ""
-            }
-        ));
+        let stopped = "; the program is stopped, and the store keeps its last commit";
+        let effect = if control().ready.load(SeqCst) { stopped } else { "" };
+        explain_end(format_args!("{cause}{effect}"));
     }
-    control().threads.unreaped().for_each(|(pid, _)| _ = sys::kill(pid, libc::SIGKILL));
+    threads().unreaped().for_each(|(pid, _)| _ = sys::kill(pid, libc::SIGKILL));
     report(false)
 }
 

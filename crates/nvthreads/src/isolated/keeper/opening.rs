@@ -14,15 +14,16 @@ use pmo::store::Store;
 use pmo::{Error, PAGE, Result, diff};
 
 use super::filler;
-use crate::isolated::files::{
-    self,
-    journal::{self, Original},
-};
-use crate::isolated::layout::{ARENA, CHUNK_PAGES, DOMAINS, TOP, control};
-use crate::isolated::report::say;
-use crate::isolated::{settings, sys};
+use crate::isolated::files;
+use crate::isolated::files::journal::{self, Original};
+use crate::isolated::heap::heap_table;
+use crate::isolated::state::{control, world};
+use crate::isolated::tracking::{CHUNK_PAGES, stored};
+use crate::layout::{ARENA, DOMAINS, TOP};
 use crate::options::Options;
+use crate::os::{say, sys};
 use crate::progress;
+use crate::settings::settings;
 
 /// Gives the calling thread, and those that it starts, a table with only stderr in it.
 pub fn take_own_descriptors() -> Result<()> {
@@ -64,7 +65,7 @@ pub fn open(options: &Options) -> Result<(Store, Vec<Original>)> {
     let (notes, ()) =
         edit(&store, |heap| heap::record_volatile(heap, &volatile_ranges())).map_err(damaged)?;
     store.append(&notes)?;
-    if store.extent() * PAGE as u64 > files::heap_limit() {
+    if store.extent() * PAGE as u64 > settings().heap_limit() {
         return Err(Error::refused(
             libc::ENOMEM,
             "with --file, the heap cannot reach beyond 1 TiB",
@@ -73,15 +74,12 @@ pub fn open(options: &Options) -> Result<(Store, Vec<Original>)> {
     let originals =
         files::all().map(|file| journal::begin(&mut store, file)).collect::<Result<Vec<_>>>()?;
 
-    let control = control();
-    control.crashed.store(store.crashed(), Relaxed);
-    control.heap_chunks.store((store.extent() as usize).div_ceil(CHUNK_PAGES), Relaxed);
-    control
-        .unfilled_chunks
-        .store(control.stored_chunks().map(|chunks| chunks.len()).sum(), Relaxed);
+    control().crashed.store(store.crashed(), Relaxed);
+    let heap_chunks = 0..(store.extent() as usize).div_ceil(CHUNK_PAGES);
+    stored().note(std::iter::once(heap_chunks).chain(files::all().map(|it| it.stored_chunks())));
     filler::fill_if_small(&store, &originals)?;
-    control.ready.store(true, Release);
-    control.opened.ring();
+    control().ready.store(true, Release);
+    control().opened.notify();
     Ok((store, originals))
 }
 
@@ -94,7 +92,7 @@ fn tidy(store: &mut Store) -> Result<(), Failure> {
         }
         Ok(!map.names(heap)?.is_empty())
     })?;
-    control().has_names.store(has_names, Relaxed);
+    heap_table().has_names.store(has_names, Relaxed);
     if !freed.is_empty() {
         store.append(&freed)?;
         store.commit(0)?;
@@ -122,7 +120,7 @@ fn tidy(store: &mut Store) -> Result<(), Failure> {
 fn volatile_ranges() -> Vec<Range<u64>> {
     const SMALL_GAP: u64 = 1 << 20;
     let mut ranges = Vec::<Range<u64>>::new();
-    control().world.with(|areas| {
+    world().with(|areas| {
         for (area, _) in areas.within(&(0..TOP)) {
             match ranges.last_mut() {
                 Some(last) if area.start as u64 - last.end <= SMALL_GAP => {

@@ -9,9 +9,9 @@ use pmo::diff::{self, Changes, MAX_RECORD, Path, Record};
 
 use super::files::Files;
 use super::writer::{Job, Writer};
-use crate::isolated::layout::control;
-use crate::isolated::settings;
-use crate::isolated::view::collect_loan;
+use crate::isolated::state::control;
+use crate::isolated::tracking::collect_loan;
+use crate::settings::settings;
 
 /// How many pages can be merged at a time, each in the place given by its number. Diffs of a page
 /// whose place is taken are logged as they come.
@@ -37,6 +37,8 @@ pub struct Window {
 }
 
 /// Merging costs as much as logging, so it begins with a page's third diff in a window.
+const MERGED_FROM: u64 = 3;
+
 #[derive(Clone, Default)]
 struct Place {
     /// The last page that came here while the place was free.
@@ -44,24 +46,19 @@ struct Place {
     /// The number of the window in which it came last, and how many of its diffs that has had.
     window: u64,
     diffs: u64,
-    is_taken: bool,
     changes: Option<Box<Changes>>,
+}
+
+impl Place {
+    fn is_taken(&self) -> bool {
+        self.diffs >= MERGED_FROM
+    }
 }
 
 impl Window {
     pub fn new(writer: Writer, files: Files, period: Duration) -> Self {
-        let places = vec![Place::default(); PLACES];
-        Self {
-            writer,
-            files,
-            places,
-            taken: Vec::new(),
-            number: 0,
-            diffs: Vec::new(),
-            regions: None,
-            period,
-            began: None,
-        }
+        let (places, taken, diffs) = (vec![Place::default(); PLACES], Vec::new(), Vec::new());
+        Self { writer, files, places, taken, number: 0, diffs, regions: None, period, began: None }
     }
 
     /// Adds diffs, and counts `regions` as whole with them. An empty diff stands for a loan.
@@ -85,8 +82,8 @@ impl Window {
 
     fn add_loan(&mut self, page: u64) -> Result<()> {
         let mut room = [0; MAX_RECORD];
-        let length = collect_loan(page as usize, |zero, lent| {
-            Path::best().encode(page, zero, lent, &mut room).map(|record| record.bytes().len())
+        let length = collect_loan(page as usize, |lent| {
+            Path::best().encode(page, &[0; _], lent, &mut room).map(|record| record.bytes().len())
         });
         length.map_or(Ok(()), |length| self.add_record(&Record::encoded(&room[..length])))
     }
@@ -96,12 +93,12 @@ impl Window {
         let page = self.files.in_store(record.page(), &mut self.diffs)?;
         let index = (page ^ page >> 17) as usize % PLACES;
         let place = &mut self.places[index];
-        if !place.is_taken && (place.page, place.window) != (Some(page), self.number) {
+        if !place.is_taken() && (place.page, place.window) != (Some(page), self.number) {
             (place.page, place.window, place.diffs) = (Some(page), self.number, 0);
         }
-        place.diffs += 1;
-        if place.page == Some(page) && place.diffs >= 3 {
-            if !std::mem::replace(&mut place.is_taken, true) {
+        place.diffs += u64::from(place.page == Some(page));
+        if place.page == Some(page) && place.is_taken() {
+            if place.diffs == MERGED_FROM {
                 self.taken.push(index);
             }
             place.changes.get_or_insert_default().add(record);
@@ -150,7 +147,7 @@ impl Window {
         self.taken.sort_unstable_by_key(|&index| std::cmp::Reverse(self.places[index].page));
         while let Some(index) = self.taken.pop() {
             let place = &mut self.places[index];
-            place.is_taken = false;
+            place.diffs = 0;
             if let (Some(page), Some(changes)) = (place.page, &mut place.changes) {
                 changes.drain(page, &mut self.diffs);
             }

@@ -2,8 +2,9 @@
 
 use std::convert::Infallible;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use pmo::Result;
 use pmo::store::Store;
 
@@ -27,6 +28,8 @@ impl Job {
     }
 }
 
+/// The lock is `std`'s. parking_lot has a global table, which another thread may have held when a
+/// Rust program forked this process.
 #[derive(Clone)]
 pub struct SharedStore(Arc<Mutex<Option<Store>>>);
 
@@ -35,20 +38,24 @@ impl SharedStore {
         Self(Arc::new(Mutex::new(Some(store))))
     }
 
+    fn lock(&self) -> MutexGuard<'_, Option<Store>> {
+        self.0.lock().unwrap_or_else(|_| super::rest_for_good())
+    }
+
     /// Does nothing once the store is closed.
     pub fn with(&self, work: impl FnOnce(&mut Store) -> Result<()>) -> Result<()> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map_or(Ok(()), work)
+        self.lock().as_mut().map_or(Ok(()), work)
     }
 
     pub fn take(&self) -> Option<Store> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+        self.lock().take()
     }
 }
 
 pub struct Writer {
     store: SharedStore,
-    jobs: mpsc::SyncSender<Job>,
-    done: mpsc::Receiver<Job>,
+    jobs: Sender<Job>,
+    done: Receiver<Job>,
     /// The buffers of jobs that are done. Fresh ones would each cost their page faults.
     spare: Vec<Vec<u8>>,
     /// Counts of jobs: so far, those that are known to be done, and up to the last commit.
@@ -59,7 +66,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn start(store: SharedStore) -> Self {
-        let ((jobs, queue), (report, done)) = (mpsc::sync_channel::<Job>(QUEUED), mpsc::channel());
+        let ((jobs, queue), (report, done)) = (bounded::<Job>(QUEUED), unbounded());
         let shared = store.clone();
         super::spawn(move || -> Result<Infallible> {
             for job in queue {

@@ -2,54 +2,40 @@
 //!
 //! The engine's handler is installed for every signal, and looks the program's action up in a shared
 //! table. A signal for the whole program goes to the supervisor, whose id is the program's; from
-//! there it goes into a shared queue, and a thread that accepts it is rung. The program's mask is
+//! there it goes into a shared queue, and a thread that accepts it gets the doorbell. The program's mask is
 //! kept in [`State`]: the kernel's never has the three signals that the engine needs.
 
-mod handler;
-mod kernel;
+#![allow(unsafe_code)]
+
 mod pending;
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-pub use handler::{Context, install, uninstall};
-pub use kernel::{
-    Action, Info, deaf, die_of, ring_doorbell, set_action, set_mask, set_stack, wait_for,
-};
-pub use pending::Pending;
+use pending::Pending;
 
-use super::layout::{SIDE_STACK, control};
-use super::local::Local;
-use super::sys::input;
+use super::state::Local;
 use crate::commit::Key;
-
-/// glibc reserves this signal for having all threads make a system call, so programs leave it alone.
-pub const DOORBELL: i32 = 33;
-/// The signal of `pthread_cancel`.
-const CANCEL: i32 = 32;
-
-pub const fn bit(signal: i32) -> u64 {
-    1 << (signal - 1)
-}
-
-/// The signals that are never really blocked.
-pub const RESERVED: u64 = bit(libc::SIGSEGV) | bit(libc::SIGSYS) | bit(DOORBELL);
-pub const UNBLOCKABLE: u64 = bit(libc::SIGKILL) | bit(libc::SIGSTOP);
-
-/// The signals that can have an action.
-pub fn catchable() -> impl Iterator<Item = i32> {
-    (1..=64).filter(|&signal| bit(signal) & UNBLOCKABLE == 0)
-}
+use crate::layout::{self, table};
+use crate::os::signal::{Action, Info, UNBLOCKABLE, catchable, set_action};
+use crate::token::Locked;
 
 /// The program's actions, by signal.
 #[derive(Clone, Copy)]
 pub struct Actions(pub [Action; 65]);
 
+pub struct Table {
+    pub actions: Locked<Actions>,
+    pub pending: Pending,
+}
+
+table!(pub fn signal_table() -> Table = layout::SIGNALS);
+
 /// One thread's signal state, as the program sees it.
 #[derive(Default)]
 pub struct State {
-    mask: AtomicU64,
+    pub mask: AtomicU64,
     /// The alternate stack that it asked for: base, flags and size. Handlers do not run on it.
     pub stack: Cell<[usize; 3]>,
     /// Signals that it reads from a `signalfd`.
@@ -57,15 +43,15 @@ pub struct State {
     /// A child of `vfork` has actions of its own.
     pub own_actions: Cell<Option<Actions>>,
     /// glibc's request to change the thread's identity, if it came in a critical stretch.
-    from_glibc: Cell<Option<Info>>,
+    pub from_glibc: Cell<Option<Info>>,
     /// How many handlers have run, and how many of those without `SA_RESTART`.
-    handled: AtomicU32,
-    unrestarted: AtomicU32,
+    pub handled: AtomicU32,
+    pub unrestarted: AtomicU32,
     /// How many signals have arrived, the engine's and ignored ones too.
-    rings: AtomicU32,
+    pub arrivals: AtomicU32,
     /// Regions that the thread was ordered to see. More than one can arrive before it can obey.
-    refreshes: [AtomicU64; 8],
-    refresh_due: AtomicBool,
+    pub refreshes: [AtomicU64; 8],
+    pub refresh_due: AtomicBool,
 }
 
 impl State {
@@ -84,8 +70,8 @@ impl State {
     }
 
     /// A count that changes when any signal arrives.
-    pub fn rings(&self) -> u32 {
-        self.rings.load(Relaxed)
+    pub fn arrivals(&self) -> u32 {
+        self.arrivals.load(Relaxed)
     }
 
     /// Has the thread acquire as soon as it is outside any critical stretch.
@@ -97,55 +83,38 @@ impl State {
 }
 
 impl Local {
+    table!(pub fn signals(&self) -> State = layout::OWN_SIGNALS);
+
     /// Lends the actions that hold for this thread.
     pub fn with_actions<R>(&self, work: impl FnOnce(&mut Actions) -> R) -> R {
         if self.slot.get().is_some() {
-            return control().actions.with(work);
+            return signal_table().actions.with(work);
         }
-        let mut actions = self.signals.own_actions.get().expect("a child of vfork has actions");
+        let mut actions = self.signals().own_actions.get().expect("a child of vfork has actions");
         let result = work(&mut actions);
-        self.signals.own_actions.set(Some(actions));
+        self.signals().own_actions.set(Some(actions));
         result
     }
 
     /// Changes the program's mask. The caller sees to the kernel's.
     pub fn note_mask(&self, mask: u64) {
-        self.signals.mask.store(mask & !UNBLOCKABLE, Relaxed);
-        self.accept(!mask | self.signals.watched.get());
+        self.signals().mask.store(mask & !UNBLOCKABLE, Relaxed);
+        self.accept(!mask | self.signals().watched.get());
     }
 
     /// Says which of the whole program's signals this thread takes now, and takes one that waits.
     pub fn accept(&self, signals: u64) {
         if let Some(slot) = self.slot() {
             slot.accepts.store(signals, SeqCst);
-            control().pending.reconsider(self, signals);
+            signal_table().pending.reconsider(self, signals);
         }
     }
 }
 
-/// Does what was put off during a critical stretch that has just ended.
-#[cold]
-#[inline(never)]
-pub fn catch_up(local: &Local) {
-    attend(local);
-    // No handler of the program may run on the side stack, which is left by restoring a mask.
-    if !SIDE_STACK.contains(&input(&local)) {
-        set_mask(local.signals.mask() & !RESERVED);
+/// Gives the kernel those of the program's actions that `wanted` selects.
+pub fn uninstall(actions: &Actions, wanted: impl Fn(i32, &Action) -> bool) {
+    for signal in catchable().filter(|&signal| wanted(signal, &actions.0[signal as usize])) {
+        // SAFETY: the program asked for this action.
+        unsafe { set_action(signal, Some(&actions.0[signal as usize])) };
     }
-}
-
-/// Does what the doorbell asks for and cannot do in a critical stretch.
-fn attend(local: &Local) {
-    local.put_off.store(false, Relaxed);
-    local.enter();
-    local.close_due_batch();
-    // A child between `vfork` and `exec` may have inherited the flag, but the twins are its parent's.
-    if local.signals.refresh_due.swap(false, Relaxed) && local.slot().is_some() {
-        local.signals.refreshes.iter().for_each(|key| local.acquire(key.swap(0, Relaxed)));
-    }
-    if let Some(slot) = local.slot() {
-        control().pending.reconsider(local, slot.accepts.load(Relaxed));
-    }
-    local.leave();
-    local.signals.from_glibc.take().inspect(|info| info.queue_here(local.pid.get()));
 }

@@ -3,10 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Info, bit, ring_doorbell};
-use crate::isolated::layout::control;
-use crate::isolated::local::Local;
-use crate::isolated::locked::Locked;
+use crate::isolated::state::{Local, threads};
+use crate::os::signal::{Info, bit, send_doorbell};
+use crate::token::Locked;
 
 const FIRST_REALTIME: i32 = 32;
 
@@ -42,17 +41,17 @@ impl Pending {
         })
     }
 
-    /// Rings a thread for each signal that one accepts. Like the kernel, it prefers the first.
+    /// Sends the doorbell to a thread that accepts each signal. Like the kernel, it prefers the first.
     pub fn route(&self) {
         self.queue.with(|queue| {
-            let mut rung = 0;
+            let mut last = 0;
             for &(info, target) in &queue.signals[..queue.length] {
-                let taker = control().threads.live().find(|&(pid, slot)| {
+                let taker = threads().live().find(|&(pid, slot)| {
                     slot.accepts.load(SeqCst) & bit(info.signal) != 0 && [0, pid].contains(&target)
                 });
-                if let Some((pid, _)) = taker.filter(|&(pid, _)| pid != rung) {
-                    ring_doorbell(pid);
-                    rung = pid;
+                if let Some((pid, _)) = taker.filter(|&(pid, _)| pid != last) {
+                    send_doorbell(pid);
+                    last = pid;
                 }
             }
         });
@@ -63,7 +62,7 @@ impl Pending {
     }
 
     /// Takes the first of each signal in `accepts`, and leaves the rest to other threads.
-    pub(super) fn reconsider(&self, local: &Local, mut accepts: u64) {
+    pub fn reconsider(&self, local: &Local, mut accepts: u64) {
         if self.set() == 0 {
             return;
         }

@@ -9,13 +9,13 @@ use std::ops::Range;
 use domains::fault::{Access, Fault};
 use pmo::PAGE;
 
-use super::claims::{Holder, protect, with_claims};
+use super::parcels::{Holder, protect, with_parcels};
 use super::policy::is_listed;
 use super::report::{self, Code, IN_CALL, list};
 use super::{EXECUTE, GLOBALS, READ, SETUP, WRITE, holds, is_on, step};
-use crate::isolated::local::Local;
-use crate::isolated::signal::Context;
-use crate::isolated::sys;
+use crate::isolated::state::Local;
+use crate::os::signal::Context;
+use crate::os::sys;
 
 fn privilege(access: Access) -> u32 {
     match access {
@@ -34,12 +34,12 @@ fn is_exempt(Fault { address, access }: Fault) -> bool {
 }
 
 enum Verdict {
-    Unclaimed,
+    NoParcel,
     /// The range is open now.
     Allowed,
     /// This page is open for one instruction.
     Step(Range<usize>),
-    /// The range is open now, although the access is against the claim.
+    /// The range is open now, although the access is against the parcel.
     Listed(Holder),
     Forbidden(Holder),
 }
@@ -47,8 +47,8 @@ enum Verdict {
 /// Opens what `fault` needs, if the calling thread may have that.
 fn judge(local: &Local, fault: Fault, can_step: bool) -> Verdict {
     let needed = privilege(fault.access);
-    with_claims(|areas| {
-        let Some((range, holder)) = areas.around(fault.address) else { return Verdict::Unclaimed };
+    with_parcels(|areas| {
+        let Some((range, holder)) = areas.around(fault.address) else { return Verdict::NoParcel };
         let (allowed, page) = (holder.allows(local), fault.address & !(PAGE - 1));
         let prot = (allowed & WRITE | needed | READ) as i32;
         if allowed & (needed | READ) == needed | READ {
@@ -81,7 +81,7 @@ pub fn resolve(local: &Local, fault: Fault, context: &mut Context) -> bool {
             report::violation(local, fault, &holder, &code);
             return false;
         }
-        Verdict::Unclaimed => {
+        Verdict::NoParcel => {
             if holds(fault.address) {
                 report::violation(local, fault, &"none (killed, or never allocated)", &code);
             }
@@ -101,9 +101,9 @@ pub fn admit_buffer(local: &Local, access: Access, address: usize) {
 
 #[cold]
 fn admit_listed(local: &Local, fault: Fault) {
-    let claim = with_claims(|areas| areas.around(fault.address));
+    let parcel = with_parcels(|areas| areas.around(fault.address));
     let is_closed = |holder: Holder| holder.allows(local) & READ == 0 && is_listed(holder);
-    if claim.is_some_and(|(_, holder)| is_closed(holder))
+    if parcel.is_some_and(|(_, holder)| is_closed(holder))
         && !kernel_can(fault)
         && let Verdict::Listed(holder) = judge(local, fault, false)
     {
@@ -130,9 +130,9 @@ pub fn explain_bad_address(local: &Local, addresses: &[usize]) -> bool {
     let faults = [Access::Read, Access::Write]
         .into_iter()
         .flat_map(|access| addresses.iter().map(move |&address| Fault { address, access }));
-    let holder_of = |fault: &Fault| with_claims(|areas| Some(areas.around(fault.address)?.1));
-    let is_claimed = |fault: &Fault| holder_of(fault).is_some();
-    let mut closed = faults.filter(|fault| is_on() && is_claimed(fault) && !kernel_can(*fault));
+    let holder_of = |fault: &Fault| with_parcels(|areas| Some(areas.around(fault.address)?.1));
+    let is_in_parcel = |fault: &Fault| holder_of(fault).is_some();
+    let mut closed = faults.filter(|fault| is_on() && is_in_parcel(fault) && !kernel_can(*fault));
     let Some(fault) = closed.next() else { return false };
     // The kernel does not say what it tried. What is only listed is opened for both, to be listed once.
     let only_listed = holder_of(&fault).is_some_and(is_listed);
@@ -143,7 +143,7 @@ pub fn explain_bad_address(local: &Local, addresses: &[usize]) -> bool {
             report::failed_call(local, holder, fault.address);
             return false;
         }
-        Verdict::Allowed | Verdict::Unclaimed | Verdict::Step(_) => {}
+        Verdict::Allowed | Verdict::NoParcel | Verdict::Step(_) => {}
     }
     kernel_can(fault)
 }
@@ -154,5 +154,5 @@ pub fn may_access(local: &Local, access: Access, address: usize) -> bool {
     let allows = |(_, holder): (_, Holder)| {
         holder.allows(local) & privilege(access) != 0 || is_listed(holder)
     };
-    !holds(address) || with_claims(|areas| areas.around(address)).is_some_and(allows)
+    !holds(address) || with_parcels(|areas| areas.around(address)).is_some_and(allows)
 }

@@ -1,6 +1,6 @@
 //! Allocation in a domain.
 //!
-//! A domain claims *segments* of growing size, and cuts them into *spans*, each with blocks of one
+//! A domain takes *segments* of growing size, and cuts them into *spans*, each with blocks of one
 //! class. All bookkeeping lies outside the domain, so an overflow cannot damage it, and a thread can
 //! allocate what it may not read. A block serves no other domain until its own is killed and wiped.
 
@@ -9,13 +9,13 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::claims::{Holder, announce, with_claims};
+use super::parcels::{Holder, announce, with_parcels};
 use super::policy::is_listed;
 use super::span::{CLASSES, GRANULE, SMALLEST, address_of, class_of, size_of_class, span};
 use super::tables::{Member, member, tables};
 use super::{ALLOCATE, GLOBAL, Refusal, Target, report, setup};
-use crate::isolated::layout::{DOMAINS, control};
-use crate::isolated::local::Local;
+use crate::isolated::state::{Local, control, world};
+use crate::layout::DOMAINS;
 
 const FIRST_SEGMENT: usize = 1 << 20;
 /// From this class on, a free block gives its memory back.
@@ -26,8 +26,8 @@ pub(super) struct Heap {
     with_room: [u32; CLASSES],
     /// What is left of the newest segment, and the size of all segments.
     unused: (usize, usize),
-    claimed: usize,
-    /// The lowest and highest address that the domain has claimed.
+    size: usize,
+    /// The lowest and highest address of the domain's parcels.
     hull: (usize, usize),
     live: usize,
     /// It was a thread's own, that thread has ended, and it goes with its last block.
@@ -56,12 +56,12 @@ impl Heap {
         self.hull = (start, self.hull.1.max(range.end));
     }
 
-    /// Whether the domain has claimed memory that it did not allocate.
+    /// Whether the domain has memory that it did not allocate.
     pub fn covers(&self, id: u32) -> bool {
         let is_foreign = |(part, holder): (Range<usize>, _)| {
             holder == Holder::Domain(id) && !DOMAINS.contains(&part.start)
         };
-        with_claims(|areas| areas.within(&self.hull()).any(is_foreign))
+        with_parcels(|areas| areas.within(&self.hull()).any(is_foreign))
     }
 
     #[inline]
@@ -112,16 +112,16 @@ impl Heap {
     }
 
     fn add_segment(&mut self, local: &Local, id: u32, least: usize) -> Result<(), Refusal> {
-        let wish = least.max(self.claimed).max(FIRST_SEGMENT);
-        control().world.with(|world| {
-            let range = with_claims(|areas| {
+        let wish = least.max(self.size).max(FIRST_SEGMENT);
+        world().with(|world| {
+            let range = with_parcels(|areas| {
                 let range =
                     [wish, least].into_iter().find_map(|size| areas.vacancy(&DOMAINS, size));
                 let range = range.filter(|_| areas.has_room()).ok_or(Refusal::Full)?;
                 areas.set(&range, Some(Holder::Domain(id)));
                 Ok(range)
             })?;
-            (self.unused, self.claimed) = ((range.start, range.end), self.claimed + range.len());
+            (self.unused, self.size) = ((range.start, range.end), self.size + range.len());
             self.widen_hull(&range);
             announce(world, local, range, None, |it| it.privileges(id) & !ALLOCATE != 0);
             Ok(())
@@ -135,14 +135,14 @@ impl Heap {
         // The next tenant of this place waits for the lock that the caller holds.
         tables().domain_at(id).id.set(None);
         (self.with_room, self.unused, self.hull) = ([0; CLASSES], (0, 0), (0, 0));
-        (self.claimed, self.live, self.orphan) = (0, 0, false);
+        (self.size, self.live, self.orphan) = (0, 0, false);
         if hull.is_empty() {
             return;
         }
         let concerned = |it: &Member| setup().list_heaps || it.privileges(id) != 0;
-        control().world.with(|world| {
+        world().with(|world| {
             announce(world, local, hull.clone(), Some(holder), concerned);
-            with_claims(|areas| {
+            with_parcels(|areas| {
                 let mut from = hull.start;
                 loop {
                     let next = areas.within(&(from..hull.end)).find(|&(_, it)| it == holder);

@@ -9,15 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::{PROT_NONE, PROT_READ};
 use pmo::PAGE;
 
-use super::claims::{Holder, announce, follow_all, release, with_claims};
-use super::tables::{View, member, tables};
+use super::parcels::{Holder, announce, follow_all, release, with_parcels};
+use super::tables::{View, member, members, tables};
 use super::{GLOBAL, GLOBALS, MASTER, NO_VIEW, Target, heap, is_on, setup};
-use crate::isolated::layout::{DOMAIN_TABLES, DOMAINS, FAULT_STACK, SIDE_STACK, TOP, control};
-use crate::isolated::local::Local;
-use crate::isolated::mapping::{self, PRIVATE, READ_WRITE};
-use crate::isolated::report::say;
-use crate::isolated::sys::{self, Errno, Outcome};
-use crate::isolated::volatile::{self, Areas};
+use crate::isolated::state::{Areas, Local, control, world};
+use crate::isolated::volatile;
+use crate::layout::{DOMAIN_TABLES, DOMAINS, FAULT_STACK, SIDE_STACK, TOP};
+use crate::os::{Errno, Outcome, PRIVATE, READ_WRITE, mapping, say, sys};
 
 /// What `pthread_create` knows of the next thread, and `clone` does not tell.
 #[derive(Clone, Copy, Default)]
@@ -57,10 +55,10 @@ pub fn admit(
     if !is_on() {
         return Ok(admission);
     }
-    let intent = local.smv.intent.take();
+    let intent = local.smv().intent.take();
     let inherited = Some(member(local).view()).filter(|&view| view != MASTER);
     let view = intent.view.or(inherited).unwrap_or(NO_VIEW);
-    let child = &control().threads.slot(thread).member;
+    let child = &members()[thread as usize];
     child.view.store(view, Relaxed);
     child.own.store(0, Relaxed);
     let asks = |wish: fn(&View) -> bool| {
@@ -81,7 +79,7 @@ pub fn admit(
     };
     let range = bottom..top & !(PAGE - 1);
     let prot = world.around(top).and_then(|(_, usage)| usage.backed()).filter(|_| {
-        !range.is_empty() && with_claims(|areas| areas.has_room() && areas.is_free(&range))
+        !range.is_empty() && with_parcels(|areas| areas.has_room() && areas.is_free(&range))
     });
     let Some(prot) = prot else {
         say(format_args!("refused to start a thread whose stack, at {top:#x}, cannot be private"));
@@ -91,18 +89,18 @@ pub fn admit(
     admission.stack_pointer = range.end - size_of::<FirstWords>();
     // SAFETY: both places are on the new thread's stack, which nobody uses yet.
     unsafe { pointer::<FirstWords>(admission.stack_pointer).copy_from(pointer(top), 1) };
-    claim_stack(world, local, range, Holder::Stack(thread, prot));
+    assign_stack(world, local, range, Holder::Stack(thread, prot));
     Ok(admission)
 }
 
-fn claim_stack(world: &mut Areas, local: &Local, range: Range<usize>, holder: Holder) {
-    with_claims(|areas| areas.set(&range, Some(holder)));
+fn assign_stack(world: &mut Areas, local: &Local, range: Range<usize>, holder: Holder) {
+    with_parcels(|areas| areas.set(&range, Some(holder)));
     announce(world, local, range, None, |_| true);
 }
 
 /// Wipes a private stack, which glibc gives to the next thread, and opens it to all.
 fn release_stack(world: &mut Areas, local: &Local, (start, end): (usize, usize)) {
-    if let Some((_, Holder::Stack(_, prot))) = with_claims(|areas| areas.around(start)) {
+    if let Some((_, Holder::Stack(_, prot))) = with_parcels(|areas| areas.around(start)) {
         // SAFETY: no thread stands on it.
         unsafe { control().volatile_file.punch(&(start..end)) };
         release(world, local, &(start..end), prot);
@@ -113,7 +111,7 @@ impl Admission {
     /// In the new thread, before it takes a signal.
     pub fn enter(self, local: &Local) {
         if is_on() {
-            let state = &local.smv;
+            let state = local.smv();
             state.thread.set(self.thread);
             state.home.set(self.home);
             state.target.set(self.home);
@@ -137,10 +135,10 @@ pub(super) fn first_stack(world: &Areas) -> Option<(Range<usize>, i32)> {
     Some((area.start..end, usage.backed()?))
 }
 
-pub(super) fn claim_first_stack(world: &mut Areas, local: &Local) {
+pub(super) fn assign_first_stack(world: &mut Areas, local: &Local) {
     if let Some((range, prot)) = first_stack(world) {
-        local.smv.stack.set(Some((range.start, range.end)));
-        claim_stack(world, local, range, Holder::Stack(local.smv.thread.get(), prot));
+        local.smv().stack.set(Some((range.start, range.end)));
+        assign_stack(world, local, range, Holder::Stack(local.smv().thread.get(), prot));
     }
 }
 
@@ -149,10 +147,10 @@ pub fn depart(local: &'static Local, end: fn(&'static Local) -> !) -> ! {
     if is_on() {
         heap::leave(local);
     }
-    let Some(stack) = local.smv.stack.take() else { end(local) };
+    let Some(stack) = local.smv().stack.take() else { end(local) };
     let on_side = move || {
         let (local, end, stack) = std::hint::black_box((local, end, stack));
-        control().world.with(|world| release_stack(world, local, stack));
+        world().with(|world| release_stack(world, local, stack));
         end(local)
     };
     // SAFETY: the thread is not in the middle of a `clone`, and never returns to its own stack.
@@ -173,7 +171,7 @@ pub unsafe fn copy_for_child(local: &Local) -> Outcome {
     unsafe {
         volatile::copy_range(&DOMAIN_TABLES, READ_WRITE)?;
         mapping::replace(&DOMAINS, PROT_NONE, PRIVATE, -1, 0)?;
-        with_claims(|areas| {
+        with_parcels(|areas| {
             areas.within(&(0..TOP)).try_for_each(|(range, holder)| {
                 let is_listed = super::policy::is_listed(holder);
                 let prot = if is_listed { READ_WRITE } else { holder.protection(local) };

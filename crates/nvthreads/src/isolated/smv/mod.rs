@@ -1,24 +1,24 @@
 //! Secure memory views: which thread may touch which volatile memory.
 //!
-//! A *claim* puts a range of addresses under a domain, or makes it one thread's stack. Each thread is
-//! a process, and protects each claimed range as its view allows. Whoever changes a claim or a
+//! A *parcel* is a range of addresses that belongs to a domain, or is one thread's stack. Each thread is
+//! a process, and protects each parcel as its view allows. Whoever changes a parcel or a
 //! privilege waits until the threads concerned have followed.
 //!
 //! | Module | Its job |
 //! |---|---|
 //! | `tables` | domains, views, and the privileges between them |
-//! | `claims` | claimed ranges, and keeping page tables true to them |
+//! | `parcels` | parcels, and keeping page tables true to them |
 //! | `policy` | what the master does, and covering memory that exists already |
 //! | `heap`, `span` | allocation in a domain |
 //! | `life` | what a new thread or a forked child gets, and what a thread leaves |
 //! | `fault`, `step`, `report` | violations, and accesses that a page's protection cannot express |
 //!
-//! Locks are taken in this order: a domain's heap, the world, the claims.
+//! Locks are taken in this order: a domain's heap, the world, the parcels.
 
-mod claims;
 mod fault;
 pub mod heap;
 mod life;
+mod parcels;
 mod policy;
 mod report;
 mod span;
@@ -29,14 +29,14 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-pub use claims::{is_claimed, may_write, obey, with_all_open};
 pub use fault::{admit_buffer, explain_bad_address, may_access, resolve};
 pub use life::{Intent, admit, copy_for_child, depart};
+pub use parcels::{is_in_parcel, may_write, obey, with_all_open};
 pub use policy::*;
 pub use step::end_step;
-pub use tables::Member;
 
-use super::layout::DOMAINS;
+use super::state::Local;
+use crate::layout::{self, DOMAINS, table};
 
 pub const READ: u32 = 1;
 pub const WRITE: u32 = 2;
@@ -122,6 +122,10 @@ pub struct State {
     /// The other thread's domain in which it was last listed as freeing.
     last_freed: Cell<u32>,
     step: step::Step,
+}
+
+impl Local {
+    table!(pub fn smv(&self) -> State = layout::PRIVILEGES);
 }
 
 /// The program's global variables.

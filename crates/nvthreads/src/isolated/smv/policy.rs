@@ -5,16 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pmo::PAGE;
 
-use super::claims::{Holder, announce, release, with_claims};
+use super::parcels::{Holder, announce, release, with_parcels};
 use super::tables::{self, Member, member, tables};
-use super::{ALL, ALLOCATE, GLOBAL, GLOBALS, Globals, MASTER, NO_VIEW, Refusal, SETUP, Setup};
-use super::{Target, heap, is_on, life, setup};
-use crate::isolated::layout::{TOP, control};
-use crate::isolated::local::Local;
-use crate::isolated::mapping::READ_WRITE;
-use crate::isolated::report::stop;
-use crate::isolated::sys::Errno;
-use crate::isolated::volatile::Areas;
+use super::{
+    ALL, ALLOCATE, GLOBAL, GLOBALS, Globals, MASTER, NO_VIEW, Refusal, SETUP, Setup, Target, heap,
+    is_on, life, setup,
+};
+use crate::isolated::state::{Areas, Local, world};
+use crate::layout::TOP;
+use crate::os::{Errno, READ_WRITE, stop};
 
 /// Turns views on, unless they are. The caller must be the only thread, and becomes the master.
 pub fn turn_on(local: &Local, setup: Setup) {
@@ -23,7 +22,7 @@ pub fn turn_on(local: &Local, setup: Setup) {
     } else if let Err(Errno(errno)) = tables::map() {
         stop(format_args!("cannot map the addresses for domains: errno {errno}"));
     }
-    local.smv.thread.set(local.slot.get().unwrap_or_default());
+    local.smv().thread.set(local.slot.get().unwrap_or_default());
     member(local).view.store(MASTER, Relaxed);
     SETUP.get_or_init(|| setup);
 }
@@ -41,11 +40,11 @@ pub fn close_globals(local: &Local, globals: Globals) -> Result<(), Refusal> {
     check_master(local)?;
     tables().domain_at(GLOBAL).id.set(Some(GLOBAL));
     let pages = GLOBALS.get_or_init(|| globals).pages.iter().cloned();
-    let stack = local.critical(|| control().world.with(|world| life::first_stack(world)));
-    let stack = stack.map(|(range, _)| range).filter(|_| local.smv.stack.get().is_none());
-    pages.chain(stack).try_for_each(|range| claim_for(local, GLOBAL, range))?;
-    local.smv.home.set(Target::Domain(GLOBAL));
-    local.smv.target.set(Target::Domain(GLOBAL));
+    let stack = local.critical(|| world().with(|world| life::first_stack(world)));
+    let stack = stack.map(|(range, _)| range).filter(|_| local.smv().stack.get().is_none());
+    pages.chain(stack).try_for_each(|range| assign_to(local, GLOBAL, range))?;
+    local.smv().home.set(Target::Domain(GLOBAL));
+    local.smv().target.set(Target::Domain(GLOBAL));
     Ok(())
 }
 
@@ -63,8 +62,8 @@ pub fn kill_domain(local: &Local, id: u32) -> Result<(), Refusal> {
             Ok(())
         }
     })?;
-    if local.smv.target.get() == Target::Domain(id) {
-        local.smv.target.set(local.smv.home.get());
+    if local.smv().target.get() == Target::Domain(id) {
+        local.smv().target.set(local.smv().home.get());
     }
     Ok(())
 }
@@ -80,7 +79,7 @@ pub fn kill_view(local: &Local, id: u32) -> Result<(), Refusal> {
     tables().view(id)?;
     local.critical(|| {
         tables().remove_view(id);
-        control().world.with(|world| announce(world, local, 0..TOP, None, |it| it.view() == id));
+        world().with(|world| announce(world, local, 0..TOP, None, |it| it.view() == id));
     });
     Ok(())
 }
@@ -103,9 +102,7 @@ pub fn change_privileges(
         tables().set_granted(view, domain, new);
         if (old ^ new) & !ALLOCATE != 0 && !heap.hull().is_empty() {
             let (holder, is_in_view) = (Holder::Domain(domain), |it: &Member| it.view() == view);
-            control()
-                .world
-                .with(|world| announce(world, local, heap.hull(), Some(holder), is_in_view));
+            world().with(|world| announce(world, local, heap.hull(), Some(holder), is_in_view));
         }
         Ok(new)
     })
@@ -122,7 +119,7 @@ pub fn privileges_here(local: &Local, domain: u32) -> u32 {
 
 /// The domain that `address` is in.
 pub fn domain_of(address: usize) -> Option<u32> {
-    match with_claims(|areas| areas.around(address))? {
+    match with_parcels(|areas| areas.around(address))? {
         (_, Holder::Domain(id)) => Some(id),
         _ => None,
     }
@@ -131,11 +128,11 @@ pub fn domain_of(address: usize) -> Option<u32> {
 /// Chooses where the calling thread's `malloc` allocates. 0 is where it did at first.
 pub fn set_default(local: &Local, domain: u32) -> Result<(), Refusal> {
     let target = match domain {
-        0 => local.smv.home.get(),
+        0 => local.smv().home.get(),
         _ if privileges_here(local, domain) & ALLOCATE != 0 => Target::Domain(domain),
         _ => return tables().domain(domain).and(Err(Refusal::MayNotAllocate(domain))),
     };
-    local.smv.target.set(target);
+    local.smv().target.set(target);
     Ok(())
 }
 
@@ -143,8 +140,8 @@ pub fn set_default(local: &Local, domain: u32) -> Result<(), Refusal> {
 /// thread and for the master.
 pub fn make_stacks_private(local: &Local, view: u32) -> Result<(), Refusal> {
     view_or_all(local, view)?.private_stacks.store(true, Relaxed);
-    if view == NO_VIEW && local.smv.stack.get().is_none() {
-        local.critical(|| control().world.with(|world| life::claim_first_stack(world, local)));
+    if view == NO_VIEW && local.smv().stack.get().is_none() {
+        local.critical(|| world().with(|world| life::assign_first_stack(world, local)));
     }
     Ok(())
 }
@@ -171,18 +168,18 @@ pub fn cover(local: &Local, domain: u32, range: Range<usize>) -> Result<(), Refu
     let whole = !range.is_empty() && (range.start | range.end).is_multiple_of(PAGE);
     match is_on() {
         false => Err(Refusal::NotInitialized),
-        true if whole => claim_for(local, domain, range),
+        true if whole => assign_to(local, domain, range),
         true => Err(Refusal::BadRange(range.start)),
     }
 }
 
-fn claim_for(local: &Local, domain: u32, range: Range<usize>) -> Result<(), Refusal> {
+fn assign_to(local: &Local, domain: u32, range: Range<usize>) -> Result<(), Refusal> {
     heap::with(local, domain, |heap| {
-        control().world.with(|world| {
+        world().with(|world| {
             let is_writable = |prot| prot & READ_WRITE == READ_WRITE;
             let is_plain = world.is_mapped(&range)
                 && world.within(&range).all(|(_, it)| it.backed().is_some_and(is_writable));
-            with_claims(|areas| match areas.has_room() {
+            with_parcels(|areas| match areas.has_room() {
                 true if is_plain && areas.is_free(&range) => {
                     areas.set(&range, Some(Holder::Domain(domain)));
                     Ok(())
@@ -202,13 +199,13 @@ pub fn uncover(local: &Local, range: Range<usize>) -> Result<(), Refusal> {
     let is_covered = |world: &Areas| {
         let is_domain = |(_, holder)| matches!(holder, Holder::Domain(1..));
         world.is_mapped(&range)
-            && with_claims(|areas| {
+            && with_parcels(|areas| {
                 areas.has_room() && areas.is_mapped(&range) && areas.within(&range).all(is_domain)
             })
     };
     let whole = is_on() && !range.is_empty() && (range.start | range.end).is_multiple_of(PAGE);
     local.critical(|| {
-        control().world.with(|world| match whole && is_covered(world) {
+        world().with(|world| match whole && is_covered(world) {
             true => {
                 release(world, local, &range, READ_WRITE);
                 Ok(())
@@ -218,7 +215,7 @@ pub fn uncover(local: &Local, range: Range<usize>) -> Result<(), Refusal> {
     })
 }
 
-/// Whether an access that the claim forbids is only listed.
+/// Whether an access that the parcel forbids is only listed.
 pub(super) fn is_listed(holder: Holder) -> bool {
     match holder {
         Holder::Stack(..) => setup().list_stacks,

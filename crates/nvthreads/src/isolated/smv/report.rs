@@ -9,14 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use domains::Violation;
 use domains::fault::Fault;
 
-use super::claims::Holder;
+use super::parcels::Holder;
 use super::tables::{member, tables};
 use super::{GLOBAL, MASTER, NO_VIEW, setup};
-use crate::isolated::layout::control;
-use crate::isolated::local::Local;
-use crate::isolated::report::say;
-use crate::isolated::sys::{self, output};
-use crate::isolated::threads::program_id;
+use crate::isolated::state::{Local, program_id, threads};
+use crate::os::{output, say, sys};
 
 pub const IN_CALL: &str = ", in a system call";
 
@@ -45,7 +42,7 @@ pub fn list(
 
 /// Lists a thread's freeing in another's domain, once for each run of such calls.
 pub fn list_free(local: &Local, domain: u32, address: usize) {
-    if local.smv.last_freed.replace(domain) != domain {
+    if local.smv().last_freed.replace(domain) != domain {
         list(local, Holder::Domain(domain), "free in", address, &"");
     }
 }
@@ -95,7 +92,7 @@ impl Display for Holder {
                 maker => write!(out, "{id} (the heap of thread {maker})"),
             },
             Self::Stack(thread, _) => {
-                let pid = control().threads.slot(thread).pid.load(Relaxed);
+                let pid = threads().slot(thread).pid.load(Relaxed);
                 write!(out, "stack (of thread {})", program_id(pid))
             }
             Self::Leaving(_) => out.write_str("none"),

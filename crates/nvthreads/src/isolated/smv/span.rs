@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::tables::{Tenant, tables};
-use crate::isolated::layout::DOMAINS;
+use crate::layout::DOMAINS;
 
 /// A span is one of these, or one block of several.
 pub const GRANULE: usize = 1 << 16;

@@ -9,9 +9,9 @@ use std::ops::Range;
 
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
 
-use super::claims::{follow, with_claims};
-use crate::isolated::local::Local;
-use crate::isolated::signal::{Context, bit, set_mask};
+use super::parcels::{follow, with_parcels};
+use crate::isolated::state::Local;
+use crate::os::signal::{Context, bit, set_mask};
 
 const TRAP_FLAG: i64 = 1 << 8;
 const FLAGS: usize = libc::REG_EFL as usize;
@@ -25,7 +25,7 @@ pub struct Step(Cell<Option<(usize, usize, u64)>>);
 
 /// `page` has been opened for the instruction that `context` is about to repeat.
 pub(super) fn begin(local: &Local, context: &mut Context, page: Range<usize>) {
-    let step = &local.smv.step.0;
+    let step = &local.smv().step.0;
     let (start, end, mask) = step.get().unwrap_or((page.start, page.end, context.mask));
     step.set(Some((start.min(page.start), end.max(page.end), mask)));
     context.machine.gregs[FLAGS] |= TRAP_FLAG;
@@ -40,8 +40,8 @@ pub fn end_step(local: &Local, context: &mut Context, signal: i32) -> bool {
 
 #[cold]
 fn close(local: &Local, context: &mut Context, signal: i32) -> bool {
-    let Some((start, end, mask)) = local.smv.step.0.take() else { return false };
-    with_claims(|areas| follow(areas, local, &(start..end), |_| true));
+    let Some((start, end, mask)) = local.smv().step.0.take() else { return false };
+    with_parcels(|areas| follow(areas, local, &(start..end), |_| true));
     context.machine.gregs[FLAGS] &= !TRAP_FLAG;
     context.mask = mask;
     if signal != SIGTRAP {

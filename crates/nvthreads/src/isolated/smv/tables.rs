@@ -7,15 +7,14 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::claims::Claims;
 use super::heap::Heap;
+use super::parcels::Parcels;
 use super::span::{GRANULES, Span};
 use super::{ALL, ALLOCATE, GLOBAL, MASTER, READ, Refusal, WRITE};
-use crate::isolated::layout::{DOMAIN_TABLES, DOMAINS, control};
-use crate::isolated::local::Local;
-use crate::isolated::locked::Locked;
-use crate::isolated::mapping::{self, READ_WRITE};
-use crate::isolated::sys::{Outcome, input};
+use crate::isolated::state::{Local, MOST_THREADS, control};
+use crate::layout::{self, DOMAIN_TABLES, DOMAINS, table};
+use crate::os::{Outcome, READ_WRITE, input, mapping};
+use crate::token::Locked;
 
 /// The size of the tables of domains and of views. Place 0 is for id 0 alone.
 pub const MOST: usize = 1 << 16;
@@ -27,6 +26,8 @@ pub struct Member {
     /// The domain of its own, or 0.
     pub(super) own: AtomicU32,
 }
+
+table!(pub fn members() -> [Member; MOST_THREADS] = layout::MEMBERS);
 
 /// Which id has a place: that id plus one, or 0 for none.
 pub struct Tenant(AtomicU32);
@@ -67,7 +68,7 @@ pub struct Tables {
     views: [View; MOST],
     last_domain: AtomicU32,
     last_view: AtomicU32,
-    pub claims: Locked<Claims>,
+    pub parcels: Locked<Parcels>,
 }
 
 /// Maps the tables, and the domains' addresses closed. The caller must be the only thread.
@@ -75,7 +76,7 @@ pub fn map() -> Outcome {
     const { assert!(size_of::<Tables>() <= DOMAIN_TABLES.end - DOMAIN_TABLES.start) };
     for (range, prot) in [(DOMAIN_TABLES, READ_WRITE), (DOMAINS, libc::PROT_NONE)] {
         let file = control().volatile_file.fd();
-        // SAFETY: the engine has claimed the range for this.
+        // SAFETY: the engine has reserved the range for this.
         unsafe { mapping::replace(&range, prot, libc::MAP_SHARED, file, range.start) }?;
         mapping::never_dump(&range);
     }
@@ -175,5 +176,5 @@ impl Member {
 
 #[inline]
 pub fn member(local: &Local) -> &'static Member {
-    &control().threads.slot(local.smv.thread.get()).member
+    &members()[local.smv().thread.get() as usize]
 }

@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::Release;
 use libc::{CLD_CONTINUED, CLD_DUMPED, CLD_EXITED, CLD_KILLED, P_ALL, P_PGID, P_PID, rusage};
 use libc::{WCONTINUED, WEXITED, WNOHANG, WNOWAIT, WSTOPPED};
 
-use super::Answer;
-use crate::isolated::futex;
-use crate::isolated::layout::control;
-use crate::isolated::signal::Info;
-use crate::isolated::sys::{self, Errno, Outcome, output};
-use crate::wait::ALL;
+use super::{Answer, supervisor_table};
+use crate::isolated::signal::signal_table;
+use crate::isolated::state::threads;
+use crate::os::signal::Info;
+use crate::os::{Errno, Outcome, output, sys};
+use crate::wait::{ALL, futex};
 
 const ANY_CHANGE: i32 = WEXITED | WSTOPPED | WCONTINUED;
 
@@ -102,7 +102,7 @@ impl Children {
 
     /// Returns the SIGCHLD that the program is due, if any.
     pub fn note(&mut self, event: Event) -> Option<Info> {
-        let action = control().actions.with(|actions| actions.0[libc::SIGCHLD as usize]);
+        let action = signal_table().actions.with(|actions| actions.0[libc::SIGCHLD as usize]);
         let ignored = action.handler == libc::SIG_IGN;
         self.unreported.retain(|old| old.info.pid != event.info.pid);
         if event.is_end() {
@@ -111,8 +111,8 @@ impl Children {
         if !(event.is_end() && (ignored || action.has(libc::SA_NOCLDWAIT))) {
             self.unreported.push(event);
         }
-        control().child_events.fetch_add(1, Release);
-        futex::wake(&control().child_events, ALL);
+        supervisor_table().child_events.fetch_add(1, Release);
+        futex::wake(&supervisor_table().child_events, ALL);
         (!ignored && (event.is_end() || !action.has(libc::SA_NOCLDSTOP))).then_some(event.info)
     }
 
@@ -129,7 +129,7 @@ impl Children {
         });
         let Some(index) = found else {
             // One from before the engine started is known only to the kernel.
-            if kind == P_PID && control().threads.unreaped().all(|(pid, _)| pid != id) {
+            if kind == P_PID && threads().unreaped().all(|(pid, _)| pid != id) {
                 self.adopt(id);
             }
             let any = self.alive.iter().any(|&pid| selects(pid, group_of(pid)));

@@ -6,14 +6,14 @@ use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::supervisor_table;
 use super::traits::Traits;
-use crate::isolated::layout::control;
-use crate::isolated::report::{say, stop};
-use crate::isolated::settings;
-use crate::isolated::signal::{self, Action, Actions};
-use crate::isolated::sys::{self, Errno, Outcome, input};
+use crate::isolated::signal::{self, Actions};
 use crate::options::{Persist, VARIABLES};
+use crate::os::signal::{Action, set_mask};
+use crate::os::{Errno, Outcome, input, say, stop, sys};
 use crate::program::{Program, Runtime};
+use crate::settings::settings;
 
 /// The path, the arguments and the environment, each string with its terminator.
 pub struct ExecBuffer {
@@ -84,7 +84,7 @@ impl Relaunch {
     /// All threads must have ended.
     pub(super) fn exec(&self, actions: &Actions, mask: u64) -> ! {
         // SAFETY: the thread that filled the buffer, and holds its lock, is dead.
-        let buffer = unsafe { control().exec.abandoned() };
+        let buffer = unsafe { supervisor_table().exec.abandoned() };
         let mut strings =
             buffer.bytes[..buffer.length - 1].split(|&byte| byte == 0).map(<[u8]>::to_vec);
         let path = strings.next().unwrap_or_default();
@@ -101,7 +101,7 @@ impl Relaunch {
         };
         signal::uninstall(&Actions(actions.0.map(inherited)), |_, _| true);
         buffer.traits.assume();
-        signal::set_mask(mask);
+        set_mask(mask);
         // SAFETY: the kernel reads a path and two lists of strings, each ending in null.
         let outcome = unsafe {
             sys::call(

@@ -11,18 +11,21 @@ mod exec;
 mod traits;
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-pub use exec::{ExecBuffer, Relaunch};
+pub use exec::Relaunch;
 use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP};
 
 use self::children::{Children, Event};
 use super::keeper::{End, Keeper};
-use super::layout::control;
-use super::report::{FAILURE, say};
-use super::settings;
-use super::signal::{self, Info};
-use super::sys::{self, Outcome, input, output};
+use super::signal::signal_table;
+use super::state::{Slot, control, kernel_id, threads};
+use crate::layout::{self, table};
+use crate::os::signal::{Info, bit, die_of, wait_for};
+use crate::os::{FAILURE, Outcome, input, output, say, sys};
+use crate::settings::settings;
+use crate::token::{Locked, Mailbox};
 
 /// Room for a structure that a delegated call reads or writes.
 pub type Data = [u64; 8];
@@ -69,9 +72,18 @@ impl From<Outcome> for Answer {
     }
 }
 
+pub struct Table {
+    requests: Mailbox<Request, Answer>,
+    pub exec: Locked<exec::ExecBuffer>,
+    /// Counts changes in the state of the program's children.
+    pub child_events: AtomicU32,
+}
+
+table!(pub fn supervisor_table() -> Table = layout::SUPERVISOR);
+
 /// Called by a thread, in a critical stretch.
 pub fn ask(request: Request) -> Answer {
-    control().requests.ask(request, || _ = sys::kill(settings().pid, SIGCHLD))
+    supervisor_table().requests.ask(request, || _ = sys::kill(settings().pid, SIGCHLD))
 }
 
 struct Supervisor {
@@ -101,49 +113,41 @@ pub fn supervise(keeper: Keeper, relaunch: Relaunch) -> ! {
         while let Some(event) = children::next_event() {
             supervisor.note(event);
         }
-        control().requests.serve(|request| supervisor.answer(request));
-        if let Some(info) = signal::wait_for(u64::MAX).ok().filter(|info| info.signal != SIGCHLD) {
+        supervisor_table().requests.serve(|request| supervisor.answer(request));
+        if let Some(info) = wait_for(u64::MAX).ok().filter(|info| info.signal != SIGCHLD) {
             supervisor.route(info);
         }
     }
 }
 
 fn signal_threads(signal: i32) {
-    control().threads.unreaped().for_each(|(pid, _)| _ = sys::kill(pid, signal));
+    threads().unreaped().for_each(|(pid, _)| _ = sys::kill(pid, signal));
 }
 
 /// Stops the program, until the supervisor is continued.
 fn suspend(signal: i32) {
     signal_threads(SIGSTOP);
-    signal::die_of(signal);
+    die_of(signal);
     signal_threads(SIGCONT);
 }
 
 impl Supervisor {
     fn route(&mut self, info: Info) {
-        let default = control()
-            .actions
-            .with(|actions| actions.0[info.signal as usize].handler == libc::SIG_DFL);
-        let accepted = || {
-            control()
-                .threads
-                .live()
-                .any(|(_, slot)| slot.accepts.load(Relaxed) & signal::bit(info.signal) != 0)
-        };
+        let action = signal_table().actions.with(|actions| actions.0[info.signal as usize]);
+        let accepts = |(_, slot): (_, &Slot)| slot.accepts.load(Relaxed) & bit(info.signal) != 0;
+        let stops = action.handler == libc::SIG_DFL && threads().live().any(accepts);
         match info.signal {
-            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU if default && accepted() => {
-                return suspend(info.signal);
-            }
+            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU if stops => return suspend(info.signal),
             SIGCONT => signal_threads(SIGCONT),
             _ => {}
         }
         let timer = self.timer_targets.get(&info.pid).filter(|_| info.code == libc::SI_TIMER);
-        control().pending.post(info, timer.copied().unwrap_or(0));
-        control().pending.route();
+        signal_table().pending.post(info, timer.copied().unwrap_or(0));
+        signal_table().pending.route();
     }
 
     fn note(&mut self, event: Event) {
-        let thread = control().threads.unreaped().find(|&(pid, _)| pid == event.info.pid);
+        let thread = threads().unreaped().find(|&(pid, _)| pid == event.info.pid);
         let Some((pid, slot)) = thread else {
             if let Some(info) = self.children.note(event) {
                 self.route(info);
@@ -156,7 +160,7 @@ impl Supervisor {
         let ended_alone = slot.ended.load(Acquire) && event.info.code == libc::CLD_EXITED;
         self.ended_nanos += event.processor_nanos();
         slot.pid.store(0, Release);
-        if ended_alone && control().threads.unreaped().next().is_some() {
+        if ended_alone && threads().unreaped().next().is_some() {
             return;
         }
         // Two threads may exit at once, and the later one leaves its id.
@@ -170,7 +174,7 @@ impl Supervisor {
             let _ = rustix::process::set_dumpable_behavior(
                 rustix::process::DumpableBehavior::NotDumpable,
             );
-            signal::die_of(status);
+            die_of(status);
             sys::exit(128 + status as usize);
         }
         sys::exit(status as usize)
@@ -179,7 +183,7 @@ impl Supervisor {
     /// Ends every thread and closes the store. Exits if the keeper has failed.
     fn end(&mut self, end: End) {
         // A thread that is being killed may just have made another.
-        while let Some((pid, slot)) = control().threads.unreaped().next() {
+        while let Some((pid, slot)) = threads().unreaped().next() {
             signal_threads(SIGKILL);
             children::reap(pid);
             slot.pid.store(0, Release);
@@ -187,7 +191,7 @@ impl Supervisor {
         if !self.keeper.finish(end) {
             sys::exit(FAILURE);
         }
-        let is_wrapper = self.has_had_children && !control().threads.has_had_company();
+        let is_wrapper = self.has_had_children && !threads().has_had_company();
         if settings().private && is_wrapper && end != End::Exec {
             say(format_args!(
                 "nothing was made private: the program started no thread, and its child processes \
@@ -224,8 +228,7 @@ impl Supervisor {
             Request::Wait { kind, id, options } => self.children.wait(kind, id, options),
             Request::ChildrensUsage => Answer { usage: self.children.usage(), ..Ok(0).into() },
             Request::ProcessorTime => {
-                let running = control()
-                    .threads
+                let running = threads()
                     .unreaped()
                     .map(|(pid, _)| sys::now(sys::clock_of(pid)).as_nanos() as u64);
                 // A thread that was reaped is counted in whole microseconds, which may be a little less.
@@ -238,7 +241,7 @@ impl Supervisor {
                 Ok(0).into()
             }
             Request::Exec { mask } => {
-                let actions = control().actions.with(|actions| *actions);
+                let actions = signal_table().actions.with(|actions| *actions);
                 self.end(if control().clean_exit.load(Acquire) == 0 {
                     End::Crash
                 } else {
@@ -257,5 +260,5 @@ fn take_target(event: &mut Data) -> i32 {
         return 0;
     }
     event[1] = event[1] & u64::from(u32::MAX) | (libc::SIGEV_SIGNAL as u64) << 32;
-    super::threads::kernel_id(thread)
+    kernel_id(thread)
 }

@@ -4,8 +4,7 @@
 
 use libc::*;
 
-use crate::isolated::report::say;
-use crate::isolated::sys::{self, input, output};
+use crate::os::{input, output, say, sys};
 
 /// The kinds of resource limit.
 const LIMITS: usize = 16;

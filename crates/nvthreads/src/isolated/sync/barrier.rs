@@ -2,9 +2,8 @@
 
 use super::{Wait, table};
 use crate::commit::{NONE, Trail};
-use crate::isolated::layout::ring;
-use crate::isolated::local::{Local, current};
-use crate::isolated::settings;
+use crate::isolated::state::{Local, current, ring};
+use crate::settings::settings;
 use crate::token;
 
 pub struct Barrier {
@@ -20,7 +19,7 @@ pub fn wait(address: usize, count: u32) -> bool {
         arrival.last
     };
     let Some(local) = current() else { return leave(barrier.token.arrive(count, |_| {})) };
-    local.sealing(|| {
+    local.latching(|| {
         let last = leave(local.critical(|| {
             local.show();
             barrier.token.arrive(count, |last| barrier.announce(local, last))
@@ -39,7 +38,7 @@ impl Barrier {
         if settings().explicit {
             return;
         }
-        local.region.borrow_mut().join_round(&ring(), &self.round, last);
+        local.holdings().region.borrow_mut().join_round(&ring(), &self.round, last);
         if !local.holds_locks() {
             local.finish_shown();
         }

@@ -3,8 +3,7 @@
 
 use super::table;
 use crate::commit::Trail;
-use crate::isolated::layout::ring;
-use crate::isolated::local::current;
+use crate::isolated::state::{current, ring};
 
 /// The trail at `address`. At a thread's pointer, it is what the thread leaves for the one that joins it.
 pub fn trail(address: usize) -> &'static Trail {

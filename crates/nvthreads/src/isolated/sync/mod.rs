@@ -13,5 +13,4 @@ pub mod semaphore;
 mod table;
 mod wait;
 
-pub use points::Holdings;
 pub use wait::Wait;

@@ -8,9 +8,8 @@ use libc::{EAGAIN, EBUSY, EDEADLK, EINVAL, ENOTRECOVERABLE, EOWNERDEAD, EPERM};
 
 use super::{Wait, table};
 use crate::commit::Trail;
-use crate::isolated::layout::{control, ring};
-use crate::isolated::local::{Local, current};
-use crate::isolated::sys;
+use crate::isolated::state::{Local, current, ring, threads};
+use crate::os::sys;
 use crate::token::Lock;
 use crate::wait::Park;
 
@@ -101,12 +100,12 @@ pub fn unlock(address: usize, kind: Type) -> Option<i32> {
     if kind.robust {
         mutex.drop_robust(local, address);
     }
-    local.sealing(|| {
+    local.latching(|| {
         if mine {
             mutex.trail.set(local.unlocking());
         } else {
             // A plain mutex used as a semaphore: it no longer keeps its locker in a section.
-            let slot = control().threads.slot(mutex.slot.load(Relaxed));
+            let slot = threads().slot(mutex.slot.load(Relaxed));
             if slot.pid.load(Relaxed) == mutex.pid.load(Relaxed) {
                 slot.unlocked_by_others.fetch_add(1, Relaxed);
             }
@@ -146,9 +145,9 @@ pub fn make_consistent(address: usize) -> i32 {
 /// Passes on the robust mutexes of a thread that ends, and says whether it left work half done under
 /// them. Its region then stays unfinished, to be kept together with that of the thread that repairs it.
 pub fn bequeath(local: &Local) -> bool {
-    let mut address = local.holdings.robust.0.take();
-    let half_done =
-        address != 0 && (local.region.borrow().is_open() || local.tracker.has_changes());
+    let mut address = local.holdings().robust.0.take();
+    let half_done = address != 0
+        && (local.holdings().region.borrow().is_open() || local.tracker().has_changes());
     while address != 0 {
         let mutex = token(address);
         address = mutex.next_robust.load(Relaxed);
@@ -168,7 +167,7 @@ impl Mutex {
     }
 
     fn take_robust(&self, local: &Local, address: usize) -> i32 {
-        self.next_robust.store(local.holdings.robust.0.replace(address), Relaxed);
+        self.next_robust.store(local.holdings().robust.0.replace(address), Relaxed);
         if self.health.compare_exchange(OWNER_DIED, IN_REPAIR, Relaxed, Relaxed).is_err() {
             return 0;
         }
@@ -179,13 +178,13 @@ impl Mutex {
     fn inherit(&self, local: &Local) {
         let orphan = self.trail.get();
         if !ring().is_kept(orphan) {
-            local.critical(|| local.region.borrow_mut().inherit(&ring(), orphan));
+            local.critical(|| local.holdings().region.borrow_mut().inherit(&ring(), orphan));
         }
     }
 
     fn drop_robust(&self, local: &Local, address: usize) {
         let _ = self.health.compare_exchange(IN_REPAIR, BEYOND_REPAIR, Relaxed, Relaxed);
-        let (first, next) = (&local.holdings.robust.0, self.next_robust.load(Relaxed));
+        let (first, next) = (&local.holdings().robust.0, self.next_robust.load(Relaxed));
         if first.get() == address {
             return first.set(next);
         }

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use super::{Wait, table};
 use crate::commit::Trail;
-use crate::isolated::local::{Local, Stage, current, stage};
-use crate::isolated::threads::{Order, order};
-use crate::isolated::{settings, sys};
+use crate::isolated::state::{Local, Order, Stage, current, order, stage};
+use crate::os::sys;
+use crate::settings::settings;
 use crate::token::Lock;
 
 pub struct Once {

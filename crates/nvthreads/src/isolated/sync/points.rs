@@ -1,18 +1,23 @@
 //! The points at which a thread exchanges changes with the others, and those at which it commits.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::mutex::Robust;
-use crate::commit::{Batch, Key, Kind, NONE, Trail};
-use crate::isolated::layout::{control, ring};
-use crate::isolated::local::Local;
-use crate::isolated::settings;
-use crate::isolated::spin::Spinner;
+use crate::commit::{Batch, Key, Kind, NONE, Region, Trail};
+use crate::isolated::state::{Local, control, ring, threads};
+use crate::layout::{self, table};
+use crate::settings::settings;
+use crate::wait::spin::Spinner;
 
-/// The locks that a thread holds.
+/// The locks that a thread holds, and the region that it is in.
 #[derive(Default)]
 pub struct Holdings {
+    pub(super) region: RefCell<Region>,
+    /// How many regions the thread has finished, and what the last one left as its trail.
+    pub finished: Cell<(u64, Key)>,
+    /// Work to do once, before the next release compares the pages.
+    pub before_release: Cell<Option<fn(&Local)>>,
     count: Cell<u32>,
     pub(super) robust: Robust,
     /// The program asked for a sync inside the current region.
@@ -22,10 +27,12 @@ pub struct Holdings {
 }
 
 impl Local {
+    table!(pub fn holdings(&self) -> Holdings = layout::HOLDINGS);
+
     /// Whether the thread is inside a section.
     #[inline]
     pub fn holds_locks(&self) -> bool {
-        let count = self.holdings.count.get();
+        let count = self.holdings().count.get();
         count != 0 && self.slot().is_some_and(|slot| slot.unlocked_by_others.load(Relaxed) != count)
     }
 
@@ -33,8 +40,8 @@ impl Local {
     #[inline]
     pub fn acquire(&self, key: Key) {
         self.critical(|| {
-            self.region.borrow_mut().see(&ring(), key);
-            self.tracker.refresh();
+            self.holdings().region.borrow_mut().see(&ring(), key);
+            self.tracker().refresh();
         });
     }
 
@@ -53,7 +60,7 @@ impl Local {
     /// acquire. Left unfinished, the region could hold them back for good. A lone thread need not
     /// publish: it will when it starts another.
     pub fn release_in_company(&self) -> Option<Key> {
-        control().threads.live().nth(1).map(|_| self.release())
+        threads().live().nth(1).map(|_| self.release())
     }
 
     /// Publishes and commits, whatever is held.
@@ -66,13 +73,11 @@ impl Local {
         // Under `--commit explicit` a checkpoint takes all that is published, so nothing is held back.
         let finish = finish || settings().explicit;
         self.critical(|| {
-            if let Some(cache) = self.cache.borrow_mut().as_mut() {
-                cache.drop_dead_stores(self);
-            }
-            let (ring, mut region) = (ring(), self.region.borrow_mut());
+            self.holdings().before_release.take().inspect(|work| work(self));
+            let (ring, mut region) = (ring(), self.holdings().region.borrow_mut());
             let may_join = finish && !region.is_open();
-            let batch = self.tracker.wants_batch().then(|| self.batch(may_join)).flatten();
-            let key = self.tracker.publish(batch, |diffs, last| match batch {
+            let batch = self.tracker().wants_batch().then(|| self.batch(may_join)).flatten();
+            let key = self.tracker().publish(batch, |diffs, last| match batch {
                 Some(batch) => region.add_to_batch(&ring, batch.key(), diffs, last),
                 None if last && finish => region.finish(&ring, diffs),
                 None => region.publish(&ring, diffs),
@@ -88,7 +93,7 @@ impl Local {
 
     #[inline]
     fn note_finished(&self, key: Key) {
-        self.finished.set((self.finished.get().0 + 1, key));
+        self.holdings().finished.set((self.holdings().finished.get().0 + 1, key));
     }
 
     /// The batch that takes the current region.
@@ -96,16 +101,16 @@ impl Local {
     fn batch(&self, may_join: bool) -> Option<&'static Batch> {
         let batch = &self.slot()?.batch;
         self.close_due_batch();
-        let is_wanted = may_join && self.tracker.wants_batch();
+        let is_wanted = may_join && self.tracker().wants_batch();
         (is_wanted && batch.admit(&ring())).then_some(batch)
     }
 
     /// Call before anything that may wait within a critical stretch, where no doorbell is answered.
     #[inline]
     pub fn close_batch(&self) {
-        if let Some(slot) = self.slot().filter(|_| self.tracker.wants_batch()) {
+        if let Some(slot) = self.slot().filter(|_| self.tracker().wants_batch()) {
             self.critical(|| {
-                self.tracker.pay_debts();
+                self.tracker().send_all_deferred();
                 slot.batch.close(&ring());
             });
         }
@@ -121,7 +126,7 @@ impl Local {
     pub fn await_stable(&self) {
         self.close_batch();
         let position = ring().want_stable();
-        self.holdings
+        self.holdings()
             .for_keeper
             .wait(|| ring().is_stable(position), || ring().await_stable(position));
     }
@@ -134,23 +139,23 @@ impl Local {
 
     /// Commits a region to which nothing was stored since [`Local::show`].
     pub(super) fn finish_shown(&self) {
-        let key = self.region.borrow_mut().finish(&ring(), &[]);
+        let key = self.holdings().region.borrow_mut().finish(&ring(), &[]);
         self.note_finished(key);
     }
 
     /// A lock was taken.
     #[inline]
     pub(super) fn locked(&self, key: Key) {
-        self.holdings.count.set(self.holdings.count.get().wrapping_add(1));
+        self.holdings().count.set(self.holdings().count.get().wrapping_add(1));
         self.acquire(key);
     }
 
     /// A lock is about to be released.
     #[inline]
     pub(super) fn unlocking(&self) -> Key {
-        self.holdings
+        self.holdings()
             .count
-            .set(self.holdings.count.get().wrapping_sub(u32::from(self.holds_locks())));
+            .set(self.holdings().count.get().wrapping_sub(u32::from(self.holds_locks())));
         self.release()
     }
 
@@ -160,15 +165,15 @@ impl Local {
     }
 
     /// Runs `exchange`, which releases and may acquire, and stores nothing to persistent memory. Unless a
-    /// handler of the program has run meanwhile, no page has a change then, and they may be sealed.
+    /// handler of the program has run meanwhile, no page has a change then, and they may be latched.
     #[inline(always)]
-    pub(super) fn sealing<R>(&self, exchange: impl FnOnce() -> R) -> R {
-        let handlers = self.signals.interruptions(false);
+    pub(super) fn latching<R>(&self, exchange: impl FnOnce() -> R) -> R {
+        let handlers = self.signals().interruptions(false);
         let result = exchange();
-        if self.tracker.may_seal() {
+        if self.tracker().may_latch() {
             self.critical(|| {
-                if self.signals.interruptions(false) == handlers {
-                    self.tracker.seal();
+                if self.signals().interruptions(false) == handlers {
+                    self.tracker().latch();
                 }
             });
         }
@@ -178,12 +183,12 @@ impl Local {
     /// After a commit, and with the token let go: waits for stable storage if that was asked for.
     #[inline]
     pub fn settle(&self) {
-        if self.tracker.has_expired_pages() && !self.holds_locks() {
-            self.critical(|| self.tracker.drop_expired());
+        if self.tracker().has_expired_pages() && !self.holds_locks() {
+            self.critical(|| self.tracker().drop_expired());
         }
-        let asked = settings().always || self.holdings.sync_at_end.get();
+        let asked = settings().always || self.holdings().sync_at_end.get();
         if (asked || control().overdue.load(Relaxed)) && !self.holds_locks() {
-            self.holdings.sync_at_end.set(false);
+            self.holdings().sync_at_end.set(false);
             self.await_stable();
         }
     }
@@ -192,7 +197,7 @@ impl Local {
     /// unlock does so instead.
     pub fn checkpoint(&self) -> bool {
         if self.holds_locks() && !settings().explicit {
-            self.holdings.sync_at_end.set(true);
+            self.holdings().sync_at_end.set(true);
             return false;
         }
         self.critical(|| {

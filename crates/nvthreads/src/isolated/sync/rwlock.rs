@@ -5,9 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Wait, table};
 use crate::commit::Trail;
-use crate::isolated::layout::ring;
-use crate::isolated::local::current;
-use crate::isolated::sys;
+use crate::isolated::state::{current, ring};
+use crate::os::sys;
 use crate::token;
 use crate::wait::Park;
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::{Wait, foreign, table};
 use crate::commit::Trail;
-use crate::isolated::local::current;
+use crate::isolated::state::current;
 use crate::token::{self, Lock};
 use crate::wait::{GaveUp, Park};
 

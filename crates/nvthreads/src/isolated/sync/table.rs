@@ -9,8 +9,8 @@ use std::ptr::with_exposed_provenance as pointer;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use crate::isolated::layout::TOKENS;
-use crate::isolated::report::stop;
+use crate::layout::TOKENS;
+use crate::os::stop;
 
 const BUCKETS: usize = 1 << 22;
 const MOST_TOKENS: u32 = 1 << 31;

@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::isolated::futex::{Deadline, sleep_until};
-use crate::isolated::local::current;
+use crate::isolated::state::current;
+use crate::wait::futex::{Deadline, sleep_until};
 use crate::wait::{GaveUp, Park};
 
 /// A thread that owns more pages than this gives them up when it sleeps for long.
@@ -49,7 +49,7 @@ impl Wait {
     }
 
     fn count_interruptions(&self) -> Option<u32> {
-        current().map(|local| local.signals.interruptions(self.deadline.is_none()))
+        current().map(|local| local.signals().interruptions(self.deadline.is_none()))
     }
 
     fn sleep(
@@ -84,7 +84,7 @@ impl Park for Wait {
     fn park(&self, word: &AtomicU32, expected: u32) -> Result<(), GaveUp> {
         let rest = || self.rest(word, expected);
         let Some(local) = current() else { return rest() };
-        local.holdings.for_tokens.wait(|| word.load(Relaxed) != expected, rest).unwrap_or(Ok(()))
+        local.holdings().for_tokens.wait(|| word.load(Relaxed) != expected, rest).unwrap_or(Ok(()))
     }
 
     fn is_impatient(&self) -> bool {
@@ -97,13 +97,13 @@ impl Wait {
         if self.interruptions.is_some() && self.interruptions != self.count_interruptions() {
             return Err(GaveUp::Interrupted);
         }
-        if let Some(local) = current().filter(|local| local.tracker.owned() > FEW_PAGES) {
-            let long = LONG + LONG_PER_PAGE * local.tracker.owned() as u32;
+        if let Some(local) = current().filter(|local| local.tracker().owned() > FEW_PAGES) {
+            let long = LONG + LONG_PER_PAGE * local.tracker().owned() as u32;
             if self.deadline.is_none_or(|deadline| deadline.remaining() > long) {
                 if self.sleep(word, expected, Some(&Deadline::after(long))).is_ok() {
                     return Ok(());
                 }
-                local.critical(|| local.tracker.shed());
+                local.critical(|| local.tracker().shed());
             }
         }
         self.sleep(word, expected, self.deadline.as_ref())

@@ -10,15 +10,19 @@ use std::ops::Range;
 use libc::*;
 use pmo::PAGE;
 
+use super::Space;
 use super::calls::pages;
-use super::{Areas, Space, Use};
-use crate::isolated::layout::{TOP, control};
-use crate::isolated::mapping;
-use crate::isolated::sys::{self, Errno, Outcome, input};
+use crate::isolated::state::{Areas, Use};
+use crate::layout::{self, TOP, table};
+use crate::os::{Errno, Outcome, input, mapping, sys};
+use crate::token::Locked;
 
 /// A set of lasting advice.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Marks(u8);
+
+// These change only while the world is locked.
+table!(fn all_marks() -> Locked<Areas<Marks>> = layout::MARKS);
 
 const UNDUMPED: u8 = 1;
 const UNFORKED: u8 = 2;
@@ -56,7 +60,7 @@ impl Marks {
     pub(super) const DROPPABLE: Self = Self(UNDUMPED | WIPED);
 
     pub(super) fn at(address: usize) -> Self {
-        control().marks.with(|all| all.around(address)).map_or(Self::NONE, |(_, marks)| marks)
+        all_marks().with(|all| all.around(address)).map_or(Self::NONE, |(_, marks)| marks)
     }
 
     /// Those in a line of `VmFlags`.
@@ -66,7 +70,7 @@ impl Marks {
     }
 
     fn note(self, range: &Range<usize>) {
-        control().marks.with(|all| all.set(range, Some(self).filter(|&it| it != Self::NONE)));
+        all_marks().with(|all| all.set(range, Some(self).filter(|&it| it != Self::NONE)));
     }
 
     /// Takes the marks of a range over from the kernel, before the first thread is forked.
@@ -82,7 +86,7 @@ impl Marks {
 }
 
 pub(super) fn has_room() -> bool {
-    control().marks.with(|all| all.has_room())
+    all_marks().with(|all| all.has_room())
 }
 
 impl Space<'_> {
@@ -120,11 +124,10 @@ impl Space<'_> {
         }
         let mut start = range.start;
         while start < range.end {
-            let (end, old) =
-                match control().marks.with(|all| all.within(&(start..range.end)).next()) {
-                    Some((part, marks)) if part.start == start => (part.end, marks),
-                    next => (next.map_or(range.end, |(part, _)| part.start), Marks::NONE),
-                };
+            let (end, old) = match all_marks().with(|all| all.within(&(start..range.end)).next()) {
+                Some((part, marks)) if part.start == start => (part.end, marks),
+                next => (next.map_or(range.end, |(part, _)| part.start), Marks::NONE),
+            };
             has_room().then_some(()).ok_or(Errno(ENOMEM))?;
             Marks(if is_set { old.0 | mark } else { old.0 & !mark }).note(&(start..end));
             start = end;
@@ -150,7 +153,7 @@ impl Space<'_> {
 /// The lock of the world must be held, by this process or on its behalf.
 unsafe fn marked(mark: u8) -> impl Iterator<Item = Range<usize>> {
     // SAFETY: the marks change only under that lock.
-    let all = unsafe { control().marks.abandoned() };
+    let all = unsafe { all_marks().abandoned() };
     all.within(&(0..TOP)).filter(move |(_, it)| it.0 & mark != 0).map(|(range, _)| range)
 }
 

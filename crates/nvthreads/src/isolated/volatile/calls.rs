@@ -9,12 +9,9 @@ use libc::{MAP_SHARED, PROT_NONE, PROT_READ, PROT_WRITE};
 use pmo::PAGE;
 
 use super::advice::{self, Marks};
-use super::{Areas, Use};
-use crate::isolated::layout::{ARENA, ENGINE, TOP, control, overlap};
-use crate::isolated::local::Local;
-use crate::isolated::mapping::{self, PRIVATE, READ_WRITE};
-use crate::isolated::sys::{self, Errno, Outcome, input};
-use crate::isolated::threads::everywhere;
+use crate::isolated::state::{Areas, Local, Use, control, current, everywhere, world};
+use crate::layout::{ARENA, ENGINE, TOP, overlap};
+use crate::os::{Errno, Outcome, PRIVATE, READ_WRITE, input, mapping, sys};
 
 /// The size of a heap of glibc's `malloc`, which reserves this or twice this at a time.
 const MALLOC_HEAP: usize = 64 << 20;
@@ -40,7 +37,7 @@ pub(super) fn pages(address: usize, length: usize) -> Outcome<Range<usize>> {
 
 impl Space<'_> {
     pub fn with(local: &Local, work: impl FnOnce(&mut Space<'_>) -> Outcome) -> Outcome {
-        control().world.with(|areas| match areas.has_room() && advice::has_room() {
+        world().with(|areas| match areas.has_room() && advice::has_room() {
             true => work(&mut Space { areas, local }),
             false => Err(Errno(ENOMEM)),
         })
@@ -91,7 +88,8 @@ impl Space<'_> {
         } else if wish.is_some() || flags & libc::MAP_32BIT != 0 {
             // Outside the arena all processes have the same mappings, so ask the kernel.
             let wish = wish.unwrap_or(0..length);
-            if let Ok(start) = mapping::claim(&wish, PROT_NONE, PRIVATE | flags & libc::MAP_32BIT) {
+            if let Ok(start) = mapping::reserve(&wish, PROT_NONE, PRIVATE | flags & libc::MAP_32BIT)
+            {
                 // SAFETY: this removes only the probe.
                 unsafe { sys::call(libc::SYS_munmap, [start, length]) }?;
                 return Ok(start..start + length);
@@ -235,15 +233,9 @@ impl Space<'_> {
             };
             if old == Use::File && new != old {
                 mapping::protect(&part, PROT_READ | prot & libc::PROT_EXEC)?;
+                let fd = control().volatile_file.fd();
                 // SAFETY: the kernel only reads the range. It stops where the mapped file ends.
-                let _ = unsafe {
-                    mapping::transfer(
-                        libc::SYS_pwrite64,
-                        control().volatile_file.fd(),
-                        &part,
-                        part.start,
-                    )
-                };
+                let _ = unsafe { mapping::transfer(libc::SYS_pwrite64, fd, &part, part.start) };
                 self.back(&part, prot)?;
             } else if old.backed() != Some(prot) || prot == PROT_NONE {
                 // Closing is never skipped: a thread may have opened a guarded pool for itself.
@@ -280,4 +272,10 @@ impl Space<'_> {
         };
         self.munmap(address, area.step_by(PAGE).take_while(is_hole).count() * PAGE)
     }
+}
+
+/// Whether other processes may have the memory at `address` mapped too.
+pub fn is_shared_with_others(address: usize) -> bool {
+    let is_shared = |areas: &mut Areas| matches!(areas.around(address), Some((_, Use::Shared)));
+    current().is_none_or(|local| local.critical(|| world().with(is_shared)))
 }

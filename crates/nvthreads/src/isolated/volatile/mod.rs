@@ -5,12 +5,10 @@
 //! matter of bookkeeping. Any other change to the address space is ordered in every thread.
 
 mod advice;
-mod areas;
 mod calls;
 mod remap;
 mod share;
 
-pub use advice::{DROPPING, Marks, drop_unforked_files, follow_in_child};
-pub use areas::{Areas, Use};
-pub use calls::Space;
+pub use advice::{DROPPING, drop_unforked_files, follow_in_child};
+pub use calls::{Space, is_shared_with_others};
 pub use share::{copy_for_child, copy_range, share, survey};

@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use libc::{EFAULT, EINVAL, ENOMEM, MAP_FIXED, MREMAP_FIXED, MREMAP_MAYMOVE};
 
+use super::Space;
 use super::advice::Marks;
 use super::calls::pages;
-use super::{Space, Use};
-use crate::isolated::layout::{ARENA, control, overlap};
-use crate::isolated::mapping::{self, READ_WRITE};
-use crate::isolated::sys::{Errno, Outcome};
+use crate::isolated::state::{Use, control};
+use crate::layout::{ARENA, overlap};
+use crate::os::{Errno, Outcome, READ_WRITE};
 
 const MOVE_TO: i32 = MREMAP_MAYMOVE | MREMAP_FIXED;
 
@@ -83,25 +83,15 @@ impl Space<'_> {
 
     fn relocate(&mut self, old: &Range<usize>, new: &Range<usize>, usage: Use) -> Outcome {
         if let Some(prot) = usage.backed() {
-            let file = &control().volatile_file;
             self.back(new, READ_WRITE)?;
             Self::wipe(new);
             self.areas.set(
                 new,
                 Some(if let Use::Copied(_) = usage { Use::Copied(READ_WRITE) } else { Use::PLAIN }),
             );
-            for part in file.extents(old.start..old.start + old.len().min(new.len())) {
-                let to = new.start + part.start - old.start;
-                // SAFETY: the kernel writes within the new mapping.
-                unsafe {
-                    mapping::transfer(
-                        libc::SYS_pread64,
-                        file.fd(),
-                        &(to..to + part.len()),
-                        part.start,
-                    )
-                }?;
-            }
+            let kept = old.start..old.start + old.len().min(new.len());
+            // SAFETY: the kernel writes within the new mapping.
+            unsafe { control().volatile_file.copy_out(&kept, new.start) }?;
             return self.mprotect(new.start, new.len(), prot);
         }
         let flags = MOVE_TO as usize;

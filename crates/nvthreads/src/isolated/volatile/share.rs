@@ -13,10 +13,10 @@ use pmo::PAGE;
 use procfs::FromBufRead;
 use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 
-use super::{Areas, Marks, Use, advice};
-use crate::isolated::layout::{ARENA, ENGINE, TOKENS, TOP, control, overlap};
-use crate::isolated::mapping::{self, READ_WRITE};
-use crate::isolated::sys::{self, Outcome, output};
+use super::advice::{self, Marks};
+use crate::isolated::state::{Areas, Use, control};
+use crate::layout::{ARENA, ENGINE, TOKENS, TOP, overlap};
+use crate::os::{Outcome, READ_WRITE, mapping, output, sys};
 
 /// The most that the first thread's stack may take, if it has no limit.
 const LARGEST_STACK: usize = 4 << 30;
@@ -202,17 +202,5 @@ unsafe fn hand_over_heap((end, mapped): (usize, usize)) -> Outcome<Range<usize>>
 pub unsafe fn copy_range(range: &Range<usize>, prot: i32) -> Outcome {
     let file = &control().volatile_file;
     // SAFETY: all that the file has of the range is read into the copy, and the rest is zero.
-    unsafe {
-        mapping::privatize(range, prot, |copy| {
-            for part in file.extents(range.clone()) {
-                let to = copy + part.start - range.start;
-                let _ = mapping::transfer(
-                    libc::SYS_pread64,
-                    file.fd(),
-                    &(to..to + part.len()),
-                    part.start,
-                );
-            }
-        })
-    }
+    unsafe { mapping::privatize(range, prot, |copy| _ = file.copy_out(range, copy)) }
 }

@@ -121,12 +121,8 @@ impl Original {
             other => Some(other?),
         };
         let file = metadata.as_ref().map(|_| fs::File::open(path)).transpose()?.map(Arc::new);
-        Ok(Self {
-            index,
-            path: path.into(),
-            file,
-            length: metadata.map_or(0, |metadata| metadata.len()),
-        })
+        let length = metadata.map_or(0, |metadata| metadata.len());
+        Ok(Self { index, path: path.into(), file, length })
     }
 
     fn fingerprint(&self) -> Result<Fingerprint> {
@@ -179,8 +175,8 @@ pub fn begin(store: &mut Store, file: File) -> Result<Original> {
     let original = Original::open(file.index, path).map_err(Error::io(path, "use as --file"))?;
     // The changes will be laid over these bytes, so a power cut must not take them.
     original.file.iter().try_for_each(|file| file.sync_all()).map_err(Error::io(path, "sync"))?;
-    if original.length > file.window().len() as u64 {
-        let limit = file.window().len() >> 30;
+    if original.length > file.replica().len() as u64 {
+        let limit = file.replica().len() >> 30;
         return Err(Error::refused(
             libc::EFBIG,
             format!("{}: larger than {limit} GiB", path.display()),
@@ -193,11 +189,7 @@ pub fn begin(store: &mut Store, file: File) -> Result<Original> {
 }
 
 fn put(store: &mut Store, index: usize, manifest: &Manifest) -> Result<()> {
-    let mut diffs = Vec::new();
-    diff::encode_bytes(
-        (segments(index).1 + MANIFEST) * PAGE_BYTES,
-        manifest.as_bytes(),
-        &mut diffs,
-    );
+    let (offset, mut diffs) = ((segments(index).1 + MANIFEST) * PAGE_BYTES, Vec::new());
+    diff::encode_bytes(offset, manifest.as_bytes(), &mut diffs);
     store.append(&diffs)
 }

@@ -20,9 +20,9 @@ use super::{
     CHANGED, LARGEST_HASHED, LENGTH, MANIFEST, Manifest, Original, PAGE_BYTES, RUNNING, WRITING,
     put, segments,
 };
-use crate::isolated::files::MOST_FILES;
+use crate::settings::MOST_FILES;
 
-/// No window is larger.
+/// No replica is larger.
 const LARGEST: u64 = 1 << 40;
 
 /// Brings every file that the store has changes for to the last commit, and drops those changes.

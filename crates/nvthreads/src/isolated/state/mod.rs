@@ -1,0 +1,11 @@
+//! What all other parts of the engine build on: the calling thread, the other threads, and the ring.
+
+mod areas;
+mod control;
+mod local;
+mod threads;
+
+pub use areas::{Areas, Use, world};
+pub use control::{control, ring};
+pub use local::{Local, Stage, current, enter_stage, local, renew, stage};
+pub use threads::*;

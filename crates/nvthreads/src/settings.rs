@@ -1,0 +1,41 @@
+//! The options of a run, as the engine needs them.
+
+use std::sync::OnceLock;
+
+/// The most paths for `--file`. Each takes two segments of the store.
+pub const MOST_FILES: usize = 31;
+
+/// What is fixed for a run.
+pub struct Settings {
+    /// The supervisor's id, which is the program's.
+    pub pid: i32,
+    /// `malloc` is persistent.
+    pub heap: bool,
+    pub explicit: bool,
+    /// Each commit waits for stable storage.
+    pub always: bool,
+    /// The absolute path of each `--file`.
+    pub files: Vec<std::ffi::CString>,
+    /// `--private-stacks` or `--private-heaps` was given.
+    pub private: bool,
+}
+
+impl Settings {
+    /// Whether threads may form batches. The other settings send each region to the disk, or wait
+    /// for the keeper within a critical stretch.
+    pub fn has_batches(&self) -> bool {
+        !self.always && !self.explicit && self.files.is_empty()
+    }
+
+    /// How large the heap may grow. Files take the upper half of persistent memory.
+    pub fn heap_limit(&self) -> u64 {
+        pmo::heap::CAPACITY / if self.files.is_empty() { 1 } else { 2 }
+    }
+}
+
+pub static SETTINGS: OnceLock<Settings> = OnceLock::new();
+
+#[inline(always)]
+pub fn settings() -> &'static Settings {
+    SETTINGS.get().expect("the engine has started")
+}
