@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Job;
 use super::error::{Context, Result};
+use super::format::v1;
 use super::name::Name;
+use super::store::Store;
 use super::streams::{Saved, Streams};
 
 #[derive(Serialize, Deserialize)]
@@ -19,7 +21,23 @@ pub struct Command {
     pub streams: Vec<(i32, Saved)>,
 }
 
+impl From<v1::head::Command> for Command {
+    fn from(old: v1::head::Command) -> Self {
+        Self {
+            directory: old.directory.into(),
+            program: old.program.into(),
+            words: old.words.into_iter().map(Name::from).collect(),
+            streams: old.streams.into_iter().map(|(fd, saved)| (fd, saved.into())).collect(),
+        }
+    }
+}
+
 impl Command {
+    /// That of the last run in `store`.
+    pub fn load(store: &Store) -> storage::Result<Self> {
+        store.command::<Self, v1::head::Command>()
+    }
+
     pub fn of(job: &Job, streams: &Streams) -> Result<Self> {
         Ok(Self {
             directory: std::env::current_dir().to("find the working directory")?.into(),

@@ -14,7 +14,6 @@ use super::files::rollback::Rollback;
 use super::state::{Image, memory};
 use super::store::Store;
 use super::store::head::Phase;
-use super::store::pages::Space;
 use super::trace::launch;
 
 /// What a store says about itself.
@@ -45,12 +44,12 @@ pub fn inspect(path: &Path) -> Result<Report> {
     let head = store.head.get();
     let is_unfinished = head.phase == Phase::Unfinished;
     if !directory::is_running(path)? && is_unfinished {
-        store.command::<Command>()?;
+        Command::load(&store)?;
         store.pages()?;
     }
     Ok(Report {
         is_unfinished,
-        command: store.command().ok().map(|command: Command| command.line()),
+        command: Command::load(&store).ok().map(|command| command.line()),
         commits: head.figures.commits,
         logged_bytes: head.figures.logged_bytes,
         last_commit: head.commit.map(|commit| (commit.time, commit.size)),
@@ -81,11 +80,11 @@ pub(super) fn verify(store: &Store) -> Result<()> {
             outputs.iter().try_for_each(|output| output.open(store.path()).map(drop))
         }
         Phase::Unfinished => {
-            store.command::<Command>()?;
+            Command::load(store)?;
             Rollback::plan(store)?;
             if head.commit.is_some() {
                 Image::load(&pages)?;
-                pages.decode::<Manifest>(Space::MANIFEST)?;
+                Manifest::load(&pages)?;
             }
             pages.read(None, false, |_, _| Ok(()))
         }
@@ -108,7 +107,7 @@ pub(super) fn roll_back(store: &Store) -> Result<()> {
     }
     let pages = store.pages()?;
     let (manifest, mappings) = match head.commit {
-        Some(_) => (pages.decode(Space::MANIFEST)?, Image::load(&pages)?.mappings),
+        Some(_) => (Manifest::load(&pages)?, Image::load(&pages)?.mappings),
         None => (Manifest::default(), Vec::new()),
     };
     let mut rollback = Rollback::plan(store)?;

@@ -10,6 +10,7 @@
 //! | `state` | Save and restore each part of a process |
 //! | `streams`, `files` | The inherited descriptors; the journal and rollback of files |
 //! | `commit`, `store` | Pace commits and make them durable |
+//! | `format` | The records of released versions |
 //! | `fuzz` | Forge and crash stores, for tests |
 //! | `trace`, `sys` | Control threads unnoticed; wrap the kernel |
 
@@ -19,6 +20,7 @@ mod command;
 mod commit;
 mod error;
 mod files;
+mod format;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 #[allow(missing_docs, reason = "only tests and fuzz targets use it")]

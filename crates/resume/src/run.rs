@@ -27,7 +27,6 @@ use super::notice::say;
 use super::state::Image;
 use super::store::Store;
 use super::store::head::{Commit, Phase};
-use super::store::pages::Space;
 use super::streams::Streams;
 use super::supervisor::{self, End, Supervisor};
 use super::sys::signals::{self, Inherited};
@@ -74,7 +73,7 @@ impl Job {
             Phase::Unused => {}
             Phase::Finished { status, outputs } => {
                 let is_same = |old: Command| old.difference(&command).is_none();
-                if self.once && run.store.command().is_ok_and(is_same) {
+                if self.once && Command::load(&run.store).is_ok_and(is_same) {
                     streams.repeat(run.store.path(), &outputs)?;
                     return Ok(ExitStatus::from_raw(status));
                 }
@@ -83,7 +82,7 @@ impl Job {
                 return run.start(streams);
             }
             Phase::Unfinished => {
-                let old: Command = run.store.command()?;
+                let old: Command = Command::load(&run.store)?;
                 if let Some(difference) = old.difference(&command) {
                     let store = self.store.display();
                     return Err(Error::Refused(format!(
@@ -144,7 +143,7 @@ impl Run<'_> {
     ) -> Result<ExitStatus> {
         let (pages, mut kept) = (self.store.pages()?, KeptFiles::default());
         let (image, mut manifest): (Image, Manifest) =
-            (Image::load(&pages)?, pages.decode(Space::MANIFEST)?);
+            (Image::load(&pages)?, Manifest::load(&pages)?);
         signals::interruptible(&self.signals, || {
             let mut rollback = Rollback::plan(&self.store)?;
             image.machine.verify()?;

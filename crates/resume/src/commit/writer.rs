@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::files::manifest::{Change, Manifest};
 use crate::files::unsynced::Unsynced;
 use crate::store::encode;
-use crate::store::head::{Commit, HeadFile};
+use crate::store::head::{Commit, HeadFile, VERSION};
 use crate::store::log::Position;
 use crate::store::pages::{Pages, Prepared, Space};
 use crate::sys::signals;
@@ -145,7 +145,7 @@ impl Work {
         let Closing { number, time, pause, journal, .. } = closing;
         let published = self.head.update(|head| {
             let (table, size) = (prepared.table, prepared.size);
-            head.commit = Some(Commit { table, time, size });
+            head.commit = Some(Commit { version: VERSION, table, time, size });
             head.journal = journal;
             head.gap.take_if(|gap| gap.after < number);
             let figures = &mut head.figures;

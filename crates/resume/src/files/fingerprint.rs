@@ -44,7 +44,7 @@ pub fn whole(mut source: impl Read) -> io::Result<u64> {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {
     pub size: u64,
-    checksum: u64,
+    pub checksum: u64,
 }
 
 impl Sample {

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{self, Sample, Stamp, Time};
 use super::found::{Inode, inode};
+use crate::format::v1;
 use crate::name::Name;
+use crate::store::pages::{Pages, Space};
 
 /// Larger inputs are recognised by length and time alone.
 const LARGEST_HASHED: u64 = 256 << 20;
@@ -66,6 +68,14 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// That of the last commit.
+    pub fn load(pages: &Pages) -> storage::Result<Self> {
+        match pages.version() {
+            1 => pages.decode::<v1::files::Manifest>(Space::MANIFEST).map(Self::from),
+            _ => pages.decode(Space::MANIFEST),
+        }
+    }
+
     /// Brings it to the next commit, whose changes name again each file that is still in use.
     pub fn advance(&mut self, changes: Vec<Change>) {
         for entry in self.entries.values_mut() {

@@ -17,4 +17,5 @@ pub mod rollback;
 mod stash;
 pub mod survey;
 pub mod unsynced;
+mod upgrade;
 pub mod watch;

@@ -42,7 +42,7 @@ pub fn image(input: &[u8]) -> bool {
     if patches(input).all(|patch| patch.place(PLACES) == 6) {
         assert_eq!(read_memory(&store).unwrap(), memory);
     }
-    let command: Command = store.command().unwrap();
+    let command: Command = Command::load(&store).unwrap();
     assert!(command.difference(&command).is_none());
     assert!(humantime::format_rfc3339_seconds(commit.time).to_string().ends_with('Z'));
     let pages = store.pages().unwrap();

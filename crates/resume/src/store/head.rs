@@ -11,10 +11,11 @@ use storage::{Error, PAGE, Result, checksum};
 use super::log::Position;
 use super::table::Extent;
 use super::{decode, encode};
+use crate::format::v1;
 
 const NAME: &str = "state";
-/// The version of all files of a process store.
-const VERSION: u32 = 1;
+/// The version of the records that this release writes. The head says which ones are older.
+pub const VERSION: u32 = 2;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Head {
@@ -23,9 +24,11 @@ pub struct Head {
     pub phase: Phase,
     /// The checksum of the command.
     pub command: u64,
+    pub command_version: u32,
     pub commit: Option<Commit>,
     /// Where the records since that commit begin.
     pub journal: Position,
+    pub journal_version: u32,
     /// How many of them an interrupted rollback has left.
     pub still_to_undo: Option<usize>,
     /// A change that the journal lacks. The commit cannot be resumed.
@@ -57,6 +60,8 @@ pub struct FinalOutput {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Commit {
+    /// Of its image and manifest.
+    pub version: u32,
     pub table: Extent,
     pub time: SystemTime,
     /// The bytes of all its pages.
@@ -125,18 +130,24 @@ impl HeadFile {
                         supported: VERSION,
                     });
                 }
-                heads.push(decode::<(u32, Head)>(file.path(), body)?.1);
+                let head = match found {
+                    1 => decode::<(u32, v1::head::Head)>(file.path(), body)?.1.into(),
+                    _ => decode::<(u32, Head)>(file.path(), body)?.1,
+                };
+                heads.push((head, copy));
             }
         }
-        let newest = heads.into_iter().max_by_key(|head| head.sequence);
-        let head = newest.ok_or_else(|| Error::damaged(file.path(), "it fails its checksum"))?;
+        let newest = heads.into_iter().max_by_key(|(head, _)| head.sequence);
+        let (head, copy) =
+            newest.ok_or_else(|| Error::damaged(file.path(), "it fails its checksum"))?;
         if !head.is_sound() {
             return Err(Error::damaged(file.path(), "it makes no sense"));
         }
         if access == Access::Write {
             // An older copy must not come back. After a failed sync, reads do not show what is on
-            // the disk, so even copies that agree are written again.
-            write(&*file, &head)?;
+            // the disk, so even copies that agree are written again. They keep their version,
+            // so that a refusal leaves the store to the release that made it.
+            write_twice(&*file, copy)?;
         }
         Ok(Self { file, head: Mutex::new(head) })
     }
@@ -162,9 +173,12 @@ fn write(file: &dyn File, head: &Head) -> Result<()> {
     let mut body = encode(&(VERSION, head));
     assert!(body.len() <= PAGE - 8, "the head's lists and texts are bounded");
     body.resize(PAGE - 8, 0);
-    let copy = [&checksum::of(&body).to_le_bytes(), &body[..]].concat();
+    write_twice(file, &[&checksum::of(&body).to_le_bytes(), &body[..]].concat())
+}
+
+fn write_twice(file: &dyn File, copy: &[u8]) -> Result<()> {
     [0, PAGE as u64].into_iter().try_for_each(|offset| {
-        file.write_at(offset, &copy)?;
+        file.write_at(offset, copy)?;
         file.sync()
     })
 }

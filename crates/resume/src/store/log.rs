@@ -22,10 +22,10 @@ const BULK: usize = 256 << 10;
 /// A place in the journal.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
-    file: usize,
-    offset: u64,
+    pub(super) file: usize,
+    pub(super) offset: u64,
     /// Tells the frames of this turn from older ones.
-    seed: u64,
+    pub(super) seed: u64,
 }
 
 impl Position {

@@ -7,6 +7,7 @@ mod slots;
 mod table;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use storage::directory::Directory;
 use storage::{Access, Storage};
 use storage::{Result, checksum};
 
-use self::head::{Head, HeadFile, Phase};
+use self::head::{Head, HeadFile, Phase, VERSION};
 use self::log::{Log, Position};
 use self::pages::Pages;
 
@@ -71,7 +72,7 @@ impl Store {
 
     /// The pages of the last commit.
     pub fn pages(&self) -> Result<Pages> {
-        Pages::open(&*self.storage, self.access(), self.head.get().commit.map(|last| last.table))
+        Pages::open(&*self.storage, self.access(), self.head.get().commit)
     }
 
     /// The journal since the last commit.
@@ -79,14 +80,14 @@ impl Store {
         Log::open(&*self.storage, self.access(), self.head.get().journal)
     }
 
-    /// What the unfinished run is a run of.
-    pub fn command<T: DeserializeOwned>(&self) -> Result<T> {
+    /// What the last run is a run of. `V1` is the type that version 1 stored.
+    pub fn command<T: DeserializeOwned, V1: DeserializeOwned + Into<T>>(&self) -> Result<T> {
         let file = self.storage.require(COMMAND, Access::Read)?;
         let bytes = file.read_all()?;
         if checksum::of(&bytes) != self.head.get().command {
             return Err(storage::Error::damaged(file.path(), "it fails its checksum"));
         }
-        decode(file.path(), &bytes)
+        decode_version::<T, V1>(self.head.get().command_version, file.path(), &bytes)
     }
 
     /// Begins a run of `command`, in a store that holds no unfinished one.
@@ -101,6 +102,7 @@ impl Store {
             let Head { sequence, figures, .. } = *head;
             *head = Head { sequence, figures, journal: Position::fresh(), ..Head::default() };
             (head.phase, head.command) = (Phase::Unfinished, checksum::of(&bytes));
+            (head.command_version, head.journal_version) = (VERSION, VERSION);
         })
     }
 
@@ -108,6 +110,7 @@ impl Store {
     pub fn forget_journal(&self) -> Result<()> {
         self.head.update(|head| {
             (head.journal, head.still_to_undo, head.gap) = (Position::fresh(), None, None);
+            head.journal_version = VERSION;
         })?;
         self.empty_stash()
     }
@@ -138,4 +141,13 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 /// Decodes bytes from the file at `path`.
 pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(|cause| storage::Error::damaged(path, cause.to_string()))
+}
+
+/// Like [`decode`], for a record of `version`. `V1` is the type that version 1 stored.
+pub fn decode_version<T: DeserializeOwned, V1: DeserializeOwned + Into<T>>(
+    version: u32,
+    path: &Path,
+    bytes: &[u8],
+) -> Result<T> {
+    if version == 1 { decode::<V1>(path, bytes).map(Into::into) } else { decode(path, bytes) }
 }

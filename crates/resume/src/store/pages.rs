@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use storage::{Access, File, Storage};
 use storage::{Error, PAGE, Result, checksum};
 
+use super::head::{Commit, VERSION};
 use super::slots::Slots;
 use super::table::{Entry, Extent, REMOVED, Table, ZEROS};
 
@@ -58,6 +59,7 @@ pub struct Prepared {
 }
 
 pub struct Pages {
+    version: u32,
     file: Arc<dyn File>,
     table: Table,
     slots: Slots,
@@ -70,14 +72,21 @@ impl Pages {
         Table::create(storage)
     }
 
-    pub fn open(storage: &dyn Storage, access: Access, extent: Option<Extent>) -> Result<Self> {
+    pub fn open(storage: &dyn Storage, access: Access, commit: Option<Commit>) -> Result<Self> {
         let file = storage.require(NAME, access)?;
-        let table = Table::open(storage, access, extent.unwrap_or_default())?;
+        let table =
+            Table::open(storage, access, commit.map(|last| last.table).unwrap_or_default())?;
         let used = table.entries.values().map(|entry| entry.slot).filter(|&slot| slot != ZEROS);
         let slots = Slots::new(file.size()? / PAGE_BYTES, used).ok_or_else(|| {
             Error::damaged(file.path(), "the file is cut short, or does not fit its table")
         })?;
-        Ok(Self { file, table, slots, staged: Vec::new() })
+        let version = commit.map_or(VERSION, |last| last.version);
+        Ok(Self { version, file, table, slots, staged: Vec::new() })
+    }
+
+    /// The version of the image and the manifest that it was opened with.
+    pub fn version(&self) -> u32 {
+        self.version
     }
 
     /// Writes those pages of `data` that differ from the last commit. Spoils `data`.

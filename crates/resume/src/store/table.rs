@@ -28,10 +28,10 @@ pub struct Entry {
 /// The part of a table file that one commit consists of.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Extent {
-    file: usize,
-    len: u64,
+    pub(super) file: usize,
+    pub(super) len: u64,
     /// Of each batch in turn, seeded with that of the one before.
-    checksum: u64,
+    pub(super) checksum: u64,
 }
 
 pub struct Table {

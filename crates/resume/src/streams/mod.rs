@@ -11,6 +11,7 @@
 mod output;
 mod relay;
 mod restore;
+mod upgrade;
 
 use std::fs::File;
 use std::io::{self, Seek};

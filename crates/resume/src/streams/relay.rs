@@ -28,7 +28,7 @@ const LONGEST_HOLD: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Consumed {
     pub len: u64,
-    checksum: u64,
+    pub checksum: u64,
     /// Whether the program may have seen that no more follows.
     pub has_ended: bool,
 }

@@ -8,9 +8,10 @@ use std::collections::{HashMap, HashSet};
 
 use super::record::{Record, Remains};
 use crate::error::Result;
+use crate::format::v1;
 use crate::name::Name;
 use crate::store::log::{Log, Position};
-use crate::store::{Store, decode};
+use crate::store::{Store, decode_version};
 
 pub struct Rollback<'a> {
     store: &'a Store,
@@ -34,7 +35,7 @@ impl<'a> Rollback<'a> {
             if records.len() == left {
                 return Ok(());
             }
-            let mut record: Record = decode(log.path(at), body)?;
+            let mut record: Record = read(store, log.path(at), body)?;
             if !record.is_sound() {
                 return Err(storage::Error::damaged(log.path(at), "a record makes no sense"));
             }
@@ -63,7 +64,7 @@ impl<'a> Rollback<'a> {
     }
 
     fn bytes(&self, at: Position) -> Result<Vec<u8>> {
-        match decode(self.log.path(at), &self.log.read(at)?.unwrap_or_default())? {
+        match read(self.store, self.log.path(at), &self.log.read(at)?.unwrap_or_default())? {
             Record::Bytes { data, .. } => Ok(data),
             _ => {
                 Err(storage::Error::damaged(self.log.path(at), "it changed while it was read")
@@ -71,4 +72,8 @@ impl<'a> Rollback<'a> {
             }
         }
     }
+}
+
+fn read(store: &Store, path: &std::path::Path, body: &[u8]) -> storage::Result<Record> {
+    decode_version::<_, v1::files::Record>(store.head.get().journal_version, path, body)
 }
