@@ -8,25 +8,8 @@ use std::{fmt, io};
 
 use crate::pages::{self, Mapping, PAGE};
 use crate::registry::{self, Title};
-use crate::thread::{self, Claim};
-use crate::{Backend, Error, Guarantee, Result, host, keys, signal, violation};
-
-/// What a thread may do in a domain. Each includes those before it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rights {
-    /// Nothing.
-    None,
-    /// Load.
-    Read,
-    /// Load and store.
-    Write,
-}
-
-impl Rights {
-    pub(crate) fn protection(self) -> i32 {
-        [libc::PROT_NONE, libc::PROT_READ, libc::PROT_READ | libc::PROT_WRITE][self as usize]
-    }
-}
+use crate::thread::{self, Request};
+use crate::{Backend, Error, Guarantee, Result, Rights, host, keys, life, signal, violation};
 
 /// Memory that is closed to each thread until that thread opens it, and is left out of core dumps.
 ///
@@ -70,8 +53,7 @@ impl Domain {
             return Err(Error::new(libc::EINVAL, format!("{range:#x?} is not whole pages")));
         }
         let backend = Backend::of(guarantee)?;
-        thread::watch()
-            .ok_or(Error::new(libc::EAGAIN, "no key for thread-specific data is left"))?;
+        life::watch().ok_or(Error::new(libc::EAGAIN, "no key for thread-specific data is left"))?;
         signal::take_over(backend == Backend::Keys);
         let index = pages::keep_out_of_core_dumps(&range)
             .and_then(|()| pages::protect(&range, Rights::None))
@@ -94,8 +76,7 @@ impl Domain {
             return Ok(());
         }
         let end = self.range.start + len.min(self.range.len()).next_multiple_of(PAGE);
-        pages::use_until(&mut registry::lock(), registry::slot(self.index), end)
-            .map_err(Error::io("resize a domain"))
+        registry::lock().use_until(self.index, end).map_err(Error::io("resize a domain"))
     }
 
     /// What protects it, and so which guarantee it has.
@@ -107,14 +88,14 @@ impl Domain {
     pub fn rights(&self) -> Rights {
         match self.backend {
             Backend::PageTables => registry::slot(self.index).openers.rights(),
-            _ => thread::known().map_or(Rights::None, |thread| thread.claim(self.index).rights()),
+            _ => thread::known().map_or(Rights::None, |thread| thread.request(self.index).rights()),
         }
     }
 
     /// Gives the calling thread `rights` until it sets others. Its guards add to them.
     #[inline]
     pub fn set(&self, rights: Rights) -> Result<()> {
-        self.change(|claim| claim.standing = rights).map_err(|cause| self.failure(&cause))
+        self.change(|request| request.standing = rights).map_err(|cause| self.failure(&cause))
     }
 
     /// Gives the calling thread at least `rights` while the guard lives. Guards may end in any order.
@@ -125,7 +106,7 @@ impl Domain {
     #[inline]
     pub fn open(&self, rights: Rights) -> Result<Guard<'_>> {
         self.count_guards(rights, |count| {
-            assert!(count < Claim::MOST_GUARDS, "too many guards on one domain");
+            assert!(count < Request::MOST_GUARDS, "too many guards on one domain");
             count + 1
         })
         .map_err(|cause| self.failure(&cause))?;
@@ -135,17 +116,18 @@ impl Domain {
     #[inline]
     fn count_guards(&self, rights: Rights, count: impl FnOnce(u16) -> u16) -> io::Result<()> {
         let Some(kind) = (rights as usize).checked_sub(1) else { return Ok(()) };
-        self.change(|claim| claim.guards[kind] = count(claim.guards[kind]))
+        self.change(|request| request.guards[kind] = count(request.guards[kind]))
     }
 
     #[inline]
-    fn change(&self, edit: impl FnOnce(&mut Claim)) -> io::Result<()> {
-        let thread = thread::current();
-        let old = thread.claim(self.index);
+    fn change(&self, edit: impl FnOnce(&mut Request)) -> io::Result<()> {
+        let thread = life::current();
+        let old = thread.request(self.index);
         let mut new = old;
         edit(&mut new);
-        thread.set_claim(self.index, new);
-        self.enforce(old.rights(), new.rights()).inspect_err(|_| thread.set_claim(self.index, old))
+        thread.set_request(self.index, new);
+        self.enforce(old.rights(), new.rights())
+            .inspect_err(|_| thread.set_request(self.index, old))
     }
 
     fn enforce(&self, old: Rights, new: Rights) -> io::Result<()> {
@@ -157,9 +139,7 @@ impl Domain {
             }
             Backend::Keys => keys::open(self.index),
             Backend::PageTables if old == new => Ok(()),
-            Backend::PageTables => {
-                pages::change(&mut registry::lock(), registry::slot(self.index), old, new)
-            }
+            Backend::PageTables => registry::lock().change(self.index, old, new),
             Backend::Processes => match host::running() {
                 Some(_) if old == new => Ok(()),
                 Some(host) => (host.protect_here)(&self.range, new.protection()),

@@ -18,9 +18,6 @@ pub struct Host {
     pub is_running: fn() -> bool,
     /// `mprotect` for the calling thread alone.
     pub protect_here: fn(&Range<usize>, i32) -> io::Result<()>,
-    /// The parts of a range of anonymous memory that any thread has touched. The page map knows
-    /// only what the calling thread has.
-    pub touched: fn(Range<usize>) -> Vec<Range<usize>>,
 }
 
 /// Announces a runtime that is about to start. It is refused while a domain uses protection keys,

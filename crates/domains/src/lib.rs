@@ -20,19 +20,20 @@
 //!
 //! This stops stray and out-of-bounds accesses. It does not stop code that sets out to open a domain.
 //!
-//! | Module | Its job |
+//! | Module, each row using those above | Its job |
 //! |---|---|
-//! | `domain`, `backend` | the interface, and the choice of a mechanism |
-//! | `registry`, `thread`, `segments` | all domains, and each thread's rights, readable from a signal handler |
-//! | `pages` | the back end that uses page tables |
-//! | `keys` | the back end that shares 15 protection keys among all domains |
-//! | `host` | the back end for a runtime whose threads are processes |
-//! | `signal`, `interpose` | staying between the kernel and the program's handlers and threads |
-//! | `fault`, `violation` | what a fault was, and its report |
+//! | `rights`, `backend`, `context`, `fault`, `markers` | the vocabulary |
+//! | `pages`, `sharing` | protection by page tables; sharing 15 protection keys among all domains |
+//! | `segments`, `registry`, `thread` | all domains, and each thread's rights, readable from a signal handler |
+//! | `keys`, `host` | the back ends for protection keys, and for a runtime whose threads are processes |
+//! | `violation`, `life`, `signal`, `interpose` | reports; staying between the kernel and the program's threads and handlers |
+//! | `choice`, `domain` | the choice of a mechanism, and the interface |
 //!
 //! What these pages show is stable. Hidden items serve nvthreads and the macro, and may change.
 
 mod backend;
+mod choice;
+mod context;
 mod domain;
 mod error;
 #[doc(hidden)]
@@ -42,17 +43,21 @@ pub mod host;
 #[doc(hidden)]
 pub mod interpose;
 mod keys;
+mod life;
 #[doc(hidden)]
 pub mod markers;
 mod pages;
 mod registry;
+mod rights;
 mod segments;
+mod sharing;
 mod signal;
 mod thread;
 mod violation;
 
 pub use backend::{Backend, Guarantee};
-pub use domain::{Domain, Guard, Rights};
+pub use domain::{Domain, Guard};
 pub use error::{Error, Result};
+pub use rights::Rights;
 #[doc(hidden)]
 pub use violation::Violation;

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{io, ptr};
 
 use crate::Rights;
-use crate::registry::{Registry, Slot};
 
 pub const PAGE: usize = 4096;
 
@@ -92,32 +91,28 @@ impl Openers {
             _ => Rights::Write,
         }
     }
+
+    /// Notes that one thread's rights go from `old` to `new`.
+    pub fn change(&self, used: Range<usize>, old: Rights, new: Rights) -> io::Result<()> {
+        let mut counts = self.counts();
+        for (count, kind) in counts.iter_mut().zip([Rights::Read, Rights::Write]) {
+            *count = *count + u32::from(new == kind) - u32::from(old == kind);
+        }
+        if Self::most(counts) != self.rights() {
+            protect(&used, Self::most(counts))?;
+        }
+        self.0.iter().zip(counts).for_each(|(place, count)| place.store(count, Relaxed));
+        Ok(())
+    }
 }
 
-/// Leaves what lies from `end` on closed, and out of later changes.
-pub fn use_until(_locked: &mut Registry, slot: &Slot, end: usize) -> io::Result<()> {
-    let (used, rest) = (slot.range().start..end, end..slot.range().end);
+/// Gives `used` the `rights`, and closes `rest`.
+pub fn split(used: Range<usize>, rest: Range<usize>, rights: Rights) -> io::Result<()> {
     // The advice matters only in that it differs. It keeps the parts two mappings, which the kernel
     // would otherwise join at each closing and split at each opening.
     for (part, advice) in [(&used, libc::MADV_NORMAL), (&rest, libc::MADV_RANDOM)] {
         // SAFETY: no contents change.
         unsafe { libc::madvise(pointer(part), part.len(), advice) };
     }
-    protect(&rest, Rights::None).and_then(|()| protect(&used, slot.openers.rights()))?;
-    slot.end_of_use.store(end, Relaxed);
-    Ok(())
-}
-
-/// Notes that one thread's rights go from `old` to `new`. The lock keeps a late closing from
-/// overtaking the next opening.
-pub fn change(_locked: &mut Registry, slot: &Slot, old: Rights, new: Rights) -> io::Result<()> {
-    let mut counts = slot.openers.counts();
-    for (count, kind) in counts.iter_mut().zip([Rights::Read, Rights::Write]) {
-        *count = *count + u32::from(new == kind) - u32::from(old == kind);
-    }
-    if Openers::most(counts) != slot.openers.rights() {
-        protect(&(slot.range().start..slot.end_of_use.load(Relaxed)), Openers::most(counts))?;
-    }
-    slot.openers.0.iter().zip(counts).for_each(|(place, count)| place.store(count, Relaxed));
-    Ok(())
+    protect(&rest, Rights::None).and_then(|()| protect(&used, rights))
 }

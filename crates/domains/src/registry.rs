@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fmt, io};
 
-use crate::Backend;
-use crate::keys::Admission;
-use crate::pages::{Marker, Openers};
+use crate::pages::{self, Marker, Openers};
 use crate::segments::Segments;
+use crate::sharing::AtomicU32 as Admission;
+use crate::{Backend, Rights};
 
 /// A longer name is cut short in reports.
 const NAME: usize = 272;
@@ -39,6 +39,7 @@ pub struct Registry {
     marker: Option<Marker>,
 }
 
+/// Not parking_lot's: a forked child unlocks it, and must not hand it to a thread that is gone.
 pub fn lock() -> MutexGuard<'static, Registry> {
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -75,6 +76,20 @@ impl Registry {
         slot.name.iter().zip(padded).for_each(|(place, byte)| place.store(byte, Relaxed));
         slot.generation.fetch_add(1, Release);
         Ok(index)
+    }
+
+    /// Leaves what lies from `end` on closed, and out of later changes.
+    pub fn use_until(&mut self, index: usize, end: usize) -> io::Result<()> {
+        let (slot, range) = (slot(index), slot(index).range());
+        pages::split(range.start..end, end..range.end, slot.openers.rights())?;
+        slot.end_of_use.store(end, Relaxed);
+        Ok(())
+    }
+
+    /// Changes process-wide rights. The lock keeps a late closing from overtaking the next opening.
+    pub fn change(&mut self, index: usize, old: Rights, new: Rights) -> io::Result<()> {
+        let slot = slot(index);
+        slot.openers.change(slot.range().start..slot.end_of_use.load(Relaxed), old, new)
     }
 
     pub fn remove(&mut self, index: usize) {
@@ -124,6 +139,12 @@ pub struct Title(pub usize);
 impl fmt::Display for Title {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = slot(self.0).name.each_ref().map(|byte| byte.load(Relaxed));
-        write!(out, "{} ({})", self.0 + 1, crate::violation::text(&name))
+        write!(out, "{} ({})", self.0 + 1, text(&name))
     }
+}
+
+/// The text before the first zero byte, less a character that was cut in two.
+pub(crate) fn text(bytes: &[u8]) -> &str {
+    let before = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+    before.utf8_chunks().next().map_or("", |chunk| chunk.valid())
 }

@@ -16,6 +16,7 @@ use std::{mem, ptr};
 
 use libc::{SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, SIGSEGV};
 
+use crate::context::{Context, Handler, bit, set_mask};
 use crate::fault::Fault;
 use crate::keys::register::Frame;
 use crate::{keys, registry, violation};
@@ -23,17 +24,6 @@ use crate::{keys, registry, violation};
 unsafe extern "C" {
     /// glibc's own `sigaction`, which nobody interposes.
     fn __sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
-}
-
-pub type Handler = extern "C-unwind" fn(c_int, *mut libc::siginfo_t, *mut Context);
-
-/// The kernel's `ucontext`, which is the start of glibc's.
-#[repr(C)]
-pub struct Context {
-    _head: [usize; 5],
-    pub machine: libc::mcontext_t,
-    /// The thread's mask once the handler returns.
-    pub mask: u64,
 }
 
 /// What the program asked for, for a signal that comes here.
@@ -52,20 +42,6 @@ static TAKEN: [AtomicBool; 2] = [const { AtomicBool::new(false) }; _];
 thread_local! {
     /// The address of a violation from which the program's handler has just returned.
     static RETURNED_TO: Cell<usize> = const { Cell::new(0) };
-}
-
-pub const fn bit(signal: c_int) -> u64 {
-    1 << (signal - 1)
-}
-
-/// Sets the calling thread's mask, glibc's own signals included, and returns the old one.
-pub fn set_mask(mask: u64) -> u64 {
-    let mut old = 0_u64;
-    // SAFETY: the kernel reads and writes 8 bytes.
-    unsafe {
-        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, &raw mut old, 8)
-    };
-    old
 }
 
 /// The part of a signal set that the kernel uses.

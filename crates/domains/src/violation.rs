@@ -5,7 +5,7 @@ use std::fmt::{self, Arguments, Display};
 use std::io::{self, Write};
 
 use crate::fault::Fault;
-use crate::registry::Title;
+use crate::registry::{Title, text};
 use crate::thread;
 
 /// A forbidden access. It displays as one line, and allocates nothing to do so:
@@ -31,12 +31,6 @@ impl Display for Violation<'_> {
         let Fault { address, access } = self.fault;
         write!(out, " may not {access} domain {} at {address:#x}", self.domain)
     }
-}
-
-/// The text before the first zero byte, less a character that was cut in two.
-pub(crate) fn text(bytes: &[u8]) -> &str {
-    let before = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
-    before.utf8_chunks().next().map_or("", |chunk| chunk.valid())
 }
 
 /// Reports the calling thread's access to a domain.

@@ -20,7 +20,7 @@
 //!         tx.dispose(old)
 //!     })
 //! })?;
-//! let phone = pool.read(|view| view.get(book)?.phones.get(view, "Ada")?.unwrap().get(view))?;
+//! let phone = pool.read(|it| it.get(book)?.phones.get(it, "Ada")?.unwrap().get(it))?;
 //! assert_eq!(phone, "555 0100");
 //! # Ok::<(), pmo::Error>(())
 //! ```

@@ -9,8 +9,8 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::register::Frame;
+use crate::context::{Context, Handler, bit};
 use crate::pages::checked;
-use crate::signal::{Context, Handler, bit};
 
 pub const DOORBELL: c_int = 33;
 

@@ -1,13 +1,10 @@
-//! The back end with protection keys: the protocol, on the real machine.
+//! The back end with protection keys: the protocol of `sharing`, on the real machine.
 //!
 //! Keys are taken from the kernel as they are needed. The register's bits for all other keys are
 //! never changed. Signal handlers run all of this, so nothing allocates.
 #![allow(unsafe_code)]
 
 mod doorbell;
-#[cfg(all(loom, test))]
-mod loom_tests;
-mod protocol;
 pub mod register;
 
 use std::io;
@@ -15,13 +12,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub use doorbell::DOORBELL;
-pub use protocol::{AtomicU32 as Admission, Holder};
 
-use self::protocol::{Caller, Keys, Locked};
 use self::register::Frame;
+use crate::context::{Context, bit, set_mask};
 use crate::fault::{Access, Fault};
 use crate::pages::checked;
-use crate::signal::{Context, bit, set_mask};
+use crate::sharing::{AtomicU32 as Admission, Caller, Holder, Keys, Locked};
 use crate::thread::{self, Thread};
 use crate::{Backend, Rights, registry};
 
@@ -178,7 +174,7 @@ impl Caller for Machine<'_> {
 
     #[inline]
     fn rights(&self, domain: usize) -> Rights {
-        self.thread.map_or(Rights::None, |thread| thread.claim(domain).rights())
+        self.thread.map_or(Rights::None, |thread| thread.request(domain).rights())
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::arch::asm;
 use std::arch::x86_64::__cpuid_count;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::signal::Context;
+use crate::context::Context;
 
 /// The register's number among the components of saved state.
 const COMPONENT: u32 = 9;

@@ -30,7 +30,10 @@ use crate::settings::{MOST_FILES, SETTINGS, Settings, settings};
 const HOST: domains::host::Host = domains::host::Host {
     is_running: || stage() == Stage::Running,
     protect_here: |range, prot| Ok(mapping::protect(range, prot).map(drop)?),
-    touched: |range| control().volatile_file.extents(range).collect(),
+};
+const PAGER: pmo::pool::Pager = pmo::pool::Pager {
+    copies: HOST.is_running,
+    touched: |range| (HOST.is_running)().then(|| control().volatile_file.extents(range).collect()),
 };
 
 /// Exits with status 125 if the engine or the store cannot be had. The caller must be the only thread.
@@ -43,6 +46,7 @@ pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
     let prepared = make_absolute(&mut options).and_then(|()| reserve(file_size));
     prepared.unwrap_or_else(|cause| stop(format_args!("cannot start: {cause}")));
     domains::host::enter(HOST).unwrap_or_else(|cause| stop(format_args!("cannot start: {cause}")));
+    PAGER.install();
     let explicit = options.commit == Commit::Explicit;
     let (heap, always) = (
         options.persist == Some(Persist::Heap),

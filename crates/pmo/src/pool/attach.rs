@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock};
 use domains::{Backend, Guarantee};
 
 use super::attachment::Attachment;
-use super::guard::Guards;
+use super::fork::lock;
 use super::header::Header;
 use super::home::{Hold, Label};
-use super::memory::{Pin, Placement, View, load};
-use super::process::{Process, lock};
+use super::memory::{Mapping, Pin, Placement, load};
+use super::process::Process;
+use super::resident::Resident;
 use super::writer::{Digests, Writer};
 use super::{Home, MAX_SIZE, MIN_LIMIT, SPACE_LIMIT};
 use crate::heap::BLOCK;
@@ -222,7 +223,7 @@ impl Attachment {
                 cause: "the key is wrong, missing or not wanted",
             });
         }
-        let guarded = self.view.domain().map(|domain| domain.backend().guarantee());
+        let guarded = self.mapping.domain().map(|domain| domain.backend().guarantee());
         if request.explicit && request.guarded != guarded {
             let how = match guarded {
                 None => "unguarded",
@@ -245,7 +246,9 @@ impl Attachment {
                     .iter_mut()
                     .try_for_each(|(hold, _)| hold.upgrade(&self.directory))?;
                 let (store, ()) = self.home.open_store(&self.name, None, |_| Ok(()))?;
-                self.view.set_writable(true).map_err(Error::io(&self.directory, "unprotect it"))?;
+                self.mapping
+                    .set_writable(true)
+                    .map_err(Error::io(&self.directory, "unprotect it"))?;
                 self.writer.get_or_init(|| Mutex::new(Writer::new(store, Digests::new())));
             }
         }
@@ -255,20 +258,16 @@ impl Attachment {
     fn assemble(
         home: &Home,
         name: &str,
-        Loaded { label, mut view, digests }: Loaded,
+        Loaded { label, mut mapping, digests }: Loaded,
         holds: (Hold, Arc<Pin>),
         store: Option<Store>,
         request: Request<'_>,
     ) -> Result<Arc<Self>> {
-        request.guarded.map(|guarantee| view.guard(name, guarantee)).transpose()?;
+        request.guarded.map(|guarantee| mapping.guard(name, guarantee)).transpose()?;
+        let (directory, key) = (home.directory(name)?, request.key.copied());
+        let (home, name, bounds) = (home.clone(), name.into(), Default::default());
         let pool = Arc::new(Self {
-            home: home.clone(),
-            name: name.into(),
-            directory: home.directory(name)?,
-            label,
-            view,
-            key: request.key.copied(),
-            guards: Guards::default(),
+            resident: Resident { home, name, directory, label, mapping, key, bounds },
             writer: store
                 .map(|store| Mutex::new(Writer::new(store, digests)))
                 .map_or_else(OnceLock::new, OnceLock::from),
@@ -287,7 +286,7 @@ impl Attachment {
 /// A pool in memory, before it is attached.
 struct Loaded {
     label: Label,
-    view: View,
+    mapping: Mapping,
     digests: Digests,
 }
 
@@ -296,7 +295,7 @@ impl Loaded {
         let (label, mut digests) = (Label::parse(contents.label(), directory)?, Digests::new());
         let unguarded = if label.is_space() { Placement::Space } else { Placement::Plain };
         let placement = request.guarded.map_or(unguarded, |_| Placement::Guarded);
-        let view = load(
+        let mapping = load(
             contents,
             (directory, label.limit),
             (placement, request.verify.then(|| request.progress())),
@@ -307,14 +306,14 @@ impl Loaded {
             },
         )?;
         if request.access == Access::Read {
-            view.set_writable(false).map_err(Error::io(directory, "protect it"))?;
+            mapping.set_writable(false).map_err(Error::io(directory, "protect it"))?;
         }
-        Ok(Self { label, view, digests })
+        Ok(Self { label, mapping, digests })
     }
 }
 
 fn marker(process: &Process, home: &Home) -> Result<Arc<Pin>> {
-    let mut shared = lock(&process.marker);
+    let mut shared = process.marker.lock();
     let marker = match shared.upgrade() {
         Some(marker) => marker,
         None => Arc::new(

@@ -1,30 +1,22 @@
 //! A pool that this process has attached, which all its handles and threads share.
 
-use std::path::PathBuf;
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use domains::Rights;
 
-use super::guard::Guards;
-use super::home::{Hold, Label};
-use super::memory::{Pin, Table, View};
-use super::process::{Process, lock};
+use super::fork::lock;
+use super::home::Hold;
+use super::memory::{Pin, Table};
+use super::process::Process;
+use super::references::Neighbour;
+use super::resident::Resident;
 use super::writer::{Locked, Writer};
-use super::{Home, heap_error};
-use crate::heap::{BLOCK, Fault};
-use crate::store::Key;
-use crate::{Error, Result};
+use crate::Result;
 
 pub(crate) struct Attachment {
-    pub(super) home: Home,
-    pub(super) name: String,
-    pub(super) directory: PathBuf,
-    pub(super) label: Label,
-    pub(super) view: View,
-    /// For attaching the pool again, and for reading its files.
-    pub(super) key: Option<Key>,
-    pub(super) guards: Guards,
+    pub(super) resident: Resident,
     /// Set while the pool is attached for writing.
     pub(super) writer: OnceLock<Mutex<Writer>>,
     /// Someone asked for reading alone, as opposed to following an ObjectID here.
@@ -37,47 +29,7 @@ pub(crate) struct Attachment {
 }
 
 impl Attachment {
-    pub fn id(&self) -> u32 {
-        self.label.id
-    }
-
-    pub fn oid(&self, offset: u64) -> u64 {
-        u64::from(self.id()) << 32 | offset
-    }
-
-    /// The offset that `oid` names, if objects can lie there.
-    pub fn offset(&self, oid: u64) -> Result<u64> {
-        let (offset, size) = (oid & u64::from(u32::MAX), self.view.size());
-        if (BLOCK..size).contains(&offset) {
-            return Ok(offset);
-        }
-        Err(self.refuse(
-            libc::EINVAL,
-            format!(
-                "ObjectID {oid:#x} is out of range: objects lie at offsets {BLOCK:#x} to {size:#x}"
-            ),
-        ))
-    }
-
-    pub fn refuse(&self, errno: i32, why: impl std::fmt::Display) -> Error {
-        Error::refused(errno, format!("pool {:?}: {why}", self.name))
-    }
-
-    pub fn fault(&self, fault: Fault) -> Error {
-        match fault {
-            Fault::Full(bytes) => {
-                let limit = self.label.limit;
-                self.refuse(
-                    libc::ENOMEM,
-                    format!("no room for {bytes} more bytes within its limit of {limit}"),
-                )
-            }
-            Fault::NotLive(_) => self.refuse(libc::EINVAL, fault),
-            _ => heap_error(&self.directory, fault),
-        }
-    }
-
-    /// In a forked child, the parent's checkpoints change the image under the view.
+    /// In a forked child, the parent's checkpoints change the image under the mapping.
     pub(super) fn refuse_after_fork(&self) -> Result<()> {
         if !self.process.is_current() {
             return Err(self.refuse(
@@ -94,7 +46,7 @@ impl Attachment {
         match self.writer.get() {
             Some(writer) => {
                 let writer = lock(writer);
-                Ok(Locked { pool: self, writer, _open: self.view.reach(Rights::Write)? })
+                Ok(Locked { pool: self, writer, _open: self.mapping.reach(Rights::Write)? })
             }
             None => Err(self.refuse(libc::EACCES, "it is attached for reading only")),
         }
@@ -121,9 +73,23 @@ impl Attachment {
         let closed = writer.map_or(Ok(()), |writer| writer.close(&self.home));
         hold.release();
         if listed {
-            self.process.remove(self.id(), self.view.address());
+            self.process.remove(self.id(), self.mapping.address());
         }
         closed
+    }
+}
+
+impl Deref for Attachment {
+    type Target = Resident;
+
+    fn deref(&self) -> &Resident {
+        &self.resident
+    }
+}
+
+impl Neighbour for Attachment {
+    fn commits(&self) -> Option<Option<u64>> {
+        Some(self.writer.get()?.try_lock().ok().map(|writer| writer.commits()))
     }
 }
 

@@ -36,12 +36,12 @@ fn add(pool: &Pool, key: &str) -> Result<()> {
 }
 
 fn texts(pool: &Pool) -> Result<Vec<String>> {
-    pool.read(|view| {
+    pool.read(|mapping| {
         let mut texts = Vec::new();
-        let Some(root) = view.root::<Root>()? else { return Ok(texts) };
-        for entry in view.get(root)?.iter(view)? {
-            for text in entry?.1.iter(view)? {
-                texts.push(text?.get(view)?);
+        let Some(root) = mapping.root::<Root>()? else { return Ok(texts) };
+        for entry in mapping.get(root)?.iter(mapping)? {
+            for text in entry?.1.iter(mapping)? {
+                texts.push(text?.get(mapping)?);
             }
         }
         Ok(texts)

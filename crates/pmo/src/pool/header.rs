@@ -1,5 +1,8 @@
 //! The first page of a pool: its size, its root, and the layouts of its typed objects.
 
+use std::path::Path;
+
+use crate::Error;
 use crate::heap::{self, BLOCK, Fault, OWNER_HEADER, Object, Read, Write};
 
 /// The offsets of the header's words. All zeros make an empty pool.
@@ -78,4 +81,8 @@ impl Header {
 
 fn word<M: Read>(memory: &M, offset: u64) -> Result<u64, M::Error> {
     memory.array(offset).map(u64::from_le_bytes)
+}
+
+pub(super) fn heap_error(directory: &Path, fault: Fault) -> Error {
+    Error::damaged(directory, fault.to_string())
 }

@@ -1,7 +1,5 @@
 //! How to create or attach a pool.
 
-use std::sync::Mutex;
-
 use domains::Guarantee;
 
 use super::attach::Request;
@@ -24,6 +22,18 @@ pub struct Options<'a> {
     limit: u64,
     mode: u32,
     progress: Option<&'a Progress>,
+}
+
+impl Pool {
+    /// Attaches the pool `name` in [`Home::from_env`] for writing, and makes it if need be.
+    pub fn open(name: &str) -> Result<Self> {
+        Self::options().open(name)
+    }
+
+    /// Options for another way of opening.
+    pub fn options<'a>() -> Options<'a> {
+        Options::default()
+    }
 }
 
 impl Default for Options<'_> {
@@ -98,7 +108,7 @@ impl<'a> Options<'a> {
             (self.size, self.limit, self.mode),
             (self.key, self.guarded),
         )?;
-        Ok(Pool { attachment, followed: Mutex::default() })
+        Ok(Pool { attachment, followed: Default::default() })
     }
 
     /// Attaches a pool. `ENOENT` if there is none of that name.
@@ -112,7 +122,7 @@ impl<'a> Options<'a> {
             progress: self.progress,
         };
         let attachment = Attachment::by_name(&self.find_home()?, name, request)?;
-        Ok(Pool { attachment, followed: Mutex::default() })
+        Ok(Pool { attachment, followed: Default::default() })
     }
 
     /// Attaches a pool, or makes it if there is none and the access is for writing.

@@ -14,7 +14,7 @@ pub(super) fn rights_for(access: Access) -> Rights {
 impl Attachment {
     /// The pool's domain, if the attach allows `rights` on it.
     pub(super) fn domain_for(&self, rights: Rights) -> Result<&Domain> {
-        match self.view.domain() {
+        match self.mapping.domain() {
             None => Err(self.refuse(libc::EINVAL, "it is not attached as a guarded pool")),
             Some(_) if rights == Rights::Write && self.writer.get().is_none() => {
                 Err(self.refuse(libc::EACCES, "it is attached for reading only"))
@@ -26,7 +26,7 @@ impl Attachment {
     /// Refuses a thread to which the pool is closed.
     #[inline]
     pub(super) fn permitted(&self, access: Access) -> Result<()> {
-        if self.view.domain().is_none_or(|domain| domain.rights() >= rights_for(access)) {
+        if self.mapping.domain().is_none_or(|domain| domain.rights() >= rights_for(access)) {
             return Ok(());
         }
         let purpose = if access == Access::Write { "writing" } else { "reading" };

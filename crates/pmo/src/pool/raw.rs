@@ -1,7 +1,6 @@
 //! Pools as C sees them: untyped ObjectIDs, addresses and plain stores. `pmo.h` documents each call.
 #![allow(unsafe_code, missing_docs, reason = "the methods are those of pmo.h")]
 
-use std::collections::HashMap;
 use std::ptr;
 use std::sync::Arc;
 
@@ -12,15 +11,12 @@ use super::attachment::Attachment;
 use super::header::Header;
 pub use super::memory::Slot;
 use super::memory::Table;
-use super::process::{Process, lock};
+use super::process::Process;
 use super::{Home, Pool, transaction};
 use crate::heap::{BLOCK, Object};
 use crate::storage::Access;
 use crate::store::Key;
 use crate::{Error, Result};
-
-/// The pools that C holds, each with the number of its attaches; 0 if it was only followed.
-pub(super) type Handles = HashMap<u32, (Arc<Attachment>, usize)>;
 
 /// The right to use pools without types or isolation. Pools are named by their ids.
 #[derive(Clone, Copy)]
@@ -66,7 +62,7 @@ impl Raw {
     }
 
     pub fn detach(self, pool: u32) -> Result<()> {
-        let mut handles = lock(&Process::current().handles);
+        let mut handles = Process::current().handles.lock();
         let (attachment, count) = handles.get_mut(&pool).ok_or_else(not_attached)?;
         if *count > 1 {
             *count -= 1;
@@ -86,17 +82,17 @@ impl Raw {
 
     pub fn root(self, pool: u32, size: u64) -> Result<u64> {
         let pool = attached(pool)?;
-        let (locked, _open) = (pool.lock(), pool.view.reach(Rights::Read)?);
+        let (locked, _open) = (pool.lock(), pool.mapping.reach(Rights::Read)?);
         let is_rust =
-            |root: &Object| Header::layout(&pool.view, root.tag).is_ok_and(|it| it & 1 == 1);
-        let root = match Header::root(&pool.view).map_err(|fault| pool.fault(fault))? {
+            |root: &Object| Header::layout(&pool.mapping, root.tag).is_ok_and(|it| it & 1 == 1);
+        let root = match Header::root(&pool.mapping).map_err(|fault| pool.fault(fault))? {
             Some(root) if root.size >= size => root,
             None if size == 0 => return Err(pool.refuse(libc::ENOENT, "it has no root yet")),
             Some(root) if is_rust(&root) => {
                 return Err(pool.refuse(libc::EINVAL, "its root has a Rust type, and cannot grow"));
             }
             old => {
-                let old = old.map(|old| Header::within(old, pool.view.size())).transpose();
+                let old = old.map(|old| Header::within(old, pool.mapping.size())).transpose();
                 locked?.grow_root(old.map_err(|fault| pool.fault(fault))?, size)?
             }
         };
@@ -124,8 +120,8 @@ impl Raw {
 
     pub fn oid_of(self, address: usize) -> Result<u64> {
         let within = |pool: Arc<Attachment>| {
-            let offset = (address - pool.view.address()) as u64;
-            (BLOCK..pool.view.size()).contains(&offset).then(|| pool.oid(offset))
+            let offset = (address - pool.mapping.address()) as u64;
+            (BLOCK..pool.mapping.size()).contains(&offset).then(|| pool.oid(offset))
         };
         let outside =
             || Error::refused(libc::EINVAL, format!("address {address:#x} is in no attached pool"));
@@ -136,7 +132,8 @@ impl Raw {
     pub fn direct(self, oid: u64, access: Access) -> Result<*mut u8> {
         let address = match Table::translate(oid) {
             Some(address) if access == Access::Read => address,
-            _ => follow(oid, access).map(|(pool, offset)| pool.view.address() + offset as usize)?,
+            _ => follow(oid, access)
+                .map(|(pool, offset)| pool.mapping.address() + offset as usize)?,
         };
         Ok(ptr::with_exposed_provenance_mut(address))
     }
@@ -149,7 +146,7 @@ impl Raw {
                 format!("ObjectID {oid:#x} names neither it nor its original"),
             ));
         }
-        Ok(ptr::with_exposed_provenance_mut(pool.view.address() + pool.offset(oid)? as usize))
+        Ok(ptr::with_exposed_provenance_mut(pool.mapping.address() + pool.offset(oid)? as usize))
     }
 
     pub fn check(self, oid: u64, access: Access) -> Result<()> {
@@ -181,7 +178,7 @@ impl Raw {
 }
 
 fn hold(pool: Arc<Attachment>, attaches: usize) -> Arc<Attachment> {
-    lock(&pool.process.handles).entry(pool.id()).or_insert_with(|| (pool.clone(), 0)).1 += attaches;
+    pool.process.handles.lock().entry(pool.id()).or_insert_with(|| (pool.clone(), 0)).1 += attaches;
     pool
 }
 

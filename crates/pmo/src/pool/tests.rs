@@ -8,6 +8,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
+use super::attachment::Attachment;
 use super::raw::Raw;
 use super::*;
 use crate::heap::Map;
@@ -141,9 +142,9 @@ fn attachment(pool: u32) -> Arc<Attachment> {
 fn objects(pools: [u32; 2]) -> Objects {
     let mut found = Objects::new();
     for pool in pools.map(attachment) {
-        for object in Map::load(&pool.view).unwrap().objects(&pool.view).map(Result::unwrap) {
+        for object in Map::load(&pool.mapping).unwrap().objects(&pool.mapping).map(Result::unwrap) {
             let mut bytes = vec![0; object.size as usize];
-            pool.view.get(object.offset, &mut bytes);
+            pool.mapping.get(object.offset, &mut bytes);
             found.insert(pool.oid(object.offset), bytes);
         }
     }
@@ -183,7 +184,7 @@ fn perform(step: &Step, model: &mut Model, pools: [u32; 2]) -> Option<()> {
                 RAW.tx_add(oid + start as u64, range.len() as u64).unwrap();
             }
             attachment(pool_of(oid))
-                .view
+                .mapping
                 .put(u64::from(oid as u32) + start as u64, &bytes[range.clone()]);
             model.take(oid, range);
         }

@@ -4,12 +4,10 @@
 //! home decides, and each pool confirms; a pool attached in between asks the home.
 
 use std::cell::RefCell;
-
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::attachment::Attachment;
-use super::writer::{Locked, TxId};
+use super::writer::{Locked, TxId, new_id};
 use crate::{Error, Result};
 
 thread_local! {
@@ -24,11 +22,6 @@ struct Transaction {
     id: Option<TxId>,
     /// Sorted by id, the order in which everyone locks them.
     pools: Vec<Arc<Attachment>>,
-}
-
-pub(super) fn new_id() -> TxId {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 fn with<T>(action: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {

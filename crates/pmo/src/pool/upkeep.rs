@@ -2,6 +2,7 @@
 
 use super::attachment::Attachment;
 use super::header::Header;
+use super::process::Process;
 use super::raw::{Raw, attached, changeable, follow, nonzero};
 use super::writer::{CompactOptions, Compaction};
 use super::{Pool, transaction};
@@ -27,7 +28,7 @@ impl Pool {
     /// Like [`compact`](Self::compact), in slices or with other options.
     pub fn compact_with(&self, options: &CompactOptions) -> Result<Compaction> {
         let _alone = Reader::lock_alone(&[self])?;
-        self.attachment.lock()?.compact(options, false)
+        self.attachment.lock()?.compact(options, false, Process::neighbour)
     }
 }
 
@@ -49,7 +50,7 @@ impl Raw {
 
     pub fn compact(self, pool: u32, options: &CompactOptions) -> Result<Compaction> {
         let pool = attached(pool)?;
-        pool.lock()?.compact(options, true)
+        pool.lock()?.compact(options, true, Process::neighbour)
     }
 
     pub fn guard(self, oid: u64, length: u64, access: Access) -> Result<*mut u8> {

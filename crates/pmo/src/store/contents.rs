@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::header::{Counters, Header, Label};
+use super::header::{Counters, Header, IMAGE, LOG, Label, SEALS};
 use super::log::{self, Index, Item, Mark, Scan};
 use super::seal::{Sealer, place};
 use super::segments::Segments;
@@ -12,10 +12,6 @@ use super::{MAX_PAGES, PoolOptions, Progress, SEGMENT_PAGES};
 use crate::diff::Page;
 use crate::storage::{Access, File, SECTOR, Storage};
 use crate::{Error, PAGE, Result};
-
-pub(crate) const LOG: &str = "log";
-pub(crate) const IMAGE: &str = "image";
-pub(super) const SEALS: &str = "seals";
 
 /// How many pages are rebuilt at once.
 pub(super) const WINDOW: usize = if cfg!(test) { 8 } else { 16 << 10 };

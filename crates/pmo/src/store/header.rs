@@ -8,6 +8,15 @@ use super::seal::{Seal, Sealer};
 use crate::storage::{Access, File, SECTOR, Storage};
 use crate::{Error, PAGE, Result, checksum};
 
+pub(crate) const LOG: &str = "log";
+pub(crate) const IMAGE: &str = "image";
+pub(super) const SEALS: &str = "seals";
+
+/// How many pages a store can hold.
+pub const MAX_PAGES: u64 = 1 << 35;
+/// Each run of this many pages has its own image file, made when it is first needed.
+pub const SEGMENT_PAGES: u64 = 1 << 29;
+
 const MAGIC: [u8; 8] = *b"nvt-log\n";
 const VERSION: u32 = 1;
 const COPY: usize = PAGE / 2;
@@ -50,7 +59,7 @@ pub(crate) struct Summary {
 }
 
 pub(crate) fn summary(storage: &dyn Storage) -> Result<Summary> {
-    let (header, _) = Header::read(&*storage.require(super::LOG, Access::Read)?)?;
+    let (header, _) = Header::read(&*storage.require(LOG, Access::Read)?)?;
     Ok(Summary {
         label: header.label,
         encrypted: header.is_encrypted(),

@@ -28,27 +28,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use contents::Contents;
-pub(crate) use contents::{IMAGE, LOG};
-pub use header::Counters;
-pub(crate) use header::{Label, Summary, summary};
+pub use header::{Counters, MAX_PAGES, SEGMENT_PAGES};
+pub(crate) use header::{IMAGE, LOG, Label, Summary, summary};
 pub(crate) use options::PoolOptions;
 pub use options::{Options, Progress};
 pub use seal::Key;
 pub use snapshot::{Snapshot, State};
 
 use self::commit::Batch;
-use self::contents::{SEALS, Tail};
-use self::header::{CLEAN, Header, TIDY};
+use self::contents::Tail;
+use self::header::{CLEAN, Header, SEALS, TIDY};
 use self::log::{Ending, Writer};
 use self::seal::Sealer;
 use crate::directory::{Directory, Kind};
 use crate::storage::{Access, Recorder, Storage};
 use crate::{Error, Result};
-
-/// How many pages a store can hold.
-pub const MAX_PAGES: u64 = 1 << 35;
-/// Each run of this many pages has its own image file, made when it is first needed.
-pub const SEGMENT_PAGES: u64 = 1 << 29;
 
 /// A store, held for writing. Dropping it without [`close_clean`](Self::close_clean) is a crash.
 ///

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Arc;
+
+use parking_lot::{RwLock, RwLockReadGuard};
 
 use crate::directory::segment_number;
 use crate::storage::{Access, File, Storage};
@@ -54,8 +56,7 @@ impl Segments {
 
     /// Writes to one segment.
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let (number, mut files) =
-            (offset / self.span, self.files.write().unwrap_or_else(PoisonError::into_inner));
+        let (number, mut files) = (offset / self.span, self.files.write());
         let file = match files.get(&number) {
             Some(file) => file.clone(),
             None => {
@@ -102,6 +103,6 @@ impl Segments {
     }
 
     fn files(&self) -> RwLockReadGuard<'_, BTreeMap<u64, Arc<dyn File>>> {
-        self.files.read().unwrap_or_else(PoisonError::into_inner)
+        self.files.read()
     }
 }

@@ -4,8 +4,8 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::contents::{Contents, LOG};
-use super::header::{CLEAN, Header};
+use super::contents::Contents;
+use super::header::{CLEAN, Header, LOG};
 use super::{PoolOptions, Progress};
 use crate::directory::{self, Kind};
 use crate::storage::{Access, Disk, Storage};
@@ -36,7 +36,7 @@ impl State {
     }
 }
 
-/// A read-only view of a store's last commit. It takes no lock.
+/// A read-only look at a store's last commit. It takes no lock.
 pub struct Snapshot {
     contents: Contents,
     kind: Kind,

@@ -5,8 +5,9 @@
 //! header moves on. Nodes lie in pre-order, which keeps the file of a small store short.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 
 use super::seal::{Batch, Seal, Sealer, place};
@@ -172,7 +173,7 @@ impl Tree {
     }
 
     fn node(&self, at: Position, seal: Seal) -> Result<Arc<Node>> {
-        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recent = self.recent.lock();
         let recent = &mut recent[at.level as usize - 1];
         if let Some((_, _, node)) = recent.as_ref().filter(|node| (node.0, node.1) == (at, seal)) {
             return Ok(node.clone());

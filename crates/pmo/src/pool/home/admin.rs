@@ -23,7 +23,7 @@ impl Home {
     ) -> Result<(Hold, Store)> {
         check_mode(mode)?;
         self.make_store(name, |directory| {
-            let label = Label::new(self.claim_id(name)?, name, limit);
+            let label = Label::new(self.take_id(name)?, name, limit);
             self.sync()?;
             let pool = PoolOptions { key, label: Some(label.bytes()), ..PoolOptions::default() };
             Ok((Store::in_directory(directory, &options(), &pool)?, mode))
@@ -145,7 +145,7 @@ impl Home {
         }
         let _lock = Lock::acquire(&self.directory(name)?, Access::Write, Duration::ZERO)?;
         let (mut store, ()) = self.open_store(name, key, |_| Ok(()))?;
-        let id = self.claim_id(name)?;
+        let id = self.take_id(name)?;
         self.sync()?;
         store.relabel(label.for_copy(id, name).bytes())?;
         store.close_compact().map(|()| id)

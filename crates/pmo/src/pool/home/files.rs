@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
 use super::Home;
-use crate::pool::process::{Process, lock};
+use crate::pool::fork::PerProcess;
 use crate::storage::{Access, Disk, File, Storage};
 use crate::{Error, Result};
 
@@ -17,7 +18,9 @@ type Slot = Mutex<Option<Arc<dyn File>>>;
 
 /// The files that have a descriptor, the oldest first.
 #[derive(Default)]
-pub(in crate::pool) struct OpenFiles(VecDeque<Weak<Slot>>);
+struct OpenFiles(VecDeque<Weak<Slot>>);
+
+static OPEN: PerProcess<Mutex<OpenFiles>> = PerProcess::new();
 
 impl OpenFiles {
     /// Notes an open file, and closes others so as to use at most a quarter of the limit.
@@ -28,7 +31,7 @@ impl OpenFiles {
             self.0.retain(|slot| slot.strong_count() > 0);
         }
         for oldest in self.0.drain(..(self.0.len() + 1).saturating_sub(most)) {
-            oldest.upgrade().inspect(|slot| *lock(slot) = None);
+            oldest.upgrade().inspect(|slot| *slot.lock() = None);
         }
         self.0.push_back(Arc::downgrade(slot));
     }
@@ -67,7 +70,7 @@ impl Storage for PoolFiles {
         let (inode, atomic_write, block_size) =
             (inode(&path)?, file.atomic_write(), file.block_size());
         let slot = Arc::new(Mutex::new(Some(file)));
-        lock(&Process::current().files).admit(&slot);
+        OPEN.get().lock().admit(&slot);
         Ok(Arc::new(Reopening {
             home: self.home.clone(),
             name,
@@ -114,15 +117,15 @@ struct Reopening {
 
 impl Reopening {
     fn file(&self) -> Result<Arc<dyn File>> {
-        if let Some(file) = &*lock(&self.slot) {
+        if let Some(file) = &*self.slot.lock() {
             return Ok(file.clone());
         }
         let file = self.home.open(&self.name, self.access)?;
         if inode(&self.path)? != self.inode {
             return Err(Error::damaged(&self.path, "it was replaced while the pool was attached"));
         }
-        *lock(&self.slot) = Some(file.clone());
-        lock(&Process::current().files).admit(&self.slot);
+        *self.slot.lock() = Some(file.clone());
+        OPEN.get().lock().admit(&self.slot);
         Ok(file)
     }
 }

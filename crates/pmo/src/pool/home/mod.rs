@@ -15,7 +15,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(super) use files::OpenFiles;
 pub(super) use hold::Hold;
 pub use info::{Info, Usage};
 pub(super) use label::Label;

@@ -14,11 +14,11 @@ use super::{Home, LONGEST_NAME, RESERVED};
 use crate::{Error, Result};
 
 impl Home {
-    /// Claims a new id for `name`. The caller syncs the directory.
+    /// Takes a new id for `name`. The caller syncs the directory.
     ///
     /// Ids start at random, so that pools from different homes rarely clash, and then count up,
     /// so that one program's pools do not clash in the translation table.
-    pub(super) fn claim_id(&self, name: &str) -> Result<u32> {
+    pub(super) fn take_id(&self, name: &str) -> Result<u32> {
         static LAST: AtomicU32 = AtomicU32::new(0);
         loop {
             let next = |last: u32| {
@@ -55,10 +55,10 @@ impl Home {
             self.entries()?.into_iter().filter_map(|name| Some((self.peek(&name).ok()?.0, name)));
         // In a shared home, anyone can make a pool whose label claims another user's id.
         let owner = |path: PathBuf| path.symlink_metadata().ok().map(|file| file.uid());
-        let claimant = owner(self.hint_path(id)).filter(|&user| user != 0);
+        let taker = owner(self.hint_path(id)).filter(|&user| user != 0);
         let is_entitled = |name: &String| {
             let owner = owner(self.path().join(name));
-            claimant.is_none() || owner == claimant || owner.is_some_and(|user| self.trusts(user))
+            taker.is_none() || owner == taker || owner.is_some_and(|user| self.trusts(user))
         };
         let best = labels
             .filter(|(label, name)| label.id == id && is_entitled(name))

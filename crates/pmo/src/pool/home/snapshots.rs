@@ -20,7 +20,7 @@ impl Home {
     ) -> Result<()> {
         let (label, _) = self.peek(name)?;
         self.refuse_copy(name, label.id)?;
-        let for_snapshot = || Ok(label.for_snapshot(self.claim_id(snapshot)?, snapshot));
+        let for_snapshot = || Ok(label.for_snapshot(self.take_id(snapshot)?, snapshot));
         self.copy((name, label), (snapshot, for_snapshot), key, progress)
     }
 

@@ -1,7 +1,7 @@
-//! The view of a guarded pool, which is a domain.
+//! The mapping of a guarded pool, which is a domain.
 //!
 //! Changing protection costs time for each entry of the page tables: some 250 µs for 8 MiB of small
-//! pages, and 2 µs for huge ones. So such a view never maps the image, and once it has some size, it
+//! pages, and 2 µs for huge ones. So such a mapping never maps the image, and once it has some size, it
 //! lives in huge pages and does not break them up.
 #![allow(unsafe_code)]
 
@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 
 use domains::{Domain, Guarantee, Guard, Rights};
 
-use super::View;
+use super::Mapping;
 use crate::Result;
 
 pub(super) const HUGE_PAGE: u64 = 2 << 20;
@@ -19,11 +19,11 @@ pub(super) const WORTH_HUGE_PAGES: u64 = HUGE_PAGE / 2;
 /// Up to this size, `psync` rather hashes all pages than has the kernel watch single ones.
 const WORTH_KEEPING_WHOLE: u64 = 128 << 20;
 
-impl View {
-    /// Closes the view to all threads.
+impl Mapping {
+    /// Closes the mapping to all threads.
     pub fn guard(&mut self, name: &str, guarantee: Guarantee) -> Result<()> {
         let range = self.range();
-        // SAFETY: the view drops its domain before it unmaps, and maps nothing over a guarded range.
+        // SAFETY: the mapping drops its domain before it unmaps, and maps nothing over a guarded range.
         self.domain = Some(unsafe { Domain::over(&format!("pool {name:?}"), range, guarantee) }?);
         self.len.store(0, Ordering::Relaxed);
         self.extend_domain(0, self.size())
@@ -37,13 +37,13 @@ impl View {
         self.domain.is_some()
     }
 
-    /// Lets the library use the view on this thread, whatever the program has opened.
+    /// Lets the library use the mapping on this thread, whatever the program has opened.
     #[inline]
     pub fn reach(&self, rights: Rights) -> Result<Option<Guard<'_>>> {
         Ok(self.domain().map(|domain| domain.open(rights)).transpose()?)
     }
 
-    /// Prepares a guarded view for growing from `old` to `new` bytes.
+    /// Prepares a guarded mapping for growing from `old` to `new` bytes.
     pub fn extend_domain(&self, old: u64, new: u64) -> Result<()> {
         const COLLAPSE: i32 = 25;
         let len = new.next_multiple_of(HUGE_PAGE).min(self.reserved);

@@ -1,4 +1,4 @@
-//! Bringing a pool's last commit into a new view.
+//! Bringing a pool's last commit into a new mapping.
 //!
 //! The image of a plain pool is mapped, and only what the log changes is copied over it. An
 //! encrypted pool is decrypted into memory, and a small one is not worth a mapping.
@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use super::View;
+use super::Mapping;
 use super::guarded::{HUGE_PAGE, WORTH_HUGE_PAGES};
 use crate::diff::Page;
 use crate::heap::BLOCK;
@@ -25,7 +25,7 @@ const WORTH_MAPPING: u64 = 1 << 20;
 /// Pages are copied in pieces that stay in the cache while they are checked.
 const PIECE: u64 = 256 << 10;
 
-/// What a view is for.
+/// What a mapping is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::pool) enum Placement {
     Plain,
@@ -35,40 +35,42 @@ pub(in crate::pool) enum Placement {
     Space,
 }
 
-/// Calls `copied` with each page that is private to the view and may be other than zero.
+/// Calls `copied` with each page that is private to the mapping and may be other than zero.
 pub(in crate::pool) fn load(
     contents: &Contents,
     (directory, limit): (&Path, u64),
     (placement, verify): (Placement, Option<Progress>),
     mut copied: impl FnMut(u64, &Page),
-) -> Result<View> {
+) -> Result<Mapping> {
     let failed = |action| Error::io(directory, action);
     let end = contents.extent() * BYTES;
     if contents.next_used(limit / BYTES).is_some() || contents.image_pages() * BYTES > limit {
         return Err(Error::damaged(directory, "it has pages beyond its limit"));
     }
     let guarded = placement == Placement::Guarded;
-    let view = if guarded { View::aligned(limit, HUGE_PAGE) } else { View::reserve(limit) };
-    let mut view = view.map_err(failed("reserve its addresses (a lower limit needs fewer)"))?;
+    let mapping =
+        if guarded { Mapping::aligned(limit, HUGE_PAGE) } else { Mapping::reserve(limit) };
+    let mut mapping =
+        mapping.map_err(failed("reserve its addresses (a lower limit needs fewer)"))?;
     if guarded {
-        view.advise_huge_pages(end >= WORTH_HUGE_PAGES);
+        mapping.advise_huge_pages(end >= WORTH_HUGE_PAGES);
     } else if end < 4 * HUGE_PAGE && placement == Placement::Plain {
-        view.advise_huge_pages(false);
+        mapping.advise_huge_pages(false);
     }
-    // The isolated engine would copy a mapped image, holes and all.
-    let copies = guarded || (placement == Placement::Space && domains::host::running().is_some());
+    // A pager that copies would take the holes of a mapped image too.
+    let copies = guarded || (placement == Placement::Space && (super::Pager::current().copies)());
     let mut mapped = Vec::new();
     if contents.is_encrypted() {
-        view.keep_out_of_core_dumps().map_err(failed("keep it out of core dumps"))?;
+        mapping.keep_out_of_core_dumps().map_err(failed("keep it out of core dumps"))?;
     } else if !copies && contents.image_pages() * BYTES > WORTH_MAPPING {
         let image = File::open(directory.join(IMAGE)).map_err(failed("open its image"))?;
         mapped = mappable(directory, &image, contents.image_pages() * BYTES)?;
         mapped
             .iter()
-            .try_for_each(|run| view.map(&image, run.clone()))
+            .try_for_each(|run| mapping.map(&image, run.clone()))
             .map_err(failed("map its image"))?;
         contents.discarded().into_iter().for_each(|pages| {
-            view.drop_pages(limit.min(pages.start * BYTES)..limit.min(pages.end * BYTES));
+            mapping.drop_pages(limit.min(pages.start * BYTES)..limit.min(pages.end * BYTES));
         });
     }
     match verify {
@@ -79,37 +81,39 @@ pub(in crate::pool) fn load(
 
     let mut start = 0;
     for run in mapped.into_iter().chain(std::iter::once(end..end)) {
-        copy_image(contents, &mut view, start..run.start, &mut copied)?;
+        copy_image(contents, &mut mapping, start..run.start, &mut copied)?;
         start = run.end;
     }
     contents.each_logged_page(|number, page| {
-        view.put(number * BYTES, page);
+        mapping.put(number * BYTES, page);
         copied(number, page);
         Ok(())
     })?;
-    let size = Header::size(&view, limit).map_err(|fault| heap_error(directory, fault))?;
-    view.size.store(size, Ordering::Release);
+    let size = Header::size(&mapping, limit).map_err(|fault| heap_error(directory, fault))?;
+    mapping.size.store(size, Ordering::Release);
     // `private_pages` expects the first page to be private.
-    view.put(Header::SIZE, &size.to_le_bytes());
-    Ok(view)
+    mapping.put(Header::SIZE, &size.to_le_bytes());
+    Ok(mapping)
 }
 
 fn copy_image(
     contents: &Contents,
-    view: &mut View,
+    mapping: &mut Mapping,
     range: Range<u64>,
     copied: &mut impl FnMut(u64, &Page),
 ) -> Result<()> {
     let runs = contents.stored_runs(range.start / BYTES..range.end / BYTES)?;
     let stored: u64 = runs.iter().map(|run| (run.end - run.start) * BYTES).sum();
     if contents.is_encrypted() && stored >= 4 * HUGE_PAGE && 2 * stored >= range.end - range.start {
-        view.advise_huge_pages(true);
+        mapping.advise_huge_pages(true);
     }
     for run in runs {
         for first in run.clone().step_by((PIECE / BYTES) as usize) {
             let numbers: Vec<u64> = (first..run.end.min(first + PIECE / BYTES)).collect();
-            let pages =
-                view.bytes(first * BYTES..(first + numbers.len() as u64) * BYTES).as_chunks_mut().0;
+            let pages = mapping
+                .bytes(first * BYTES..(first + numbers.len() as u64) * BYTES)
+                .as_chunks_mut()
+                .0;
             contents.read_image(&numbers, pages)?;
             numbers.iter().zip(pages).for_each(|(&number, page)| copied(number, page));
         }

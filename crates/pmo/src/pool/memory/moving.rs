@@ -1,4 +1,4 @@
-//! Moving the view of a space, and putting its pages aside.
+//! Moving the mapping of a space, and putting its pages aside.
 //!
 //! `mremap` hands page tables over whole where source and target are aligned alike: a gibibyte by
 //! moving one entry. So a space always lies at a multiple of that.
@@ -12,8 +12,8 @@ use std::{io, ptr};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags};
 
-use super::view::{OPEN, PRIVATE, map_aligned};
-use super::{View, private_pages};
+use super::mapping::{OPEN, PRIVATE, map_aligned};
+use super::{Mapping, private_pages};
 use crate::PAGE;
 use crate::heap::BLOCK;
 
@@ -90,12 +90,12 @@ unsafe fn remap(from: &Range<usize>, to: usize) -> io::Result<()> {
     Ok(())
 }
 
-impl View {
+impl Mapping {
     pub fn range(&self) -> Range<usize> {
         self.address()..self.address() + self.reserved as usize
     }
 
-    /// Moves to `site` with all pages, and takes its length. A failure leaves the view as it was.
+    /// Moves to `site` with all pages, and takes its length. A failure leaves the mapping as it was.
     pub fn move_to(&mut self, site: Site) -> io::Result<()> {
         let old = self.range();
         let kept = old.start..old.start + old.len().min(site.0.len());
@@ -106,7 +106,7 @@ impl View {
         let parts = [kept.start..start, start..end, end..kept.end];
         let pieces: Vec<_> = parts.into_iter().flat_map(mappings).collect();
         for (moved, piece) in pieces.iter().enumerate() {
-            // SAFETY: `&mut self` excludes all users of the view, and the site is ours.
+            // SAFETY: `&mut self` excludes all users of the mapping, and the site is ours.
             if let Err(cause) = unsafe { remap(piece, target(piece)) } {
                 for piece in &pieces[..moved] {
                     let there = target(piece)..target(piece) + piece.len();
@@ -147,20 +147,20 @@ impl View {
 
     pub fn make_read_only(&self, range: Range<u64>) -> io::Result<()> {
         let (start, len) = self.span(&range);
-        // SAFETY: the range is within our mapping, and a view without a writer is not stored to.
+        // SAFETY: the range is within our mapping, and a mapping without a writer is not stored to.
         Ok(unsafe { mm::mprotect(start.cast(), len, MprotectFlags::READ) }?)
     }
 
     /// The runs of pages that exist only in memory, if the kernel tells.
     pub fn own_pages(&self) -> Option<Vec<Range<u64>>> {
-        self.touched_in_host().or_else(|| private_pages(self, false))
+        self.touched().or_else(|| private_pages(self, false))
     }
 
-    /// Where threads are processes, the runs of pages that any of them has touched.
-    pub fn touched_in_host(&self) -> Option<Vec<Range<u64>>> {
-        let touched = (domains::host::running()?.touched)(
+    /// The runs of pages that were touched, if the pager keeps count.
+    pub fn touched(&self) -> Option<Vec<Range<u64>>> {
+        let touched = (super::Pager::current().touched)(
             self.address()..self.address() + self.size() as usize,
-        );
+        )?;
         let page = |address: usize| ((address - self.address()) / PAGE) as u64;
         Some(touched.into_iter().map(|run| page(run.start)..page(run.end)).collect())
     }

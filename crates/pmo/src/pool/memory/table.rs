@@ -34,6 +34,7 @@ static NO_BLOCKS: [AtomicU64; (MAX_SIZE / BLOCK) as usize] = [const { AtomicU64:
 impl Table {
     pub fn slots() -> &'static [Slot] {
         TABLE.get_or_init(|| {
+            crate::pool::fork::in_each_child(Self::withdraw_all);
             <[Slot]>::new_box_zeroed_with_elems(SLOTS).expect("memory for the table")
         })
     }
@@ -83,7 +84,7 @@ impl Table {
     }
 
     /// For a forked child, which holds none of its parent's pools.
-    pub fn withdraw_all() {
+    extern "C" fn withdraw_all() {
         (0..SLOTS)
             .filter(|&index| OWNERS[index].load(Ordering::Relaxed) != 0)
             .for_each(Self::clear);

@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::variables::size_of_array;
 use super::{Spaces, Views};
-use crate::pool::process::lock;
+use crate::pool::fork::lock;
 use crate::{Error, Result};
 
 /// The private variables in the window, by address.

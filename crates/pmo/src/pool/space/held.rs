@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::deed::Deed;
+use super::ownership::Ownership;
 use super::swap::{Swap, Swapped};
 use super::{Views, WINDOW};
 use crate::heap::{BLOCK, Map, Name};
 use crate::pool::SPACE_LIMIT;
 use crate::pool::attachment::Attachment;
 use crate::pool::header::Header;
-use crate::pool::memory::{GRANULE, Site, View};
+use crate::pool::memory::{GRANULE, Mapping, Pager, Site};
 use crate::{Error, Result};
 
 pub struct Held {
     /// Nothing else refers to it.
     pub pool: Arc<Attachment>,
-    pub deed: Deed,
+    pub ownership: Ownership,
     /// The word of a private variable is its domain's mark, and that of any other is 0.
     pub names: BTreeMap<Vec<u8>, Name>,
     pub swapped: Option<Swapped>,
@@ -34,28 +34,28 @@ struct Private {
     covered: bool,
 }
 
-/// Where threads are processes, `mremap` would copy, and would lay private variables bare meanwhile.
+/// Where `mremap` copies, it would lay private variables bare meanwhile.
 /// So there a space is swapped out whenever it is not in use.
 pub fn moves_by_swapping() -> bool {
-    domains::host::running().is_some()
+    (Pager::current().copies)()
 }
 
 impl Held {
-    pub fn new(pool: Arc<Attachment>, deed: Deed) -> Result<Self> {
+    pub fn new(pool: Arc<Attachment>, ownership: Ownership) -> Result<Self> {
         let (mut names, mut private) = (BTreeMap::new(), Vec::new());
-        let stored = Map::load(&pool.view).and_then(|map| map.names(&pool.view));
+        let stored = Map::load(&pool.mapping).and_then(|map| map.names(&pool.mapping));
         for name in stored.map_err(|fault| pool.fault(fault))? {
-            Header::within(name.object, pool.view.size()).map_err(|fault| pool.fault(fault))?;
+            Header::within(name.object, pool.mapping.size()).map_err(|fault| pool.fault(fault))?;
             if name.layout != 0 {
                 private.push(Private { mark: name.layout, pages: pages_of(&name), covered: false });
             }
             names.insert(name.name.clone(), name);
         }
-        Ok(Self { pool, deed, names, swapped: None, private, entered: 0 })
+        Ok(Self { pool, ownership, names, swapped: None, private, entered: 0 })
     }
 
     pub fn is_in_window(&self) -> bool {
-        self.pool.view.address() == WINDOW
+        self.pool.mapping.address() == WINDOW
     }
 
     pub fn is_snapshot(&self) -> bool {
@@ -67,24 +67,24 @@ impl Held {
         Ok(self.is_snapshot() || (self.swapped.is_none() && !self.pool.lock()?.has_changes()?))
     }
 
-    fn view(&mut self) -> &mut View {
-        &mut Arc::get_mut(&mut self.pool).expect("a space has one holder").view
+    fn mapping(&mut self) -> &mut Mapping {
+        &mut Arc::get_mut(&mut self.pool).expect("a space has one holder").resident.mapping
     }
 
     /// The addresses that it takes if it is to have room for `more` bytes.
     fn extent(&self, more: u64) -> u64 {
         // An allocation can also need a table, and a slab for its name.
-        let needed = self.pool.view.size().saturating_add(more).min(SPACE_LIMIT) + 8 * BLOCK;
+        let needed = self.pool.mapping.size().saturating_add(more).min(SPACE_LIMIT) + 8 * BLOCK;
         needed.next_power_of_two().clamp(GRANULE, SPACE_LIMIT)
     }
 
     /// Makes sure that it is mapped far enough for `more` bytes. It must be awake.
     pub fn make_room(&mut self, more: u64, swap: &mut Swap) -> Result<()> {
         let len = self.extent(more);
-        if len as usize <= self.pool.view.range().len() {
+        if len as usize <= self.pool.mapping.range().len() {
             return Ok(());
         } else if self.is_in_window() {
-            let grown = self.view().lengthen(len);
+            let grown = self.mapping().lengthen(len);
             return grown.map_err(Error::io(&self.pool.directory, "map more of it"));
         }
         let site = self.parking(len)?;
@@ -101,21 +101,21 @@ impl Held {
 
     fn move_to(&mut self, site: Site, swap: &mut Swap) -> Result<()> {
         if moves_by_swapping() {
-            return self.swap_out(swap).map(|()| self.view().start_anew_at(site));
+            return self.swap_out(swap).map(|()| self.mapping().start_anew_at(site));
         }
-        self.view().move_to(site).map_err(Error::io(&self.pool.directory, "move it"))
+        self.mapping().move_to(site).map_err(Error::io(&self.pool.directory, "move it"))
     }
 
     pub fn swap_out(&mut self, swap: &mut Swap) -> Result<()> {
         if self.swapped.is_none() {
-            self.swapped = Some(swap.put(self.view())?);
+            self.swapped = Some(swap.put(self.mapping())?);
         }
         Ok(())
     }
 
     pub fn wake(&mut self, swap: &mut Swap) -> Result<()> {
         let Some(swapped) = self.swapped.take() else { return Ok(()) };
-        match swap.get(&swapped, self.view()) {
+        match swap.get(&swapped, self.mapping()) {
             Ok(()) => {
                 swap.discard(swapped);
                 Ok(())
@@ -168,12 +168,14 @@ impl Held {
     /// The protection of private variables is the views' alone.
     fn forbid_stores(&mut self) -> Result<()> {
         self.private.sort_by_key(|private| private.pages.start);
-        let (view, mut start) = (&self.pool.view, WINDOW);
-        let end = view.range().end..view.range().end;
+        let (mapping, mut start) = (&self.pool.mapping, WINDOW);
+        let end = mapping.range().end..mapping.range().end;
         for pages in self.private.iter().map(|private| &private.pages).chain([&end]) {
             if start < pages.start {
                 let open = (start - WINDOW) as u64..(pages.start - WINDOW) as u64;
-                view.make_read_only(open).map_err(Error::io(&self.pool.directory, "protect it"))?;
+                mapping
+                    .make_read_only(open)
+                    .map_err(Error::io(&self.pool.directory, "protect it"))?;
             }
             start = pages.end;
         }
@@ -193,7 +195,7 @@ impl Held {
         let chosen = self.private.extract_if(.., |private| wanted(&private.pages));
         for Private { pages, .. } in chosen.filter(|private| private.covered) {
             let offsets = (pages.start - WINDOW) as u64..(pages.end - WINDOW) as u64;
-            with_all_open(views, || self.pool.view.drop_pages(offsets));
+            with_all_open(views, || self.pool.mapping.drop_pages(offsets));
             views.uncover(pages);
         }
     }

@@ -21,7 +21,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `record`, `deed` | a program's spaces; a space's programs |
+//! | `record`, `ownership` | a program's spaces; a space's programs |
 //! | `start`, `owner` | opening and recovering; making, killing and granting |
 //! | `held`, `switch` | one space in this process; which are in memory, and which in the window |
 //! | `swap`, `pressure` | spaces whose sum exceeds memory |
@@ -29,10 +29,10 @@
 //! | `private`, `guarded` | those in private domains, under views and under guards |
 //! | `snapshots` | read-only spaces that hold an earlier state |
 
-mod deed;
 mod guarded;
 mod held;
 mod owner;
+mod ownership;
 mod pressure;
 mod private;
 mod record;
@@ -47,8 +47,8 @@ use std::time::Instant;
 
 pub use private::Views;
 
-use self::deed::Program;
 use self::held::Held;
+use self::ownership::Program;
 use self::pressure::Gauge;
 use self::record::Record;
 use self::start::Only;

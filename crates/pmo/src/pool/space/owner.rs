@@ -4,7 +4,7 @@ use std::path::Path;
 
 use zerocopy::IntoBytes;
 
-use super::deed::{Deed, Program};
+use super::ownership::{Ownership, Program};
 use super::{SpaceId, Spaces, name_of};
 use crate::pool::Home;
 use crate::pool::attachment::Attachment;
@@ -17,8 +17,8 @@ pub(super) fn unused_id(home: &Home) -> SpaceId {
     std::iter::repeat_with(random).find(is_unused).expect("the numbers do not end")
 }
 
-/// The deed as of the space's last commit, whoever holds the space.
-pub(super) fn stored_deed(home: &Home, space: SpaceId) -> Result<Deed> {
+/// The ownership as of the space's last commit, whoever holds the space.
+pub(super) fn stored_ownership(home: &Home, space: SpaceId) -> Result<Ownership> {
     let name = name_of(space);
     let unknown = || {
         let why = format!("there is no space {space} in {}", home.path().display());
@@ -29,8 +29,10 @@ pub(super) fn stored_deed(home: &Home, space: SpaceId) -> Result<Deed> {
         Ok((label, _)) if label.is_space() => {}
         _ => return Err(unknown()),
     }
-    Deed::read(&home.path().join(&name), |out| home.read_unheld(&name, Deed::OFFSET, out))?
-        .ok_or_else(unknown)
+    Ownership::read(&home.path().join(&name), |out| {
+        home.read_unheld(&name, Ownership::OFFSET, out)
+    })?
+    .ok_or_else(unknown)
 }
 
 impl Spaces {
@@ -50,8 +52,10 @@ impl Spaces {
     pub(super) fn make(&self, space: SpaceId) -> Result<()> {
         let name = name_of(space);
         let pool = Attachment::create_space(&self.home, &name)?;
-        let deed = Deed::new(self.program, space == self.main);
-        let made = pool.lock().and_then(|mut it| it.commit_header(Deed::OFFSET, deed.as_bytes()));
+        let ownership = Ownership::new(self.program, space == self.main);
+        let made = pool
+            .lock()
+            .and_then(|mut it| it.commit_header(Ownership::OFFSET, ownership.as_bytes()));
         drop(pool);
         made.inspect_err(|_| drop(self.home.destroy(&name)))
     }
@@ -89,30 +93,31 @@ impl Spaces {
     }
 
     fn set_grant(&mut self, space: SpaceId, executable: &Path, granted: bool) -> Result<()> {
-        let mut deed = self.own(space)?;
-        deed.set_grant(Program::at(executable)?, granted)?;
+        let mut ownership = self.own(space)?;
+        ownership.set_grant(Program::at(executable)?, granted)?;
         self.with_awake(space, |held, _| {
-            held.pool.lock()?.commit_header(Deed::OFFSET, deed.as_bytes())?;
-            held.deed = deed;
+            held.pool.lock()?.commit_header(Ownership::OFFSET, ownership.as_bytes())?;
+            held.ownership = ownership;
             Ok(())
         })
     }
 
     pub(super) fn exists(&self, space: SpaceId) -> Result<bool> {
-        match self.deed(space) {
+        match self.ownership(space) {
             Err(error) if error.errno() == libc::ENOENT => Ok(false),
             found => found.map(|_| true),
         }
     }
 
-    pub(super) fn deed(&self, space: SpaceId) -> Result<Deed> {
+    pub(super) fn ownership(&self, space: SpaceId) -> Result<Ownership> {
         let held = self.held.get(&space);
-        held.map_or_else(|| stored_deed(&self.home, space), |held| Ok(held.deed.clone()))
+        held.map_or_else(|| stored_ownership(&self.home, space), |held| Ok(held.ownership.clone()))
     }
 
-    pub(super) fn own(&self, space: SpaceId) -> Result<Deed> {
+    pub(super) fn own(&self, space: SpaceId) -> Result<Ownership> {
         let why = || format!("space {space} is another program's, which alone may do that");
-        let deed = Some(self.deed(space)?).filter(|deed| deed.owner == self.program);
-        deed.ok_or_else(|| Error::refused(libc::EPERM, why()))
+        let ownership =
+            Some(self.ownership(space)?).filter(|ownership| ownership.owner == self.program);
+        ownership.ok_or_else(|| Error::refused(libc::EPERM, why()))
     }
 }

@@ -17,7 +17,7 @@ impl Spaces {
 
     /// The snapshots of a space, the oldest first.
     pub fn snapshots(&self, space: SpaceId) -> Result<Vec<SpaceId>> {
-        let names = self.deed(space).and_then(|_| self.home.snapshots(&name_of(space)))?;
+        let names = self.ownership(space).and_then(|_| self.home.snapshots(&name_of(space)))?;
         Ok(names.iter().filter_map(|name| id_of(name)).collect())
     }
 

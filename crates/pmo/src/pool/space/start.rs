@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use super::deed::Program;
 use super::guarded::Guarded;
-use super::owner::{stored_deed, unused_id};
+use super::owner::{stored_ownership, unused_id};
+use super::ownership::Program;
 use super::pressure::Gauge;
 use super::record::Record;
 use super::swap::Swap;
@@ -35,14 +35,15 @@ impl Drop for Only {
     }
 }
 
-/// The list for a new record, from the deeds: the user's spaces of `program`, the main one first.
+/// The list for a new record, from the ownerships: the user's spaces of `program`, the main one first.
 fn search(home: &Home, program: Program) -> Result<Vec<SpaceId>> {
     let user = rustix::process::geteuid().as_raw();
     let own = |name: &String| {
         let space = id_of(name)?;
         home.info(name).ok().filter(|info| info.owner == user && info.taken.is_none())?;
-        let deed = stored_deed(home, space).ok().filter(|deed| deed.owner == program)?;
-        Some((deed.made, space))
+        let ownership =
+            stored_ownership(home, space).ok().filter(|ownership| ownership.owner == program)?;
+        Some((ownership.made, space))
     };
     let mut found: Vec<_> = home.names()?.iter().filter_map(own).collect();
     found.sort_unstable();

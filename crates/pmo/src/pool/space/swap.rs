@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::heap::Extents;
-use crate::pool::memory::View;
+use crate::pool::memory::Mapping;
 use crate::{Error, PAGE, Result};
 
 pub struct Swap {
@@ -19,7 +19,7 @@ pub struct Swap {
     free: Extents,
 }
 
-/// The pages of one view, which follow each other in the file.
+/// The pages of one mapping, which follow each other in the file.
 pub struct Swapped {
     place: Range<u64>,
     runs: Vec<Range<u64>>,
@@ -30,7 +30,7 @@ impl Swapped {
         self.place.end - self.place.start
     }
 
-    /// Each range of the view, with its offset in the file.
+    /// Each range of the mapping, with its offset in the file.
     fn pieces(&self) -> impl Iterator<Item = (&Range<u64>, u64)> {
         self.runs.iter().scan(self.place.start, |offset, run| {
             *offset += run.end - run.start;
@@ -47,30 +47,30 @@ impl Swap {
     }
 
     /// Moves all pages that exist only in memory to the file. A failure leaves them where they are.
-    pub fn put(&mut self, view: &mut View) -> Result<Swapped> {
+    pub fn put(&mut self, mapping: &mut Mapping) -> Result<Swapped> {
         let unknown = || Error::refused(libc::ENOTSUP, "/proc/self/pagemap cannot be read");
-        let runs = view.own_pages().ok_or_else(unknown)?.into_iter();
+        let runs = mapping.own_pages().ok_or_else(unknown)?.into_iter();
         let runs: Vec<_> = runs.map(|run| run.start * PAGE as u64..run.end * PAGE as u64).collect();
         let bytes = runs.iter().map(|run| run.end - run.start).sum();
         let start = self.free.take(bytes, 1).expect("all memory fits in 63 bits");
         let swapped = Swapped { place: start..start + bytes, runs };
         let saved = self.file().and_then(|file| {
-            swapped.pieces().try_for_each(|(run, offset)| view.save(run, file, offset))
+            swapped.pieces().try_for_each(|(run, offset)| mapping.save(run, file, offset))
         });
         if let Err(cause) = saved {
             self.discard(swapped);
             return Err(Error::io(&self.directory, "make room for a space's pages")(cause));
         }
-        view.forget_pages();
+        mapping.forget_pages();
         Ok(swapped)
     }
 
     /// Copies the pages back. They stay in the file until they are discarded.
-    pub fn get(&mut self, swapped: &Swapped, view: &mut View) -> Result<()> {
+    pub fn get(&mut self, swapped: &Swapped, mapping: &mut Mapping) -> Result<()> {
         let read = self.file().and_then(|file| {
             swapped
                 .pieces()
-                .try_for_each(|(run, at)| file.read_exact_at(view.bytes(run.clone()), at))
+                .try_for_each(|(run, at)| file.read_exact_at(mapping.bytes(run.clone()), at))
         });
         read.map_err(Error::io(&self.directory, "read a space's pages back"))
     }

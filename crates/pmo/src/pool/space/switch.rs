@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::deed::Deed;
 use super::held::{Held, moves_by_swapping, with_all_open};
+use super::ownership::Ownership;
 use super::swap::{Swap, Swapped};
 use super::{SpaceId, Spaces, name_of};
 use crate::heap::Read;
@@ -63,19 +63,19 @@ impl Spaces {
         if self.held.contains_key(&space) {
             return Ok(());
         }
-        let admitted = |deed: Option<Deed>| {
-            deed.filter(|deed| deed.admits(self.program)).ok_or_else(|| {
+        let admitted = |ownership: Option<Ownership>| {
+            ownership.filter(|ownership| ownership.admits(self.program)).ok_or_else(|| {
                 let why = "is another program's, which has not granted it to this one";
                 Error::refused(libc::EACCES, format!("space {space} {why}"))
             })
         };
-        admitted(Some(self.deed(space)?))?;
+        admitted(Some(self.ownership(space)?))?;
         let pool = Attachment::space(&self.home, &name_of(space))?;
-        // Only now can the deed no longer change.
-        let deed = Deed::read(&pool.directory, |out| {
-            pool.view.read(Deed::OFFSET, out).map_err(|fault| pool.fault(fault))
+        // Only now can the ownership no longer change.
+        let ownership = Ownership::read(&pool.directory, |out| {
+            pool.mapping.read(Ownership::OFFSET, out).map_err(|fault| pool.fault(fault))
         });
-        let mut held = Held::new(pool, admitted(deed?)?)?;
+        let mut held = Held::new(pool, admitted(ownership?)?)?;
         held.park(&mut self.swap, self.views)?;
         self.held.insert(space, held);
         Ok(())
@@ -91,7 +91,7 @@ impl Spaces {
 
     /// Detaches a parked space that another program may want, if nothing is lost by that.
     pub(super) fn hand_over(&mut self, space: SpaceId) {
-        let is_wanted = |held: &&mut Held| !held.is_in_window() && held.deed.is_shared();
+        let is_wanted = |held: &&mut Held| !held.is_in_window() && held.ownership.is_shared();
         let Some(held) = self.held.get_mut(&space).filter(is_wanted) else { return };
         if held.wake(&mut self.swap).and_then(|()| held.is_persisted()).is_ok_and(|all| all) {
             self.let_go(space);
@@ -129,7 +129,7 @@ impl Spaces {
             return Ok(());
         }
         // The program may write as much again as one of these two holds.
-        let size = |space| self.held.get(&space).map_or(0, |held| held.pool.view.size());
+        let size = |space| self.held.get(&space).map_or(0, |held| held.pool.mapping.size());
         let coming = size(from).max(size(to));
         while let Some(memory) = self.gauge.read() {
             let least = memory.total / 8 + returning;

@@ -196,7 +196,7 @@ impl Spaces {
             let Some(name) = &named else {
                 let offset = address.unwrap_or(0).wrapping_sub(WINDOW) as u64;
                 let is_record = held.names.values().any(|name| name.record.offset == offset);
-                if is_record || !(BLOCK..held.pool.view.size()).contains(&offset) {
+                if is_record || !(BLOCK..held.pool.mapping.size()).contains(&offset) {
                     return Err(held.pool.refuse(libc::EINVAL, "no object is at that address"));
                 }
                 return held.pool.lock()?.free(None, offset);

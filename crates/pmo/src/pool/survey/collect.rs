@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::graph::{Graph, Ids, Reference};
-use super::outside::{Outside, Unread};
 use crate::heap::BLOCK;
+use crate::pool::process::Process;
+use crate::pool::references::{Graph, Ids, Reference};
+use crate::pool::references::{Outside, Unread};
 use crate::pool::{Home, MAX_SIZE, Pool, transaction as thread};
 use crate::store::{Key, Progress};
 use crate::{Error, Result};
@@ -138,7 +139,12 @@ impl Home {
             graphs.0.insert(id, Graph::read(self, name, self.key_for(name, options.key)?, &ids)?);
         }
         let mut outside = Outside::default();
-        outside.search(self, targets, options.key, &options.progress.part(parts - 1, parts))?;
+        outside.search(
+            (self, Process::neighbour),
+            targets,
+            options.key,
+            &options.progress.part(parts - 1, parts),
+        )?;
         let reached = graphs.reach(&outside.oids);
 
         let (mut garbage, mut dangling) = (Vec::new(), Vec::new());

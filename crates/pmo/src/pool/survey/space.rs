@@ -1,10 +1,11 @@
 //! A map of a pool's space: what compaction could move, what it could not, and what is free.
 
-use super::graph::{Graph, Ids};
-use super::outside::Outside;
 use crate::heap::BLOCK;
 use crate::pool::Home;
 use crate::pool::header::Header;
+use crate::pool::process::Process;
+use crate::pool::references::Outside;
+use crate::pool::references::{Graph, Ids};
 use crate::store::{Key, Progress};
 use crate::{Result, ranges};
 
@@ -39,7 +40,12 @@ impl Home {
         }
         let mut outside = Outside::default();
         if movable.contains(&true) {
-            outside.search(self, &[(name, label.id)].into(), key, progress)?;
+            outside.search(
+                (self, Process::neighbour),
+                &[(name, label.id)].into(),
+                key,
+                progress,
+            )?;
         }
         let pins = own().filter(|it| !it.declared).map(|it| it.oid).chain(outside.oids);
         pins.filter_map(|oid| graph.find(oid)).for_each(|index| movable[index] = false);

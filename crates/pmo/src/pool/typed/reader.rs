@@ -16,7 +16,6 @@ use crate::pool::attachment::Attachment;
 use crate::pool::header::Header;
 use crate::pool::memory::with_buffer;
 use crate::pool::permit::rights_for;
-use crate::pool::process::lock;
 use crate::storage::Access;
 use crate::{Error, Result};
 
@@ -84,7 +83,7 @@ impl<'a> Reader<'a> {
             Ok(())
         })?;
         for pool in pools {
-            reader.open.extend(pool.attachment.view.reach(rights_for(access))?);
+            reader.open.extend(pool.attachment.mapping.reach(rights_for(access))?);
         }
         Ok(reader)
     }
@@ -133,7 +132,7 @@ impl<'a> Reader<'a> {
         let source = self.source(pool_id(oid)?)?;
         let (pool, offset) = (&source.pool, source.pool.offset(oid)?);
         let found = heap::object_at(&source, offset).and_then(|place| {
-            Ok((Header::within(place, pool.view.size())?, Header::layout(&source, place.tag)?))
+            Ok((Header::within(place, pool.mapping.size())?, Header::layout(&source, place.tag)?))
         });
         let (place, stored) = found.map_err(|fault| pool.fault(fault))?;
         if stored != layout {
@@ -149,7 +148,7 @@ impl<'a> Reader<'a> {
         if let Some(pool) = self.pools.iter().find(|pool| pool.attachment.label.answers_to(id)) {
             return Ok(Source { pool: Cow::Borrowed(&pool.attachment), isolated: self.isolated });
         }
-        let (first, mut followed) = (&self.pools[0].attachment, lock(&self.pools[0].followed));
+        let (first, mut followed) = (&self.pools[0].attachment, self.pools[0].followed.lock());
         let pool = match followed.get(&id) {
             Some(pool) => pool.clone(),
             None => Attachment::by_oid(
@@ -186,20 +185,22 @@ impl Read for Source<'_> {
     #[inline]
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
         if self.isolated {
-            return self.pool.view.read(offset, out);
+            return self.pool.mapping.read(offset, out);
         }
         // It may be open only by the grace of another thread, which can close it at any time.
-        let _open = self.pool.view.reach(Rights::Read);
+        let _open = self.pool.mapping.reach(Rights::Read);
         loop {
             match self.pool.isolation.try_read() {
-                Ok(_) | Err(TryLockError::Poisoned(_)) => return self.pool.view.read(offset, out),
+                Ok(_) | Err(TryLockError::Poisoned(_)) => {
+                    return self.pool.mapping.read(offset, out);
+                }
                 Err(TryLockError::WouldBlock) => {}
             }
             match self.pool.lock() {
                 Ok(locked) => return locked.read_settled(offset, out),
                 // Only a pool with a writer is ever locked for long.
                 Err(_) if self.pool.process.is_current() => std::thread::yield_now(),
-                Err(_) => return self.pool.view.read(offset, out),
+                Err(_) => return self.pool.mapping.read(offset, out),
             }
         }
     }

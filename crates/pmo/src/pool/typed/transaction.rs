@@ -190,7 +190,7 @@ impl<'a> Transaction<'a> {
         let offset = object.locate(at, bytes.len() as u64)?;
         self.change(&object.source.pool, |pool, id| {
             pool.add_within(id, &object.place, offset..offset + bytes.len() as u64);
-            pool.pool.view.put(offset, bytes);
+            pool.pool.mapping.put(offset, bytes);
             Ok(())
         })
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::memory::{Recording, Structure};
 use super::{Digests, Locked, Part, TxId, Writer};
 use crate::heap::{self, Object, Shape};
-use crate::pool::memory::{View, with_buffer};
+use crate::pool::memory::{Mapping, with_buffer};
 use crate::store::Store;
 use crate::{Error, PAGE, Result, diff, ranges};
 
@@ -42,11 +42,11 @@ impl Log<'_> {
         })
     }
 
-    /// Logs what the view has in `range`, but for its zeros if the log has just `discarded` it.
-    fn view(&mut self, view: &View, range: Range<u64>, discarded: bool) -> Result<()> {
+    /// Logs what the mapping has in `range`, but for its zeros if the log has just `discarded` it.
+    fn mapping(&mut self, mapping: &Mapping, range: Range<u64>, discarded: bool) -> Result<()> {
         ranges::pieces(range, BYTES).try_for_each(|piece| {
             with_buffer((piece.end - piece.start) as usize, |bytes| {
-                view.get(piece.start, bytes);
+                mapping.get(piece.start, bytes);
                 if discarded && *bytes == [0; PAGE][..bytes.len()] {
                     Ok(())
                 } else {
@@ -111,11 +111,11 @@ impl Locked<'_> {
         self.writer.store.roll_back();
         let Some(part) = self.writer.parts.remove(&tx) else { return };
         for &offset in &part.resized {
-            heap::object_at(&self.pool.view, offset)
+            heap::object_at(&self.pool.mapping, offset)
                 .iter()
-                .for_each(|it| self.pool.guards.forget(it));
+                .for_each(|it| self.pool.bounds.forget(it));
         }
-        part.undo.entries().for_each(|(offset, old)| self.pool.view.put(offset, old));
+        part.undo.entries().for_each(|(offset, old)| self.pool.mapping.put(offset, old));
         part.fresh.into_values().for_each(|object| self.give_back(object));
     }
 
@@ -135,7 +135,7 @@ impl Locked<'_> {
         let part = writer.parts.entry(tx).or_default();
         for object in part.fresh.values() {
             let discarded = log.discard_blocks(object)?;
-            log.view(&pool.view, object.offset..object.offset + object.size, discarded)?;
+            log.mapping(&pool.mapping, object.offset..object.offset + object.size, discarded)?;
         }
         let ranges = part.undo.ranges();
         if let Some(pass) = &mut writer.pass {
@@ -143,7 +143,7 @@ impl Locked<'_> {
                 part.fresh.values().map(|object| object.offset..object.offset + object.size);
             fresh.chain(ranges.iter().cloned()).for_each(|bytes| pass.index.note_change(&bytes));
         }
-        ranges.iter().try_for_each(|range| log.view(&pool.view, range.clone(), false))?;
+        ranges.iter().try_for_each(|range| log.mapping(&pool.mapping, range.clone(), false))?;
         part.freed.iter().try_for_each(|object| log.discard_blocks(object).map(drop))
     }
 

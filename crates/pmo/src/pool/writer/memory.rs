@@ -1,4 +1,4 @@
-//! A pool's view as the allocator sees it.
+//! A pool's mapping as the allocator sees it.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering;
@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 use super::undo::Undo;
 use crate::PAGE;
 use crate::heap::{Fault, Read, Write};
-use crate::pool::attachment::Attachment;
 use crate::pool::header::Header;
 use crate::pool::memory::Table;
+use crate::pool::resident::Resident;
 
 /// Changes that go with the next commit, whatever else becomes of their causes.
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl Structure {
 }
 
 pub(super) struct Memory<'a> {
-    pub pool: &'a Attachment,
+    pub pool: &'a Resident,
     pub structure: &'a mut Structure,
     /// That of the transaction on whose behalf it is written.
     pub undo: Option<&'a mut Undo>,
@@ -38,15 +38,15 @@ impl Memory<'_> {
     pub fn clear_pages_within(&mut self, slot: Range<u64>) {
         let pages = slot.start.next_multiple_of(PAGE as u64)..slot.end - slot.end % PAGE as u64;
         if !pages.is_empty() {
-            self.pool.view.fill_zero(pages.clone());
+            self.pool.mapping.fill_zero(pages.clone());
             self.structure.push(pages, &[]);
         }
     }
 
     /// Stores zeros, as `write` would.
     pub fn write_zeros(&mut self, range: Range<u64>) {
-        self.undo.iter_mut().for_each(|undo| undo.save(&self.pool.view, range.clone()));
-        self.pool.view.fill_zero(range);
+        self.undo.iter_mut().for_each(|undo| undo.save(&self.pool.mapping, range.clone()));
+        self.pool.mapping.fill_zero(range);
     }
 }
 
@@ -55,42 +55,46 @@ impl Read for Memory<'_> {
 
     #[inline]
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
-        self.pool.view.read(offset, out)
+        self.pool.mapping.read(offset, out)
     }
 }
 
 impl Write for Memory<'_> {
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
-        let view = &self.pool.view;
-        view.check(offset, bytes.len() as u64)?;
-        self.undo.iter_mut().for_each(|undo| undo.save(view, offset..offset + bytes.len() as u64));
-        view.put(offset, bytes);
+        let mapping = &self.pool.mapping;
+        mapping.check(offset, bytes.len() as u64)?;
+        self.undo
+            .iter_mut()
+            .for_each(|undo| undo.save(mapping, offset..offset + bytes.len() as u64));
+        mapping.put(offset, bytes);
         Ok(())
     }
 
     fn write_structure(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
-        self.pool.view.check(offset, bytes.len() as u64)?;
-        self.pool.view.put(offset, bytes);
+        self.pool.mapping.check(offset, bytes.len() as u64)?;
+        self.pool.mapping.put(offset, bytes);
         self.structure.push(offset..offset + bytes.len() as u64, bytes);
         Ok(())
     }
 
     fn discard(&mut self, range: Range<u64>) -> Result<(), Fault> {
-        self.pool.view.check(range.start, range.end - range.start)?;
-        self.pool.view.drop_pages(range.clone());
+        self.pool.mapping.check(range.start, range.end - range.start)?;
+        self.pool.mapping.drop_pages(range.clone());
         self.structure.push(range, &[]);
         Ok(())
     }
 
     fn grow(&mut self, end: u64) -> Result<(), Fault> {
-        let view = &self.pool.view;
-        if end > view.size() {
-            view.extend_domain(view.size(), end).map_err(|_| Fault::Full(end - view.size()))?;
-            view.check(0, end)?;
+        let mapping = &self.pool.mapping;
+        if end > mapping.size() {
+            mapping
+                .extend_domain(mapping.size(), end)
+                .map_err(|_| Fault::Full(end - mapping.size()))?;
+            mapping.check(0, end)?;
             self.write_structure(Header::SIZE, &end.to_le_bytes())?;
-            view.size.store(end, Ordering::Release);
+            mapping.size.store(end, Ordering::Release);
             if !self.pool.label.is_space() {
-                Table::publish(self.pool.id(), view.address(), end);
+                Table::publish(self.pool.id(), mapping.address(), end);
             }
         }
         Ok(())
@@ -98,13 +102,13 @@ impl Write for Memory<'_> {
 }
 
 /// Collects what the allocator would write, and changes nothing.
-pub(super) struct Recording<'a>(pub &'a Attachment, pub &'a mut Structure);
+pub(super) struct Recording<'a>(pub &'a Resident, pub &'a mut Structure);
 
 impl Read for Recording<'_> {
     type Error = Fault;
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
-        self.0.view.read(offset, out)
+        self.0.mapping.read(offset, out)
     }
 }
 

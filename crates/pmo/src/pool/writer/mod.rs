@@ -12,7 +12,9 @@
 mod commit;
 mod compact;
 mod digests;
+mod index;
 mod memory;
+mod moves;
 mod objects;
 mod psync;
 mod spaces;
@@ -21,6 +23,7 @@ mod undo;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::MutexGuard;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use compact::{CompactOptions, Compaction};
 pub(super) use digests::Digests;
@@ -28,13 +31,18 @@ pub(super) use digests::Digests;
 use self::memory::Structure;
 use self::undo::Undo;
 use super::Home;
-use super::attachment::Attachment;
+use super::resident::Resident;
 use crate::Result;
 use crate::heap::{Allocator, Object};
 use crate::store::Store;
 
 /// A transaction's number, unique within the process.
 pub(super) type TxId = u64;
+
+pub(super) fn new_id() -> TxId {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
 
 pub(super) struct Writer {
     store: Store,
@@ -73,7 +81,7 @@ struct Part {
 
 /// A writer, locked, with its pool.
 pub(super) struct Locked<'a> {
-    pub pool: &'a Attachment,
+    pub pool: &'a Resident,
     /// Keeps a guarded pool open to the library.
     pub _open: Option<domains::Guard<'a>>,
     pub writer: MutexGuard<'a, Writer>,

@@ -7,7 +7,6 @@ use super::{Heap, Locked, Part, TxId, Writer, undo};
 use crate::Result;
 use crate::heap::{self, Allocator, BLOCK, Fault, Map, Object, Read, Shape, Write};
 use crate::pool::header::Header;
-use crate::pool::transaction;
 
 const ALIGN: u64 = 16;
 /// Without commits, changes of structure pile up only this far.
@@ -38,13 +37,13 @@ impl Locked<'_> {
     pub(super) fn make_live(&mut self, tx: Option<TxId>, object: Object) -> Result<Object> {
         let Object { offset, size, shape, .. } = object;
         self.change(tx, |heap, memory| {
-            Header::within(object, memory.pool.view.size())?;
+            Header::within(object, memory.pool.mapping.size())?;
             heap::mark(memory, &object)?;
             if let Shape::Blocks(bytes) = shape {
                 heap.large.insert(offset);
-                memory.pool.view.drop_pages(offset..offset + bytes);
+                memory.pool.mapping.drop_pages(offset..offset + bytes);
             } else {
-                memory.pool.view.fill_zero(offset..offset + size);
+                memory.pool.mapping.fill_zero(offset..offset + size);
             }
             Ok(())
         })?;
@@ -64,7 +63,7 @@ impl Locked<'_> {
         self.change(tx, |heap, memory| {
             match object.shape {
                 Shape::Slot(class) => heap.allocator.adopt(memory, class, object.offset)?,
-                Shape::Blocks(_) => memory.pool.guards.forget(&object),
+                Shape::Blocks(_) => memory.pool.bounds.forget(&object),
             }
             heap::unmark(memory, &object)
         })?;
@@ -83,11 +82,11 @@ impl Locked<'_> {
             heap.allocator.give_back(memory, object.shape, object.offset)?;
             let block = object.offset - object.offset % BLOCK;
             if heap.allocator.is_free(block) {
-                memory.pool.guards.forget(&object);
+                memory.pool.bounds.forget(&object);
             }
             if let Shape::Blocks(bytes) = object.shape {
                 heap.large.remove(&block);
-                memory.pool.view.drop_pages(block..block + bytes);
+                memory.pool.mapping.drop_pages(block..block + bytes);
             } else if heap.allocator.is_free(block) {
                 memory.discard(block..block + BLOCK)?;
             } else {
@@ -102,11 +101,11 @@ impl Locked<'_> {
         let old = self.changeable(tx, offset)?;
         if Shape::of(size, ALIGN) != old.shape {
             let new = self.alloc(tx, size, old.tag)?;
-            self.pool.view.copy(offset, new.offset, size.min(old.size));
+            self.pool.mapping.copy(offset, new.offset, size.min(old.size));
             return self.release(tx, old).map(|()| new);
         }
         let new = Object { size, ..old };
-        self.pool.guards.forget(&old);
+        self.pool.bounds.forget(&old);
         self.change(tx, |_, memory| {
             memory.write_zeros(offset + old.size.min(size)..offset + size);
             heap::mark(memory, &new)
@@ -136,7 +135,7 @@ impl Locked<'_> {
                 },
                 found => found,
             };
-            found.map(|object| Header::within(object, memory.pool.view.size())).transpose()
+            found.map(|object| Header::within(object, memory.pool.mapping.size())).transpose()
         })
     }
 
@@ -146,7 +145,7 @@ impl Locked<'_> {
             .entry(tx)
             .or_insert_with(|| Part { undo: std::mem::take(spare), ..Part::default() });
         if !part.fresh.contains_key(&object.offset) {
-            part.undo.save(&self.pool.view, range);
+            part.undo.save(&self.pool.mapping, range);
         }
     }
 
@@ -160,10 +159,10 @@ impl Locked<'_> {
         let touches = |range: &Range<u64>| {
             range.start == Header::ROOT || (range.start < kept.end && kept.start < range.end)
         };
-        let claims = |part: &Part| {
+        let changes = |part: &Part| {
             part.resized.contains(&kept.start) || part.undo.ranges().iter().any(touches)
         };
-        if self.writer.parts.values().any(claims) {
+        if self.writer.parts.values().any(changes) {
             return Err(self
                 .pool
                 .refuse(libc::EBUSY, "its root cannot grow while a transaction changes it"));
@@ -172,23 +171,23 @@ impl Locked<'_> {
         let mut committed = vec![0; (kept.end - kept.start) as usize];
         let mut current = committed.clone();
         self.writer.store.read_bytes(kept.start, &mut committed)?;
-        self.pool.view.get(kept.start, &mut current);
-        let tx = transaction::new_id();
+        self.pool.mapping.get(kept.start, &mut current);
+        let tx = super::new_id();
         let mut replace = || {
             let new = self.alloc(Some(tx), size, old.map_or(0, |old| old.tag))?;
-            self.pool.view.put(new.offset, &committed);
+            self.pool.mapping.put(new.offset, &committed);
             self.set_root(tx, new.offset)?;
             old.map_or(Ok(()), |old| self.release(Some(tx), old))?;
             self.commit(tx).map(|()| new)
         };
         let new = replace().inspect_err(|_| self.abort(tx))?;
-        self.pool.view.put(new.offset, &current);
+        self.pool.mapping.put(new.offset, &current);
         Ok(new)
     }
 
     /// Reads the pool as it is outside all open transactions.
     pub fn read_settled(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
-        self.pool.view.read(offset, out)?;
+        self.pool.mapping.read(offset, out)?;
         let entries = self.writer.parts.values().rev().flat_map(|part| part.undo.entries());
         entries.for_each(|entry| undo::overlay(entry, offset, out));
         Ok(())
@@ -200,13 +199,13 @@ impl Locked<'_> {
         if u64::from_le_bytes(root) == offset {
             return Err(self.pool.refuse(libc::EINVAL, "its root cannot be freed or reallocated"));
         }
-        self.unclaimed(tx, offset)
+        self.available(tx, offset)
     }
 
     /// The live object at `offset`, unless it is another transaction's.
-    pub(super) fn unclaimed(&mut self, tx: Option<TxId>, offset: u64) -> Result<Object> {
+    pub(super) fn available(&mut self, tx: Option<TxId>, offset: u64) -> Result<Object> {
         let object = self.change(None, |_, memory| {
-            Header::within(heap::object_at(memory, offset)?, memory.pool.view.size())
+            Header::within(heap::object_at(memory, offset)?, memory.pool.mapping.size())
         })?;
         let mut others = self.writer.parts.iter().filter(|&(&id, _)| Some(id) != tx);
         if others
@@ -229,7 +228,7 @@ impl Locked<'_> {
         let heap = match &mut writer.heap {
             Some(heap) => heap,
             none => {
-                let map = Map::load(&pool.view).map_err(|fault| pool.fault(fault))?;
+                let map = Map::load(&pool.mapping).map_err(|fault| pool.fault(fault))?;
                 none.insert(Heap {
                     allocator: Allocator::new(&map, pool.label.limit),
                     large: map.large().collect(),

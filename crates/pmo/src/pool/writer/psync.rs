@@ -54,7 +54,7 @@ impl Locked<'_> {
         if tracked
             && !self.pool.label.is_space()
             && !self.writer.store.is_in_persistent_memory()
-            && !self.pool.view.keeps_huge_pages()
+            && !self.pool.mapping.keeps_huge_pages()
         {
             self.protect(comparison.unchanged);
         }
@@ -67,7 +67,7 @@ impl Locked<'_> {
     pub fn has_changes(&mut self) -> Result<bool> {
         let (mut page, mut committed) = ([0; PAGE], [0; PAGE]);
         for number in self.candidates()?.0.into_iter().flatten() {
-            self.pool.view.get(number * BYTES, &mut page);
+            self.pool.mapping.get(number * BYTES, &mut page);
             if !self.writer.digests.matches(number, self.writer.digests.of(&page)) {
                 // A page that was only read has no digest.
                 self.writer.store.read(number, &mut committed)?;
@@ -81,8 +81,8 @@ impl Locked<'_> {
 
     /// The pages that may have changed, and whether the kernel told them.
     fn candidates(&mut self) -> Result<(Vec<Range<u64>>, bool)> {
-        let (view, writer) = (&self.pool.view, &mut *self.writer);
-        if let Some(mut pages) = private_pages(view, writer.cold.protected) {
+        let (mapping, writer) = (&self.pool.mapping, &mut *self.writer);
+        if let Some(mut pages) = private_pages(mapping, writer.cold.protected) {
             pages.extend_from_slice(&writer.cold.recheck);
             return Ok((ranges::joined(pages), true));
         }
@@ -93,10 +93,10 @@ impl Locked<'_> {
             })?;
             writer.cold.all_digested = true;
         }
-        if let Some(pages) = view.touched_in_host() {
+        if let Some(pages) = mapping.touched() {
             return Ok((pages, false));
         }
-        let blocks = (0..view.size()).step_by(BLOCK as usize);
+        let blocks = (0..mapping.size()).step_by(BLOCK as usize);
         let used = self.change(None, |heap, _| {
             Ok(blocks.filter(|&block| !heap.allocator.is_free(block)).collect::<Vec<_>>())
         })?;
@@ -107,7 +107,7 @@ impl Locked<'_> {
         self.writer.stage_common()?;
         let writer = &mut *self.writer;
         let mut log = Log { store: &mut writer.store, digests: &mut writer.digests };
-        // Freed blocks are dropped from the view after the commit, so they need no look.
+        // Freed blocks are dropped from the mapping after the commit, so they need no look.
         let mut skipped = Vec::new();
         for object in &writer.freed {
             if log.discard_blocks(object)? {
@@ -129,12 +129,12 @@ impl Locked<'_> {
         for number in
             candidates.into_iter().flatten().filter(|&page| !ranges::contains(&skipped, page))
         {
-            self.pool.view.get(number * BYTES, &mut page);
-            self.pool.view.prefetch((number + 1) * BYTES..(number + 1) * BYTES + BYTES / 2);
+            self.pool.mapping.get(number * BYTES, &mut page);
+            self.pool.mapping.prefetch((number + 1) * BYTES..(number + 1) * BYTES + BYTES / 2);
             let entries = old_bytes.get(&number).into_iter().flatten();
             entries.for_each(|&entry| undo::overlay(entry, number * BYTES, &mut page));
             let digest = log.digests.of(&page);
-            self.pool.view.prefetch((number + 1) * BYTES + BYTES / 2..(number + 2) * BYTES);
+            self.pool.mapping.prefetch((number + 1) * BYTES + BYTES / 2..(number + 2) * BYTES);
             if log.digests.matches(number, digest) {
                 ranges::push(&mut comparison.unchanged, number);
                 continue;
@@ -164,8 +164,8 @@ impl Locked<'_> {
         if count < MANY_COLD {
             return;
         }
-        if let Some(protector) = self.pool.process.protector.get_or_init(Protector::new) {
-            cold.protected |= protector.protect(&self.pool.view, &pages).is_ok();
+        if let Some(protector) = Protector::shared() {
+            cold.protected |= protector.protect(&self.pool.mapping, &pages).is_ok();
             cold.resting.clear();
             cold.recheck = pages;
         }

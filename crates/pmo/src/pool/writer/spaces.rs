@@ -1,4 +1,4 @@
-//! What only spaces do: they have named objects in place of a root, and a deed in their header.
+//! What only spaces do: they have named objects in place of a root, and an ownership in their header.
 
 use super::Locked;
 use super::memory::Structure;
@@ -36,7 +36,7 @@ impl Locked<'_> {
         Ok(name)
     }
 
-    /// Commits the contents of `from` in place of its own. The view is then only fit for detaching.
+    /// Commits the contents of `from` in place of its own. The mapping is then only fit for detaching.
     pub fn restore(&mut self, from: &Contents) -> Result<()> {
         self.writer.store.restore(from, &Progress::default())?;
         self.writer.structure = Structure::default();
@@ -46,7 +46,7 @@ impl Locked<'_> {
     /// Stores bytes of the header in a commit of their own, which takes no plain store along.
     pub fn commit_header(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
         let mut old = vec![0; bytes.len()];
-        self.pool.view.get(offset, &mut old);
+        self.pool.mapping.get(offset, &mut old);
         let write = |locked: &mut Self, bytes: &[u8]| {
             locked.change(None, |_, memory| memory.write_structure(offset, bytes))
         };

@@ -56,7 +56,7 @@ impl Locked<'_> {
         offset: u64,
         tag: impl FnOnce(u16) -> u16,
     ) -> Result<()> {
-        let old = self.unclaimed(tx, offset)?;
+        let old = self.available(tx, offset)?;
         let new = Object { tag: tag(old.tag), ..old };
         self.change(tx, |_, memory| heap::mark(memory, &new))?;
         match tx {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::pool::memory::View;
+use crate::pool::memory::Mapping;
 
 const WORTH_KEEPING: usize = 1024;
 
@@ -15,7 +15,7 @@ pub(super) struct Undo {
 }
 
 impl Undo {
-    pub fn save(&mut self, view: &View, range: Range<u64>) {
+    pub fn save(&mut self, mapping: &Mapping, range: Range<u64>) {
         // A loop that changes the same few places saves each once.
         let covers = |saved: &Range<u64>| saved.start <= range.start && range.end <= saved.end;
         if range.is_empty() || self.ranges.iter().rev().take(8).any(covers) {
@@ -23,7 +23,7 @@ impl Undo {
         }
         let at = self.bytes.len();
         self.bytes.resize(at + (range.end - range.start) as usize, 0);
-        view.get(range.start, &mut self.bytes[at..]);
+        mapping.get(range.start, &mut self.bytes[at..]);
         self.ranges.push(range);
     }
 

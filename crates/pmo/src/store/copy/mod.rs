@@ -13,10 +13,10 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::contents::{Contents, IMAGE, WINDOW};
+use super::contents::{Contents, WINDOW};
 use super::seal::Seal;
 use super::tree::{Edit, FANOUT};
-use super::{MAX_PAGES, Options, PoolOptions, Progress, SEGMENT_PAGES, Snapshot, Store};
+use super::{IMAGE, MAX_PAGES, Options, PoolOptions, Progress, SEGMENT_PAGES, Snapshot, Store};
 use crate::diff::Page;
 use crate::directory::Directory;
 use crate::{Error, PAGE, Result};

@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::protocol::{AtomicU32, Caller, DENIED, Holder, Keys};
+use super::{AtomicU32, Caller, DENIED, Holder, Keys};
 use crate::Rights;
 
 const DOMAINS: usize = 3;

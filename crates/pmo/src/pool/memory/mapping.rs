@@ -1,6 +1,6 @@
 //! A pool's addresses: private memory, so that no store reaches a file before it is committed.
 //!
-//! The view hands out no references. Bytes are copied in and out, so what they are never matters
+//! The mapping hands out no references. Bytes are copied in and out, so what they are never matters
 //! to soundness. Callers keep their own threads from racing on the same bytes.
 #![allow(unsafe_code)]
 
@@ -21,7 +21,7 @@ pub(super) const OPEN: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 /// How often zeroing may split a mapping of the image. A process has only so many mappings.
 const SPLITS: usize = 512;
 
-pub(in crate::pool) struct View {
+pub(in crate::pool) struct Mapping {
     pub(super) base: usize,
     /// How much of it can be accessed.
     pub(super) len: AtomicU64,
@@ -36,7 +36,7 @@ pub(in crate::pool) struct View {
     pub size: AtomicU64,
 }
 
-impl View {
+impl Mapping {
     /// `len` bytes of zeros, which take memory only once they are written.
     pub fn reserve(len: u64) -> io::Result<Self> {
         // With one more page, pools lie at staggered addresses, and clash less in caches and TLBs.
@@ -73,7 +73,7 @@ impl View {
         self.size.load(Ordering::Acquire)
     }
 
-    /// Shows `range` of `image` in the same range of the view.
+    /// Shows `range` of `image` in the same range of the mapping.
     pub fn map(&mut self, image: &File, range: Range<u64>) -> io::Result<()> {
         let (start, len) = self.span(&range);
         self.file_end = self.file_end.max(range.end);
@@ -84,14 +84,14 @@ impl View {
         Ok(())
     }
 
-    /// The bytes of a range, while the view is not shared.
+    /// The bytes of a range, while the mapping is not shared.
     pub fn bytes(&mut self, range: Range<u64>) -> &mut [u8] {
         let (start, len) = self.span(&range);
         // SAFETY: the range is within our mapping and writable, and `&mut self` excludes all others.
         unsafe { std::slice::from_raw_parts_mut(start, len) }
     }
 
-    /// Says whether the view is worth huge pages. It is only a hint, and kernels may lack them.
+    /// Says whether the mapping is worth huge pages. It is only a hint, and kernels may lack them.
     pub fn advise_huge_pages(&self, huge: bool) {
         let (start, len) = self.whole();
         let advice = if huge { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
@@ -113,7 +113,7 @@ impl View {
         Ok(unsafe { mm::mprotect(start.cast(), len, flags) }?)
     }
 
-    /// Copies out of a range that is known to be within the view.
+    /// Copies out of a range that is known to be within the mapping.
     #[inline]
     pub fn get(&self, offset: u64, out: &mut [u8]) {
         let (start, len) = self.span(&(offset..offset + out.len() as u64));
@@ -130,7 +130,7 @@ impl View {
         }
     }
 
-    /// Copies into a range that is known to be within the view.
+    /// Copies into a range that is known to be within the mapping.
     #[inline]
     pub fn put(&self, offset: u64, bytes: &[u8]) {
         let (start, len) = self.span(&(offset..offset + bytes.len() as u64));
@@ -138,7 +138,7 @@ impl View {
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), start, len) };
     }
 
-    /// Copies between two ranges that are known to be within the view.
+    /// Copies between two ranges that are known to be within the mapping.
     pub fn copy(&self, from: u64, to: u64, len: u64) {
         let ((source, len), (target, _)) =
             (self.span(&(from..from + len)), self.span(&(to..to + len)));
@@ -170,7 +170,7 @@ impl View {
         }
     }
 
-    /// Fails for a range that the pool's own bytes named, if it leaves the view.
+    /// Fails for a range that the pool's own bytes named, if it leaves the mapping.
     #[inline]
     pub fn check(&self, offset: u64, len: u64) -> Result<(), Fault> {
         match offset.checked_add(len) {
@@ -208,7 +208,7 @@ pub(super) fn map_aligned(len: usize, align: usize) -> io::Result<usize> {
     Ok(start.expose_provenance() + before)
 }
 
-impl Read for View {
+impl Read for Mapping {
     type Error = Fault;
 
     #[inline]
@@ -217,7 +217,7 @@ impl Read for View {
     }
 }
 
-impl Drop for View {
+impl Drop for Mapping {
     fn drop(&mut self) {
         self.domain = None;
         let (start, len) = self.whole();

@@ -41,7 +41,7 @@ impl Program {
 
 #[derive(Clone, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Deed {
+pub struct Ownership {
     version: u64,
     /// 0 for a main space, and else nanoseconds since 1970.
     pub made: u64,
@@ -50,7 +50,7 @@ pub struct Deed {
     grants: [Program; MOST_GRANTS],
 }
 
-impl Deed {
+impl Ownership {
     pub const OFFSET: u64 = 64;
 
     pub fn new(owner: Program, is_main: bool) -> Self {
@@ -62,11 +62,11 @@ impl Deed {
 
     /// `None` for a space whose making a crash cut short.
     pub fn read(path: &Path, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Option<Self>> {
-        let mut deed = Self::new_zeroed();
-        fill(deed.as_mut_bytes())?;
-        match deed.version {
+        let mut ownership = Self::new_zeroed();
+        fill(ownership.as_mut_bytes())?;
+        match ownership.version {
             0 => Ok(None),
-            VERSION => Ok(Some(deed)),
+            VERSION => Ok(Some(ownership)),
             found => Err(Error::Newer { path: path.into(), found: found as u32, supported: 1 }),
         }
     }

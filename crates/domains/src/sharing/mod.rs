@@ -13,6 +13,9 @@
 //! Each step down is a store, a fence and a look at the holders, against a holder's store, fence and
 //! look at the same word: so at least one of the two sees the other.
 
+#[cfg(all(loom, test))]
+mod loom_tests;
+
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 #[cfg(not(all(loom, test)))]

@@ -10,21 +10,18 @@
 //!
 //! Nothing of a pass is stored, so after a crash the next one simply starts afresh.
 
-mod index;
-mod moves;
-
-use self::index::Index;
 use super::Locked;
+use super::index::Index;
 use crate::heap::{self, BLOCK, Object, Write};
 use crate::pool::header::Header;
-use crate::pool::survey::{Outside, Unread};
+use crate::pool::references::{Find, Outside, Unread};
 use crate::store::Progress;
 use crate::{PAGE, Result, ranges};
 
 /// The slices of a pass that runs to its end.
-const LONG_SLICE: u64 = 16 << 20;
+pub(super) const LONG_SLICE: u64 = 16 << 20;
 /// What it counts for to look at an object or a block, in bytes.
-const LOOK: u64 = 64;
+pub(super) const LOOK: u64 = 64;
 
 /// Options for [`Pool::compact_with`](crate::Pool::compact_with).
 #[derive(Clone, Default)]
@@ -77,16 +74,21 @@ enum Stage {
 pub(super) struct Pass {
     stage: Stage,
     pub index: Index,
-    outside: Outside,
+    pub outside: Outside,
     /// Free space that dangling ObjectIDs name. It stays reserved, so that they go on dangling.
-    avoided: Vec<Object>,
-    report: Compaction,
+    pub avoided: Vec<Object>,
+    pub report: Compaction,
 }
 
 impl Locked<'_> {
     /// Runs a slice or a whole pass. With `psync`, plain stores are committed first; without,
     /// there must be none.
-    pub fn compact(&mut self, options: &CompactOptions, psync: bool) -> Result<Compaction> {
+    pub fn compact(
+        &mut self,
+        options: &CompactOptions,
+        psync: bool,
+        find: Find,
+    ) -> Result<Compaction> {
         self.pool.label.refuse_space(&self.pool.name)?;
         if self.writer.has_open_transactions() {
             return Err(self.pool.refuse(libc::EBUSY, "a transaction on it is still open"));
@@ -102,7 +104,7 @@ impl Locked<'_> {
                 self.begin_pass()?
             }
         };
-        self.advance(&mut pass, options).inspect_err(|_| self.end_moves(&mut pass))?;
+        self.advance(&mut pass, options, find).inspect_err(|_| self.end_moves(&mut pass))?;
         let report = Compaction { unread: pass.outside.unread.clone(), ..pass.report.clone() };
         self.writer.pass = (!report.finished).then_some(pass);
         Ok(report)
@@ -119,18 +121,18 @@ impl Locked<'_> {
         }))
     }
 
-    fn advance(&mut self, pass: &mut Pass, options: &CompactOptions) -> Result<()> {
+    fn advance(&mut self, pass: &mut Pass, options: &CompactOptions, find: Find) -> Result<()> {
         let (pool, budget, mut searched) = (self.pool, options.slice.unwrap_or(LONG_SLICE), false);
-        pass.index.catch_up(&pool.view).map_err(|fault| pool.fault(fault))?;
+        pass.index.catch_up(&pool.mapping).map_err(|fault| pool.fault(fault))?;
         loop {
-            let size = pool.view.size();
+            let size = pool.mapping.size();
             let done = match pass.stage {
                 Stage::Scan(at) => self.scan(pass, at, budget).map(|()| at)?,
                 Stage::Move(at) => {
                     if !std::mem::replace(&mut searched, true) {
                         let own = [(pool.name.as_str(), pool.id())].into();
                         pass.outside.search(
-                            &pool.home,
+                            (&pool.home, find),
                             &own,
                             pool.key.as_ref(),
                             &Progress::default(),
@@ -155,12 +157,12 @@ impl Locked<'_> {
     }
 
     fn scan(&mut self, pass: &mut Pass, mut at: u64, budget: u64) -> Result<()> {
-        let (size, mut spent) = (self.pool.view.size(), 0);
+        let (size, mut spent) = (self.pool.mapping.size(), 0);
         self.change(None, |heap, memory| {
             while at < size && spent <= budget {
                 let is_free = heap.allocator.is_free(at);
                 if !is_free {
-                    pass.index.scan(&memory.pool.view, at..at + BLOCK)?;
+                    pass.index.scan(&memory.pool.mapping, at..at + BLOCK)?;
                 }
                 (at, spent) = (at + BLOCK, spent + if is_free { LOOK } else { BLOCK });
             }
@@ -175,9 +177,9 @@ impl Locked<'_> {
         pass.avoided.drain(..).for_each(|space| self.give_back(space));
     }
 
-    /// The view shows the last commit here, so a page that is idle in one is idle in the other.
+    /// The mapping shows the last commit here, so a page that is idle in one is idle in the other.
     fn trim(&mut self, pass: &mut Pass, start: u64, budget: u64) -> Result<()> {
-        let size = self.pool.view.size();
+        let size = self.pool.mapping.size();
         let end = size.min(start + (budget / PAGE as u64 + 1).min(1 << 16) * BLOCK);
         let mut idle = self.change(None, |heap, memory| {
             let mut idle = Vec::new();

@@ -1,15 +1,16 @@
 //! The ObjectIDs by which the rest of a home refers to some of its pools.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
 
 use domains::Rights;
 
 use super::graph::{Graph, Ids};
 use crate::heap::Fault;
 use crate::pool::Home;
-use crate::pool::attachment::Attachment;
 use crate::pool::memory::private_pages;
-use crate::pool::process::Process;
+use crate::pool::resident::Resident;
 use crate::store::{Key, Progress};
 use crate::{PAGE, Result};
 
@@ -22,6 +23,15 @@ pub struct Unread {
     /// What stood in the way, such as a missing key or permission.
     pub cause: String,
 }
+
+/// A pool that this process has attached.
+pub(in crate::pool) trait Neighbour: Deref<Target = Resident> {
+    /// `None` without a writer; else the count of its commits, unless the writer is busy.
+    fn commits(&self) -> Option<Option<u64>>;
+}
+
+/// Finds one by its id.
+pub(in crate::pool) type Find = fn(u32) -> Option<Arc<dyn Neighbour>>;
 
 /// A pool's commits are the same for as long as this is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +56,7 @@ impl Outside {
     /// with the key that this process has attached it with, or else with `key`.
     pub fn search(
         &mut self,
-        home: &Home,
+        (home, find): (&Home, Find),
         targets: &BTreeMap<&str, u32>,
         key: Option<&Key>,
         progress: &Progress,
@@ -56,7 +66,7 @@ impl Outside {
         names.retain(|name| !targets.contains_key(name.as_str()));
         for (done, name) in (0..).zip(&names) {
             progress.report(done, names.len() as u64);
-            match self.search_pool(home, name, targets, key) {
+            match self.search_pool((home, find), name, targets, key) {
                 Err(error) if error.errno() != libc::ENOENT => {
                     self.unread.push(Unread { name: name.clone(), cause: error.to_string() });
                 }
@@ -69,7 +79,7 @@ impl Outside {
 
     fn search_pool(
         &mut self,
-        home: &Home,
+        (home, find): (&Home, Find),
         name: &str,
         targets: &BTreeMap<&str, u32>,
         key: Option<&Key>,
@@ -81,15 +91,13 @@ impl Outside {
             return Ok(());
         }
         let ids = Ids::new(foreign);
-        let attached = Process::current()
-            .find(label.id)
-            .filter(|pool| pool.name == name && pool.home.is(home));
+        let attached = find(label.id).filter(|pool| pool.name == name && pool.home.is(home));
         let mut version = summary.clean.then_some(Version::Closed(summary.sequence));
-        if let Some((pool, writer)) =
-            attached.as_ref().and_then(|pool| Some((pool, pool.writer.get()?)))
+        if let Some((pool, commits)) =
+            attached.as_ref().and_then(|pool| Some((pool, pool.commits()?)))
         {
-            version = writer.try_lock().ok().map(|writer| Version::Written(writer.commits()));
-            let _open = pool.view.reach(Rights::Read)?;
+            version = commits.map(Version::Written);
+            let _open = pool.mapping.reach(Rights::Read)?;
             self.search_uncommitted(pool, &ids).map_err(|fault| pool.fault(fault))?;
         }
         let place = (label.id, name.to_owned());
@@ -107,13 +115,13 @@ impl Outside {
     }
 
     /// Other threads may be allocating there, so this takes free space for objects too.
-    fn search_uncommitted(&mut self, pool: &Attachment, ids: &Ids) -> Result<(), Fault> {
-        let (view, mut buffer) = (&pool.view, Vec::new());
-        let all = || Vec::from_iter(Some(0..view.size() / PAGE as u64));
-        for pages in private_pages(view, false).unwrap_or_else(all) {
+    fn search_uncommitted(&mut self, pool: &Resident, ids: &Ids) -> Result<(), Fault> {
+        let (mapping, mut buffer) = (&pool.mapping, Vec::new());
+        let all = || Vec::from_iter(Some(0..mapping.size() / PAGE as u64));
+        for pages in private_pages(mapping, false).unwrap_or_else(all) {
             let bytes = (pages.start * PAGE as u64).saturating_sub(7)
-                ..view.size().min(pages.end * PAGE as u64 + 7);
-            ids.scan(view, bytes, &mut buffer, |_, oid| self.oids.push(oid))?;
+                ..mapping.size().min(pages.end * PAGE as u64 + 7);
+            ids.scan(mapping, bytes, &mut buffer, |_, oid| self.oids.push(oid))?;
         }
         Ok(())
     }

@@ -53,14 +53,14 @@ impl Ids {
     }
 }
 
-pub(super) struct Reference {
+pub(in crate::pool) struct Reference {
     pub oid: u64,
     pub at: u32,
     /// Its holder's type says that it is an ObjectID.
     pub declared: bool,
 }
 
-pub(super) struct Graph {
+pub(in crate::pool) struct Graph {
     pub label: Label,
     pub size: u64,
     pub root: Option<u64>,

@@ -5,13 +5,12 @@
 
 use std::ops::Range;
 
-use super::{LONG_SLICE, LOOK, Pass};
+use super::compact::{LONG_SLICE, LOOK, Pass};
+use super::{Locked, TxId};
 use crate::Result;
 use crate::heap::{self, BLOCK, Object, Shape};
 use crate::pool::header::Header;
 use crate::pool::layout::{Layouts, OID};
-use crate::pool::transaction;
-use crate::pool::writer::{Locked, TxId};
 
 /// An ObjectID within a live object.
 struct Referrer {
@@ -34,7 +33,7 @@ impl Locked<'_> {
     pub(super) fn move_down(&mut self, pass: &mut Pass, top: u64, budget: u64) -> Result<u64> {
         let (layouts, root) =
             self.change(None, |_, memory| Ok((Layouts::load(memory)?, Header::root(memory)?)))?;
-        let (tx, before) = (transaction::new_id(), pass.report.moved_objects);
+        let (tx, before) = (super::new_id(), pass.report.moved_objects);
         let mut slice = Slice { pass, tx, layouts, root, budget, spent: 0 };
         let mut run = || {
             let top = self.visit_below(&mut slice, top)?;
@@ -63,7 +62,7 @@ impl Locked<'_> {
 
     fn visit(&mut self, slice: &mut Slice<'_>, old: Object) -> Result<()> {
         slice.spent += LOOK;
-        Header::within(old, self.pool.view.size()).map_err(|fault| self.pool.fault(fault))?;
+        Header::within(old, self.pool.mapping.size()).map_err(|fault| self.pool.fault(fault))?;
         // Moving whole blocks frees addresses but no disk space, which is not worth a long pause.
         let unwieldy =
             matches!(old.shape, Shape::Blocks(_)) && old.size > slice.budget.min(LONG_SLICE);
@@ -77,19 +76,19 @@ impl Locked<'_> {
         }
         let Some(new) = self.room_below(slice, &old)? else { return Ok(()) };
 
-        let (view, tx) = (&self.pool.view, slice.tx);
+        let (mapping, tx) = (&self.pool.mapping, slice.tx);
         self.make_live(Some(tx), new)?;
-        view.copy(old.offset, new.offset, old.size);
+        mapping.copy(old.offset, new.offset, old.size);
         for Referrer { holder, at, oid } in referrers {
             let (holder, at) =
                 if holder == old { (new, at - old.offset + new.offset) } else { (holder, at) };
             let oid = oid - old.offset + new.offset;
             self.add_within(tx, &holder, at..at + OID);
-            view.put(at, &oid.to_le_bytes());
+            mapping.put(at, &oid.to_le_bytes());
             slice.pass.index.insert(oid, at);
             slice.spent += LOOK;
         }
-        let copied = slice.pass.index.scan(view, new.offset..new.offset + new.size);
+        let copied = slice.pass.index.scan(mapping, new.offset..new.offset + new.size);
         copied.map_err(|fault| self.pool.fault(fault))?;
         slice.spent += old.size;
         slice.pass.report.moved_objects += 1;
@@ -107,7 +106,7 @@ impl Locked<'_> {
     fn referrers(&mut self, slice: &Slice<'_>, object: &Object) -> Result<Vec<Referrer>> {
         let space: Range<u64> = object.offset..object.offset + object.shape.size();
         let mut found = Vec::new();
-        for (at, oid) in slice.pass.index.naming(&self.pool.view, &space) {
+        for (at, oid) in slice.pass.index.naming(&self.pool.mapping, &space) {
             let holder =
                 self.containing(at)?.filter(|holder| at + OID <= holder.offset + holder.size);
             found.extend(holder.map(|holder| Referrer { holder, at, oid }));
@@ -118,9 +117,10 @@ impl Locked<'_> {
     fn all_declared(&self, slice: &Slice<'_>, referrers: &[Referrer]) -> Result<bool> {
         for &Referrer { ref holder, at, .. } in referrers {
             let mut declared = false;
-            let looked = slice
-                .layouts
-                .each_field(&self.pool.view, holder, at..at + 1, &mut |_| declared = true);
+            let looked =
+                slice
+                    .layouts
+                    .each_field(&self.pool.mapping, holder, at..at + 1, &mut |_| declared = true);
             if !looked.map(|()| declared).map_err(|fault| self.pool.fault(fault))? {
                 return Ok(false);
             }
