@@ -294,3 +294,26 @@ fn hostile_bytes_are_errors() {
     }
     assert!(errors > 250, "only {errors} were noticed");
 }
+
+/// FUSE and NFS leave a stand-in for a deleted file for as long as it is open.
+#[test]
+fn a_pool_is_destroyed_where_deleted_files_linger() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (home, path) = (Home::at(scratch.path()).unwrap(), scratch.path().join("pool"));
+    drop(Pool::options().home(&home).create("pool").unwrap());
+    std::fs::hard_link(path.join("lock"), path.join(".fuse_hidden01")).unwrap();
+    std::thread::scope(|scope| {
+        let destroying = scope.spawn(|| home.destroy("pool"));
+        let lock = std::fs::File::open(path.join(".fuse_hidden01")).unwrap();
+        let is_held = || {
+            use rustix::fs::{FlockOperation, fcntl_lock};
+            fcntl_lock(&lock, FlockOperation::NonBlockingLockShared).is_err()
+        };
+        while !destroying.is_finished() && (path.join("lock").exists() || is_held()) {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        std::fs::remove_file(path.join(".fuse_hidden01")).unwrap();
+        destroying.join().unwrap().unwrap();
+    });
+    assert!(!path.exists());
+}

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Hold, Home, Label};
 use crate::directory::{self, Directory, Kind, Lock};
@@ -11,6 +11,7 @@ use crate::storage::{Access, Disk, Storage};
 use crate::store::{self, Contents, Key, PoolOptions, Progress, Snapshot, Store};
 use crate::{Error, Result};
 
+const LINGERING: Duration = Duration::from_secs(5);
 const LOG_LIMIT: u64 = 256 << 20;
 
 impl Home {
@@ -55,8 +56,13 @@ impl Home {
             let (made, mode) = fill(Directory::on(self.files(name)?, Kind::Pool)?)?;
             set_mode(&path, mode).map(|()| made)
         };
-        let made = create().inspect_err(|_| drop(remove(&path)))?;
-        Ok((hold, made))
+        match create() {
+            Ok(made) => Ok((hold, made)),
+            Err(error) => {
+                let _ = remove(&path, hold);
+                Err(error)
+            }
+        }
     }
 
     /// Opens a pool that the caller holds for writing, lets `look` read it, and then recovers it.
@@ -117,9 +123,9 @@ impl Home {
             rustix::fs::AtFlags::EACCESS,
         );
         writable.map_err(|errno| Error::io(&path, "delete the pool")(errno.into()))?;
-        let _lock = directory::lock_store(&Disk::new(&path)?, Duration::ZERO)?;
+        let lock = directory::lock_store(&Disk::new(&path)?, Duration::ZERO)?;
         id.inspect(|&id| self.retire_id(id, name));
-        remove(&path)?;
+        remove(&path, lock)?;
         self.sync()
     }
 
@@ -181,7 +187,7 @@ fn set_mode(directory: &Path, mode: u32) -> Result<()> {
 }
 
 /// Deletes a store that the caller holds, and its directory unless other files are in it.
-fn remove(path: &Path) -> Result<()> {
+fn remove<Held>(path: &Path, hold: Held) -> Result<()> {
     let disk = Disk::new(path)?;
     directory::discard_on(&disk)?;
     disk.sync()?;
@@ -189,6 +195,14 @@ fn remove(path: &Path) -> Result<()> {
         .iter()
         .filter(|name| directory::is_frame(name))
         .try_for_each(|name| disk.remove(name))?;
+    // FUSE and NFS keep a deleted file under a hidden name until shortly after it is closed.
+    drop(hold);
+    let (start, lingers) = (Instant::now(), |name: &String| {
+        name.starts_with(".fuse_hidden") || name.starts_with(".nfs")
+    });
+    while disk.list()?.iter().any(lingers) && start.elapsed() < LINGERING {
+        std::thread::sleep(Duration::from_millis(2));
+    }
     let removed = if path.is_symlink() { fs::remove_file(path) } else { fs::remove_dir(path) };
     removed.map_err(Error::io(path, "remove the directory"))
 }

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustix::process::{Resource, getrlimit};
 
 use super::Home;
@@ -14,26 +15,46 @@ use crate::pool::fork::PerProcess;
 use crate::storage::{Access, Disk, File, Storage};
 use crate::{Error, Result};
 
-type Slot = Mutex<Option<Arc<dyn File>>>;
+/// A descriptor that may be closed while nobody uses it.
+#[derive(Default)]
+struct Slot {
+    file: RwLock<Option<Arc<dyn File>>>,
+    unsynced: AtomicBool,
+    /// Why the sync before a closing failed. The next sync reports it.
+    failure: Mutex<Option<Error>>,
+}
 
 /// The files that have a descriptor, the oldest first.
-#[derive(Default)]
-struct OpenFiles(VecDeque<Weak<Slot>>);
+static OPEN: PerProcess<Mutex<VecDeque<Weak<Slot>>>> = PerProcess::new();
 
-static OPEN: PerProcess<Mutex<OpenFiles>> = PerProcess::new();
-
-impl OpenFiles {
-    /// Notes an open file, and closes others so as to use at most a quarter of the limit.
-    fn admit(&mut self, slot: &Arc<Slot>) {
+impl Slot {
+    /// Notes that it is open, and closes others so as to use at most a quarter of the limit.
+    fn admit(self: &Arc<Self>) {
         let most =
             (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).clamp(4, 4096) as usize;
-        if self.0.len() >= most {
-            self.0.retain(|slot| slot.strong_count() > 0);
+        let mut open = OPEN.get().lock();
+        if open.len() >= most {
+            open.retain(|slot| slot.strong_count() > 0);
         }
-        for oldest in self.0.drain(..(self.0.len() + 1).saturating_sub(most)) {
-            oldest.upgrade().inspect(|slot| *slot.lock() = None);
+        let excess = (open.len() + 1).saturating_sub(most);
+        let oldest: Vec<_> = open.drain(..excess).collect();
+        open.push_back(Arc::downgrade(self));
+        drop(open);
+        for busy in oldest.iter().filter_map(Weak::upgrade).filter(|slot| !slot.close()) {
+            OPEN.get().lock().push_back(Arc::downgrade(&busy));
         }
-        self.0.push_back(Arc::downgrade(slot));
+    }
+
+    /// False if it is in use. A later descriptor need not hear of a failure to write back what this
+    /// one wrote, so that is synced first.
+    fn close(&self) -> bool {
+        let Some(mut file) = self.file.try_write() else { return false };
+        if let Some(file) = file.take().filter(|_| self.unsynced.swap(false, Relaxed))
+            && let Err(failure) = file.sync()
+        {
+            *self.failure.lock() = Some(failure);
+        }
+        true
     }
 }
 
@@ -69,8 +90,8 @@ impl Storage for PoolFiles {
         let file = self.home.open(&name, access)?;
         let (inode, atomic_write, block_size) =
             (inode(&path)?, file.atomic_write(), file.block_size());
-        let slot = Arc::new(Mutex::new(Some(file)));
-        OPEN.get().lock().admit(&slot);
+        let slot = Arc::new(Slot { file: RwLock::new(Some(file)), ..Slot::default() });
+        slot.admit();
         Ok(Arc::new(Reopening {
             home: self.home.clone(),
             name,
@@ -116,17 +137,29 @@ struct Reopening {
 }
 
 impl Reopening {
-    fn file(&self) -> Result<Arc<dyn File>> {
-        if let Some(file) = &*self.slot.lock() {
-            return Ok(file.clone());
+    fn with<T>(&self, work: impl FnOnce(&dyn File) -> Result<T>) -> Result<T> {
+        loop {
+            if let Some(file) = &*self.slot.file.read() {
+                return work(&**file);
+            }
+            let file = self.home.open(&self.name, self.access)?;
+            if inode(&self.path)? != self.inode {
+                return Err(Error::damaged(
+                    &self.path,
+                    "it was replaced while the pool was attached",
+                ));
+            }
+            self.slot.file.write().get_or_insert(file);
+            self.slot.admit();
         }
-        let file = self.home.open(&self.name, self.access)?;
-        if inode(&self.path)? != self.inode {
-            return Err(Error::damaged(&self.path, "it was replaced while the pool was attached"));
-        }
-        *self.slot.lock() = Some(file.clone());
-        OPEN.get().lock().admit(&self.slot);
-        Ok(file)
+    }
+
+    fn change(&self, change: impl FnOnce(&dyn File) -> Result<()>) -> Result<()> {
+        self.with(|file| {
+            let changed = change(file);
+            self.slot.unsynced.store(true, Relaxed);
+            changed
+        })
     }
 }
 
@@ -136,39 +169,42 @@ impl File for Reopening {
     }
 
     fn size(&self) -> Result<u64> {
-        self.file()?.size()
+        self.with(|file| file.size())
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.file()?.read_at(offset, buffer)
+        self.with(|file| file.read_at(offset, buffer))
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.file()?.write_at(offset, bytes)
+        self.change(|file| file.write_at(offset, bytes))
     }
 
     fn write_bulk(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.file()?.write_bulk(offset, bytes)
+        self.change(|file| file.write_bulk(offset, bytes))
     }
 
     fn allocate(&self, range: Range<u64>) -> Result<()> {
-        self.file()?.allocate(range)
+        self.change(|file| file.allocate(range))
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
-        self.file()?.set_len(len)
+        self.change(|file| file.set_len(len))
     }
 
     fn punch_hole(&self, range: Range<u64>) -> Result<()> {
-        self.file()?.punch_hole(range)
+        self.change(|file| file.punch_hole(range))
     }
 
     fn sync(&self) -> Result<()> {
-        self.file()?.sync()
+        self.with(|file| {
+            self.slot.unsynced.store(false, Relaxed);
+            self.slot.failure.lock().take().map_or_else(|| file.sync(), Err)
+        })
     }
 
     fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
-        self.file()?.next_data(offset)
+        self.with(|file| file.next_data(offset))
     }
 
     fn block_size(&self) -> usize {
@@ -178,4 +214,23 @@ impl File for Reopening {
     fn atomic_write(&self) -> usize {
         self.atomic_write
     }
+}
+
+#[test]
+fn a_write_that_is_lost_as_its_file_is_closed_fails_the_next_sync() {
+    let (disk, scratch) = (crate::storage::Simulator::new(), tempfile::tempdir().unwrap());
+    let path = scratch.path().join("home");
+    disk.create("log").unwrap();
+    disk.on_disk(&path, || {
+        let home = Arc::new(Disk::new(&path).unwrap());
+        let (name, path, slot) = ("log".into(), path.join("log"), Arc::default());
+        let (inode, access) = (inode(&path).unwrap(), Access::Write);
+        let log =
+            Reopening { home, name, path, access, inode, atomic_write: 1, block_size: 1, slot };
+        log.write_at(0, b"lost").unwrap();
+        disk.fail_after(0, crate::storage::Fault::Io);
+        assert!(log.slot.close());
+        disk.heal();
+        assert_eq!(log.sync().unwrap_err().errno(), libc::EIO);
+    });
 }
