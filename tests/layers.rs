@@ -44,7 +44,9 @@ fn paths(source: &str) -> Vec<(Module, bool)> {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let (mut found, mut path, mut open) = (Vec::new(), Module::new(), Vec::<Module>::new());
     let mut in_use = false;
-    for piece in code.replace("::", "§").split_inclusive(|c| !is_word(c)) {
+    for piece in
+        code.replace("(in crate::", "(").replace("::", "§").split_inclusive(|c| !is_word(c))
+    {
         let (word, mark) = piece.split_at(piece.trim_end_matches(|c| !is_word(c)).len());
         path.extend((!word.is_empty()).then(|| word.into()));
         match mark {
