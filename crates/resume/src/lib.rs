@@ -26,6 +26,7 @@ mod format;
 #[allow(missing_docs, reason = "only tests and fuzz targets use it")]
 pub mod fuzz;
 mod inspect;
+mod intercept;
 mod name;
 mod notice;
 mod predecessor;

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::intercept::clocks::Clocks;
 use crate::sys::{cpu, proc};
-use crate::trace::clocks::Clocks;
 
 #[derive(Serialize, Deserialize)]
 pub struct Machine {

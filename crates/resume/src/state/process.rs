@@ -9,11 +9,11 @@ use super::credentials::Credentials;
 use super::thread;
 use crate::error::{Context, Error, Result};
 use crate::files::found::Found;
+use crate::intercept::ids::Ids;
 use crate::name::Name;
 use crate::sys::signals::{self, SignalInfo};
 use crate::sys::task::Task;
 use crate::sys::{proc, settings};
-use crate::trace::ids::Ids;
 use crate::trace::remote::Remote;
 
 /// The resource limits that the program started with.

@@ -5,15 +5,15 @@ use std::io;
 use libc::*;
 use serde::{Deserialize, Serialize};
 
+use crate::intercept::ids::Ids;
+use crate::intercept::waits::{self, Wait};
 use crate::sys::cpu::Extended;
 use crate::sys::memory::Memory;
 use crate::sys::proc;
 use crate::sys::settings::{self, Affinity};
 use crate::sys::signals::SignalInfo;
 use crate::sys::task::{Regs, Task};
-use crate::trace::ids::Ids;
 use crate::trace::remote::Remote;
-use crate::trace::waits::{self, Wait};
 
 /// The signals that ask a program to end. A commit comes before one, and so never holds one.
 pub const TERMINATIONS: [i32; 3] = [SIGTERM, SIGINT, SIGHUP];

@@ -5,9 +5,9 @@ use std::io;
 use libc::*;
 use serde::{Deserialize, Serialize};
 
+use crate::intercept::ids::Ids;
 use crate::sys::proc::{self, Fields};
 use crate::sys::task::Task;
-use crate::trace::ids::Ids;
 use crate::trace::remote::Remote;
 
 /// An interval and the time left, each in seconds and a fraction.

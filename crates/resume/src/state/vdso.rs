@@ -15,10 +15,10 @@ use zerocopy::IntoBytes;
 
 use super::ADDRESS_LIMIT;
 use crate::error::{Error, Result};
+use crate::intercept::clocks::Clocks;
 use crate::sys::memory::Memory;
 use crate::sys::stubs;
 use crate::sys::task::Task;
-use crate::trace::clocks::Clocks;
 use crate::trace::remote::Remote;
 
 /// Where in the page of stubs the jumps to the new functions begin, and the size of each.

@@ -9,14 +9,14 @@ use crate::error::{Error, Result};
 use crate::files::calls::{self as file_calls, Afterwards as FileWork};
 use crate::files::found::Found;
 use crate::files::watch::{self, Watch};
+use crate::intercept::clocks::Clocks;
+use crate::intercept::{ids, owners, waits};
 use crate::state::mappings::ADVICE;
 use crate::sys::memory::Memory;
 use crate::sys::proc::{self, Fields};
 use crate::sys::task::{Regs, Task};
-use crate::trace::clocks::Clocks;
 use crate::trace::filter::{Filter, Test};
 use crate::trace::remote::Remote;
-use crate::trace::{ids, owners, waits};
 use storage::markers::COMMIT_REQUEST;
 
 const SPAWNS: [i64; 4] = [SYS_fork, SYS_vfork, SYS_clone, SYS_clone3];

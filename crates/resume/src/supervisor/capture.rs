@@ -7,6 +7,7 @@ use crate::commit::feed::Feed;
 use crate::commit::writer::{Closing, Message};
 use crate::error::Result;
 use crate::files::survey::survey;
+use crate::intercept::waits;
 use crate::state::descriptors::{Holdings, Saver, Table};
 use crate::state::machine::Machine;
 use crate::state::process::Process;
@@ -17,7 +18,6 @@ use crate::store::encode;
 use crate::sys::proc;
 use crate::sys::task::Task;
 use crate::trace::remote::Remote;
-use crate::trace::waits;
 
 impl Supervisor {
     /// Hands the writer a commit of the program, which has been stopping since `began`.

@@ -6,11 +6,11 @@ use super::{AddressSpace, Member, State, Supervisor, Tracee};
 use crate::error::Result;
 use crate::files::found::Found;
 use crate::files::watch::Watches;
+use crate::intercept::clocks::Clocks;
+use crate::intercept::waits;
 use crate::sys::task::{Regs, Task};
 use crate::sys::wait::{self, Event};
 use crate::sys::{proc, signals};
-use crate::trace::clocks::Clocks;
-use crate::trace::waits;
 
 /// After this many reports, signals and commits get their turn.
 const BATCH: usize = 64;

@@ -22,6 +22,9 @@ use super::error::{Error, Result};
 use super::files::journal::Journal;
 use super::files::kept::KeptFiles;
 use super::files::watch::{self, Watches};
+use super::intercept::clocks::Clocks;
+use super::intercept::ids::Ids;
+use super::intercept::waits::Wait;
 use super::notice::{Once, say};
 use super::state::descriptors::KnownSockets;
 use super::state::process::{self, Limits};
@@ -32,11 +35,8 @@ use super::store::head::{Gap, Head, HeadFile};
 use super::streams::Streams;
 use super::sys::task::{Regs, Task};
 use super::sys::{proc, settings};
-use super::trace::clocks::Clocks;
-use super::trace::ids::Ids;
 use super::trace::launch::Started;
 use super::trace::remote::Remote;
-use super::trace::waits::Wait;
 use storage::pagemap::Tracker;
 
 /// How often a commit that is due looks whether the program's children are gone.

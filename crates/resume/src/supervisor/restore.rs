@@ -9,6 +9,9 @@ use storage::PAGE;
 use super::{Supervisor, Tracee, filter};
 use crate::error::{Context, Error, Result};
 use crate::files::watch::Watch;
+use crate::intercept::clocks::Clocks;
+use crate::intercept::ids::Ids;
+use crate::intercept::owners;
 use crate::name::Name;
 use crate::state::credentials::set_capabilities;
 use crate::state::mappings::Mapping;
@@ -21,10 +24,7 @@ use crate::sys::signals::Inherited;
 use crate::sys::spawn::Launch;
 use crate::sys::task::Task;
 use crate::sys::{proc, settings};
-use crate::trace::clocks::Clocks;
-use crate::trace::ids::Ids;
 use crate::trace::launch::{self, Started, c_string};
-use crate::trace::owners;
 use crate::trace::remote::{Remote, SCRATCH};
 
 /// How the program keeps its ids and clocks.
@@ -66,10 +66,14 @@ pub fn launch_for(
     };
     let ahead = image.machine.clock_shift();
     let highest = image.threads.iter().map(|thread| thread.facts.id).max().unwrap_or(0);
-    let in_namespaces = launch::namespaces(image.process.id, highest, ahead).and_then(|wanted| {
-        let keeping = Keeping::Namespaces { ahead, has_user_namespace: wanted.id_maps.is_some() };
-        Ok((launch(keeping).spawn(Some(&wanted))?, keeping))
-    });
+    let in_namespaces = ahead
+        .namespace_offsets()
+        .and_then(|offsets| launch::namespaces(image.process.id, highest, offsets))
+        .and_then(|wanted| {
+            let keeping =
+                Keeping::Namespaces { ahead, has_user_namespace: wanted.id_maps.is_some() };
+            Ok((launch(keeping).spawn(Some(&wanted))?, keeping))
+        });
     let translated = |_| {
         let shift = if image.machine.clocks_ran_on() { Clocks::default() } else { ahead };
         let keeping = Keeping::Translation { shift };

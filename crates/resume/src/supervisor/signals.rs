@@ -10,11 +10,11 @@ use libc::*;
 
 use super::Supervisor;
 use crate::error::Result;
+use crate::intercept::waits;
 use crate::state::thread::TERMINATIONS;
 use crate::sys::proc;
 use crate::sys::signals::{self, SignalInfo, bit};
 use crate::sys::task::{Regs, Task};
-use crate::trace::waits;
 
 /// The same signal at the tracer and at the program within this time counts as one.
 const SAME_WITHIN: Duration = Duration::from_millis(250);

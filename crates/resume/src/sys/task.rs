@@ -1,10 +1,14 @@
 //! One traced thread.
+//!
+//! The requests that carry a signal do not go through nix, whose type has no real-time signals.
 
 #![allow(unsafe_code)]
 
 use std::io;
 
 use libc::c_uint;
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -72,19 +76,19 @@ pub struct Task(pub i32);
 impl Task {
     /// Starts to trace it and all that it starts. They die with the tracer.
     pub fn seize(self) -> io::Result<()> {
-        let options = libc::PTRACE_O_EXITKILL
-            | libc::PTRACE_O_TRACECLONE
-            | libc::PTRACE_O_TRACEFORK
-            | libc::PTRACE_O_TRACEVFORK
-            | libc::PTRACE_O_TRACEEXEC
-            | libc::PTRACE_O_TRACESECCOMP
-            | libc::PTRACE_O_TRACESYSGOOD;
-        self.order(libc::PTRACE_SEIZE, options)
+        let options = Options::PTRACE_O_EXITKILL
+            | Options::PTRACE_O_TRACECLONE
+            | Options::PTRACE_O_TRACEFORK
+            | Options::PTRACE_O_TRACEVFORK
+            | Options::PTRACE_O_TRACEEXEC
+            | Options::PTRACE_O_TRACESECCOMP
+            | Options::PTRACE_O_TRACESYSGOOD;
+        Ok(ptrace::seize(self.pid(), options)?)
     }
 
     /// Makes it trap before it next runs an instruction of its own.
     pub fn interrupt(self) -> io::Result<()> {
-        self.order(libc::PTRACE_INTERRUPT, 0)
+        Ok(ptrace::interrupt(self.pid())?)
     }
 
     /// Lets it run, delivering `signal` unless that is 0.
@@ -129,7 +133,7 @@ impl Task {
 
     /// The number that comes with the event that it stopped at.
     pub fn message(self) -> io::Result<u64> {
-        self.exchange(libc::PTRACE_GETEVENTMSG, 0, 0)
+        Ok(ptrace::getevent(self.pid())? as u64)
     }
 
     /// The signal that it is about to receive.
@@ -162,6 +166,10 @@ impl Task {
     pub fn rseq(self) -> io::Result<[u64; 3]> {
         let [address, sizes, _] = self.exchange(PTRACE_GET_RSEQ_CONFIGURATION, 24, [0u64; 3])?;
         Ok([address, sizes & 0xffff_ffff, sizes >> 32])
+    }
+
+    pub(super) fn pid(self) -> Pid {
+        Pid::from_raw(self.0)
     }
 
     fn order(self, request: c_uint, value: i32) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! What traced threads report.
+//! What traced threads report. The `waitpid` of nix would lose a report of a real-time signal.
 
 #![allow(unsafe_code)]
 

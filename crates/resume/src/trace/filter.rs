@@ -1,5 +1,13 @@
 //! Seccomp filters that select the few system calls at which the program stops.
 
+use std::collections::BTreeMap;
+
+use seccompiler::SeccompCmpArgLen::{Dword, Qword};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    TargetArch, sock_filter,
+};
+
 /// A condition on a system call's arguments, which are counted from 0.
 #[derive(Clone, Copy)]
 pub enum Test {
@@ -13,63 +21,70 @@ pub enum Test {
     IsLarge(u32),
 }
 
-/// A filter under construction.
-pub struct Filter(Vec<u64>);
+impl Test {
+    /// Conditions of which one must hold.
+    fn choices(self) -> Vec<SeccompCondition> {
+        let condition = |argument: u32, width, comparison, value: u32| {
+            SeccompCondition::new(argument as u8, width, comparison, value.into())
+                .expect("a call has six arguments")
+        };
+        let masked = |argument, mask: u32, value| {
+            condition(argument, Dword, SeccompCmpOp::MaskedEq(mask.into()), value)
+        };
+        match self {
+            Self::Is(argument, value) => vec![masked(argument, !0, value as u32)],
+            Self::Has(argument, -1) => vec![condition(argument, Dword, SeccompCmpOp::Ne, 0)],
+            Self::Has(argument, bits) => {
+                let each = (0..32).map(|place| 1 << place).filter(|bit| bits as u32 & bit != 0);
+                each.map(|bit| masked(argument, bit, bit)).collect()
+            }
+            Self::Lacks(argument, bits) => vec![masked(argument, bits as u32, 0)],
+            Self::IsLarge(argument) => vec![condition(argument, Qword, SeccompCmpOp::Gt, !0)],
+        }
+    }
+}
 
-const NUMBER: u32 = 0;
-const ARCHITECTURE: u32 = 4;
-const X86_64: u32 = 0xc000_003e;
+/// A filter under construction: for each call, lists of conditions that select it if all hold.
+pub struct Filter(BTreeMap<i64, Vec<Vec<SeccompCondition>>>);
 
 impl Filter {
     /// One that selects only calls of another architecture, which the engine cannot follow.
     pub fn new() -> Self {
-        let native = jump(libc::BPF_JEQ, X86_64, 1, 0);
-        Self(vec![load(ARCHITECTURE), native, decide(libc::SECCOMP_RET_TRACE)])
+        Self(BTreeMap::new())
     }
 
     /// Also selects each of `calls` if all `tests` hold.
     pub fn select(&mut self, calls: &[i64], tests: &[Test]) -> &mut Self {
-        self.0.push(load(NUMBER));
-        let rule_len = 2 * tests.len() as u8 + 1;
-        for (index, &call) in calls.iter().enumerate() {
-            let others = (calls.len() - 1 - index) as u8;
-            let on_miss = if others == 0 { rule_len } else { 0 };
-            self.0.push(jump(libc::BPF_JEQ, call as u32, others, on_miss));
+        let rules = tests.iter().fold(vec![Vec::new()], |rules, test| {
+            let with = |choice: SeccompCondition| {
+                rules.iter().map(move |rule| [&rule[..], std::slice::from_ref(&choice)].concat())
+            };
+            test.choices().into_iter().flat_map(with).collect()
+        });
+        for &call in calls {
+            self.0.entry(call).or_default().extend(rules.iter().cloned());
         }
-        for (index, &test) in tests.iter().enumerate() {
-            let out = rule_len - 2 * (index as u8 + 1);
-            let low = |argument: u32| load(16 + 8 * argument);
-            self.0.extend(match test {
-                Test::Is(arg, value) => [low(arg), jump(libc::BPF_JEQ, value as u32, 0, out)],
-                Test::Has(arg, bits) => [low(arg), jump(libc::BPF_JSET, bits as u32, 0, out)],
-                Test::Lacks(arg, bits) => [low(arg), jump(libc::BPF_JSET, bits as u32, out, 0)],
-                Test::IsLarge(arg) => [load(20 + 8 * arg), jump(libc::BPF_JEQ, 0, out, 0)],
-            });
-        }
-        self.0.push(decide(libc::SECCOMP_RET_TRACE));
         self
     }
 
     /// The instructions, each a `sock_filter`.
-    pub fn finish(mut self) -> Vec<u64> {
-        self.0.push(decide(libc::SECCOMP_RET_ALLOW));
-        self.0
+    pub fn finish(self) -> Vec<u64> {
+        // A rule with no condition is an error to seccompiler, which takes no rule for "always".
+        let compile = |rules: Vec<_>| {
+            rules.into_iter().map(SeccompRule::new).collect::<Result<_, _>>().unwrap_or_default()
+        };
+        let rules = self.0.into_iter().map(|(call, rules)| (call, compile(rules))).collect();
+        let (pass, stop) = (SeccompAction::Allow, SeccompAction::Trace(0));
+        let program = SeccompFilter::new(rules, pass, stop, TargetArch::x86_64)
+            .and_then(BpfProgram::try_from)
+            .expect("the filters are small");
+        program.into_iter().map(encode).collect()
     }
 }
 
-fn instruction(code: u32, operand: u32) -> u64 {
-    u64::from(code) | u64::from(operand) << 32
-}
-
-fn load(offset: u32) -> u64 {
-    instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset)
-}
-
-fn jump(comparison: u32, value: u32, if_true: u8, if_false: u8) -> u64 {
-    let distances = u32::from(if_true) << 16 | u32::from(if_false) << 24;
-    instruction(libc::BPF_JMP | comparison | distances, value)
-}
-
-fn decide(action: u32) -> u64 {
-    instruction(libc::BPF_RET, action)
+/// Seccompiler kills a process of another architecture. Here it stops, and the tracer says why.
+fn encode(sock_filter { code, jt, jf, k }: sock_filter) -> u64 {
+    let kills = u32::from(code) == libc::BPF_RET && k == libc::SECCOMP_RET_KILL_PROCESS;
+    let operand = if kills { libc::SECCOMP_RET_TRACE } else { k };
+    u64::from(code) | u64::from(jt) << 16 | u64::from(jf) << 24 | u64::from(operand) << 32
 }

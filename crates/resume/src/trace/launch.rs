@@ -6,7 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::{getegid, geteuid};
 
-use super::clocks::Clocks;
 use crate::error::{Context, Error, Result};
 use crate::sys::proc;
 use crate::sys::signals::{self, Inherited};
@@ -41,15 +40,20 @@ pub fn start(mut child: Child) -> Result<Started> {
             _ => task.run(0)?,
         }
     }
-    if !task.regs()?.is_64_bit() {
+    let is_too_old = task.rseq().is_err_and(|error| error.raw_os_error() == Some(libc::EIO));
+    if is_too_old || !task.regs()?.is_64_bit() {
         signals::send(task, libc::SIGKILL);
-        return Err(io::Error::other("it is a 32-bit program")).to("run the program");
+        let why = match is_too_old {
+            true => "this kernel is too old to commit it, which takes Linux 5.13 with rseq",
+            false => "it is a 32-bit program",
+        };
+        return Err(io::Error::other(why)).to("run the program");
     }
     Ok(Started { task, _lifeline: child.lifeline })
 }
 
-/// Namespaces in which a process has the id `pid`, and clocks that are `ahead` of the tracer's.
-pub fn namespaces(pid: i32, highest_id: i32, ahead: Clocks) -> io::Result<Namespaces> {
+/// Namespaces in which a process has the id `pid`, and the clocks have these offsets.
+pub fn namespaces(pid: i32, highest_id: i32, clock_offsets: String) -> io::Result<Namespaces> {
     let limit = std::fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse().unwrap_or(0);
     if highest_id >= limit {
         return Err(io::Error::other("the ids are too high for this machine"));
@@ -57,7 +61,7 @@ pub fn namespaces(pid: i32, highest_id: i32, ahead: Clocks) -> io::Result<Namesp
     // In a user namespace, a privileged program would lose its rights over the machine.
     let id_maps = (proc::status(proc::own())?.capeff == 0)
         .then(|| [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("{id} {id} 1")));
-    Ok(Namespaces { pid, clock_offsets: ahead.namespace_offsets()?, id_maps })
+    Ok(Namespaces { pid, clock_offsets, id_maps })
 }
 
 /// Whether this user may make the namespaces.
@@ -66,7 +70,7 @@ pub fn try_namespaces() -> io::Result<()> {
     let (program, arguments, environment, filter, replacements) = Default::default();
     let launch =
         Launch { program, arguments, environment, filter, replacements, signals: &signals };
-    let outcome = namespaces(2, 2, Clocks::default())
+    let outcome = namespaces(2, 2, "monotonic 0 0".into())
         .and_then(|wanted| launch.spawn(Some(&wanted)).map(drop));
     signals.give_back();
     outcome

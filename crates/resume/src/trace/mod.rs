@@ -1,10 +1,5 @@
-//! Controlling the program's threads without their noticing.
+//! Starts a traced process, selects the calls at which it stops, and runs calls in it.
 
-pub mod clocks;
 pub mod filter;
-pub mod ids;
 pub mod launch;
-pub mod owners;
 pub mod remote;
-mod transfers;
-pub mod waits;

@@ -5,9 +5,9 @@ use std::io;
 
 use libc::*;
 
-use super::filter::{Filter, Test};
 use crate::sys::memory::Memory;
 use crate::sys::task::{Regs, Task};
+use crate::trace::filter::{Filter, Test};
 
 /// Calls whose first argument, or whose second, is an id.
 const FIRST: [i64; 20] = [

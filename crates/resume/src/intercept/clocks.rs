@@ -10,10 +10,10 @@ use libc::*;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::filter::{Filter, Test};
 use crate::sys::memory::Memory;
 use crate::sys::proc::Fields;
 use crate::sys::task::{Regs, Task};
+use crate::trace::filter::{Filter, Test};
 
 const BILLION: i64 = 1_000_000_000;
 

@@ -14,12 +14,12 @@ use std::time::{Duration, Instant};
 use libc::*;
 use serde::{Deserialize, Serialize};
 
-use super::remote::Remote;
 use super::transfers;
 use crate::sys::memory::Memory;
 use crate::sys::proc;
 use crate::sys::signals;
 use crate::sys::task::{Regs, Task};
+use crate::trace::remote::Remote;
 
 /// Results with which the kernel restarts a call: always, unless a handler runs, or through
 /// `restart_syscall`.
@@ -176,8 +176,9 @@ fn fails_needlessly(regs: &Regs) -> bool {
 
 /// The option that limits how long `call` waits, if its descriptor is a socket.
 fn socket_timeout(call: i64) -> Option<i32> {
-    let receives = [SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg, SYS_accept, SYS_accept4];
-    let sends = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_connect];
+    let receives =
+        [SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_accept, SYS_accept4];
+    let sends = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_connect];
     receives.contains(&call).then_some(SO_RCVTIMEO).or(sends.contains(&call).then_some(SO_SNDTIMEO))
 }
 

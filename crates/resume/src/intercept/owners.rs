@@ -6,10 +6,10 @@ use std::os::unix::fs::MetadataExt;
 
 use libc::*;
 
-use super::filter::Filter;
 use crate::files::found::{Found, Place};
 use crate::sys::memory::Memory;
 use crate::sys::task::{Regs, Task};
+use crate::trace::filter::Filter;
 
 pub const CALLS: [i64; 9] = [
     SYS_stat,
