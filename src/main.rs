@@ -45,7 +45,8 @@ enum Subcommand {
     ///
     /// An option that is not given comes from its variable, if it has one: NVTHREADS_STORE,
     /// NVTHREADS_PERSIST, NVTHREADS_FILE, NVTHREADS_SYNC, NVTHREADS_COMMIT,
-    /// NVTHREADS_PRIVATE_STACKS or NVTHREADS_PRIVATE_HEAPS.
+    /// NVTHREADS_PRIVATE_STACKS, NVTHREADS_PRIVATE_HEAPS, NVTHREADS_KEY, NVTHREADS_KEEP,
+    /// NVTHREADS_ACCEPT or NVTHREADS_SUCCESS.
     Run(run::Args),
     /// Show a store's state, named objects, commits and sizes
     Inspect(inspect::Args),
@@ -53,7 +54,7 @@ enum Subcommand {
     Export(export::Args),
     /// Verify every checksum and the heap; changes nothing
     Check(check::Args),
-    /// Replay the log, and bring each --file to its last commit
+    /// Bring a job's files, or each --file, back to the last commit
     Recover(recover::Args),
     /// Crash a program again and again, and verify what it recovers
     Crashtest(crashtest::Args),

@@ -6,7 +6,7 @@ use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use nvthreads::options::{self, Commit, SyncPolicy};
+use nvthreads::options::{self, Commit, Options, SyncPolicy};
 use nvthreads::program::Runtime;
 use nvthreads::resume::{self, Job};
 use pmo::directory;
@@ -22,7 +22,7 @@ use crate::{carried, progress, sigpipe};
 pub fn run(plan: &Plan) -> Result<ExitCode> {
     let job = job(plan)?;
     if plan.fresh {
-        nvthreads::discard(&plan.store)?;
+        discard(&job.store)?;
     }
     sigpipe::restore();
     match job.run(&progress::bar("resuming")) {
@@ -39,6 +39,12 @@ pub fn run(plan: &Plan) -> Result<ExitCode> {
     }
 }
 
+/// Discards a store of any kind, but not the only copy of a file that a job had removed or overwritten.
+pub fn discard(store: &Path) -> Result<()> {
+    resume::rescue(store)?;
+    Ok(nvthreads::discard(store)?)
+}
+
 fn job(plan: &Plan) -> Result<Job> {
     ensure!(
         plan.options.files.is_empty(),
@@ -50,6 +56,12 @@ fn job(plan: &Plan) -> Result<Job> {
     );
     let mut job = Job::new(plan.program.path.clone(), plan.command.clone(), plan.store.clone());
     job.once = plan.once;
+    let Options { key, keep, accept, success, .. } = plan.options.clone();
+    (job.key, job.keep, job.accept) = (key, keep, accept);
+    job.success = success.map_or(job.success, |statuses| statuses.0);
+    if plan.has_default_store {
+        job.choose_store(&plan.store);
+    }
     job.interval = match plan.options.sync {
         Some(SyncPolicy::Within(interval)) => Some(interval),
         Some(sync) => {
@@ -91,6 +103,7 @@ pub fn inspect(store: &Path) -> Result<Summary> {
             ("commit_bytes", json!(size)),
         ]);
     }
+    further.extend(report.waiting.map(|cause| ("commits_wait", json!(cause))));
     further.extend([
         ("last_pause_ms", milliseconds(report.last_pause)),
         ("max_pause_ms", milliseconds(report.longest_pause)),

@@ -12,7 +12,9 @@ use std::str::FromStr;
 use anyhow::{Result, bail, ensure};
 use clap::ValueHint;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use nvthreads::options::{self, BadOption, Commit, Options, Persist, Privacy, SyncPolicy};
+use nvthreads::options::{
+    self, BadOption, Commit, Options, Persist, Privacy, Statuses, SyncPolicy,
+};
 use nvthreads::program::{Program, Runtime};
 
 use crate::failure::CannotExecute;
@@ -64,12 +66,42 @@ pub struct Args {
     /// Discard the store first
     #[arg(long)]
     pub fresh: bool,
-    /// Do not repeat a finished process run; return its status
+    /// Do not repeat a finished process run, unless an input has changed or an output is gone
     #[arg(long)]
     pub once: bool,
+    /// What tells this job from others with the same command line
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub key: Option<OsString>,
+    #[command(flatten)]
+    pub exceptions: Exceptions,
+    /// The exit statuses that mean finished [default: 0]
+    #[arg(long, value_name = "STATUS,...")]
+    pub success: Vec<Statuses>,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
+}
+
+/// The files that a rollback treats differently.
+#[derive(Clone, clap::Args)]
+pub struct Exceptions {
+    /// A file, directory or pattern that is never rolled back; /dev/stdout spares the copy of the output
+    #[arg(long, value_name = "PATH")]
+    pub keep: Vec<PathBuf>,
+    /// Go on although someone else has changed this file; what a rollback displaces is set aside
+    #[arg(long, value_name = "PATH")]
+    pub accept: Vec<PathBuf>,
+}
+
+impl Exceptions {
+    /// Those that are given take the place of their variables.
+    pub fn apply(self, options: &mut Options) {
+        for (given, list) in [(self.keep, &mut options.keep), (self.accept, &mut options.accept)] {
+            if !given.is_empty() {
+                *list = given;
+            }
+        }
+    }
 }
 
 /// A run with every default filled in.
@@ -79,6 +111,8 @@ pub struct Plan {
     pub command: Vec<OsString>,
     pub mode: Persist,
     pub store: PathBuf,
+    /// If so, a `process` job adds its identity to the name.
+    pub has_default_store: bool,
     /// With `store` set, and `persist` unless the store is to wait for an `nv*` call.
     pub options: Options,
     pub fresh: bool,
@@ -92,7 +126,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     let mut command = plan.preloaded()?;
     if plan.fresh {
-        nvthreads::discard(&plan.store)?;
+        process::discard(&plan.store)?;
     }
     let cause = command.exec();
     Err(CannotExecute { program: plan.command[0].clone(), cause }.into())
@@ -111,20 +145,32 @@ impl Plan {
         if !args.files.is_empty() {
             options.files = args.files;
         }
+        options.key = args.key.or(options.key).filter(|key| !key.is_empty());
+        args.exceptions.apply(&mut options);
+        if !args.success.is_empty() {
+            options.success =
+                Some(Statuses(args.success.into_iter().flat_map(|list| list.0).collect()));
+        }
         options.check()?;
         let program = Program::find(&args.command[0])?;
         let mode = options.mode(program.runtime != Runtime::Absent);
-        let store = options.store_for(mode, &args.command);
+        let (store, has_default_store) =
+            (options.store_for(mode, &args.command), options.store.is_none());
         options.persist = Some(mode).filter(|_| !options.is_only_private());
         options.store = Some(store.clone());
         let Args { command, fresh, once, .. } = args;
-        Ok(Self { program, command, mode, store, options, fresh, once })
+        Ok(Self { program, command, mode, store, has_default_store, options, fresh, once })
     }
 
     /// The command that runs the program in `heap` or `named` mode.
     fn preloaded(&self) -> Result<Command> {
         let mode = self.mode;
         ensure!(!self.once, "--once needs --persist process: a {mode} store is never finished");
+        let Options { key, keep, accept, success, .. } = &self.options;
+        ensure!(
+            key.is_none() && keep.is_empty() && accept.is_empty() && success.is_none(),
+            "--key, --keep, --accept and --success need --persist process: {mode} resumes no job"
+        );
         if let Some(refusal) = self.program.refusal_of(&self.options, mode) {
             bail!(refusal);
         }

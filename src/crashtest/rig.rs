@@ -52,7 +52,7 @@ impl<'a> Rig<'a> {
         ensure!(!plan.once, "--once would leave crashtest nothing to run");
         ensure!(!(whole && args.power_cut), "--power-cut needs --persist heap or named");
         if plan.fresh {
-            directory::discard(&plan.store)?;
+            crate::process::discard(&plan.store)?;
         }
         // A store that the user did not name may hold real work.
         if args.run.store.is_none() && holds_store(&plan.store)? {

@@ -105,6 +105,41 @@ fn process() {
     assert!(crashed.read("store/pages").chunks(4096).any(|slot| slot == page));
 }
 
+/// `make-job` made it with the release, as task 7 of an array, under the default name of its store.
+#[test]
+fn a_job_is_resumed_by_the_same_command() {
+    let scratch = unpacked("job", "crashed");
+    if !can_mount(&scratch) {
+        return harness::skip("this user cannot mount the job's directory in a namespace");
+    }
+    let run = |task: u8, words: &str| {
+        let script =
+            format!(r#"SLURM_ARRAY_TASK_ID={task} exec "$0" run --sync 1h -- ./job {words}"#);
+        in_srv(&scratch).args(["sh", "-c", &script]).arg(scratch.binary()).finish()
+    };
+    let head = || scratch.read(".nvthreads/job-2d06800538d394c2/state");
+    let before = head();
+    scratch.write("input", "other\nsecond\n");
+    run(7, "> out").exits(125).says("/srv/input has changed");
+    assert_eq!(head(), before, "a refusal leaves the store to the release that made it");
+    scratch.write("input", "first\nsecond\n");
+    // The first resume is killed at the same place, before a commit of its own.
+    run(7, "> out").says("rolled back").says("resuming from");
+    scratch.write("again", "");
+    run(7, "> out").says("resuming from").success();
+    let texts = ["out", "log", "table", "mapped", "made/moved"]
+        .map(|name| String::from_utf8(scratch.read(name)).unwrap());
+    assert_eq!(texts, ["first\nsecond\npiped\nold\ne\nhandled\n", "once\n", "new\n", "2\n", ""]);
+    assert!(!scratch.path("removed").exists());
+
+    let scratch = unpacked("job", "crashed");
+    let mut other_task = in_srv(&scratch);
+    other_task
+        .args(["sh", "-c", r#"SLURM_ARRAY_TASK_ID=8 exec "$0" run -- ./job > out"#])
+        .arg(scratch.binary());
+    assert!(!other_task.finish().says("SLURM_ARRAY_TASK_ID=7, not").stderr.contains("resuming"));
+}
+
 #[test]
 fn plain_and_encrypted_pools_and_a_snapshot() {
     for ending in ENDINGS {

@@ -34,8 +34,9 @@ fn output_follows_the_new_redirection() {
 }
 
 #[test]
-fn a_reader_of_piped_output_gets_what_follows_the_commit() {
-    let job = copier(r#"exec "$@" < in"#);
+fn without_a_copy_a_reader_gets_what_follows_the_commit() {
+    let mut job = copier(r#"exec "$@" < in"#);
+    job.options.extend(["--keep", "/dev/stdout"]);
     assert_eq!(job.crash().text(), lines(2000));
     assert_eq!(Some(&*job.resume().text()), lines(3000).strip_prefix(&lines(1000)));
 }

@@ -8,7 +8,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 /// The variables that configure a preloaded or linked program.
-pub const VARIABLES: [&str; 8] = [STORE, PERSIST, FILE, SYNC, COMMIT, STACKS, HEAPS, TRACE];
+pub const VARIABLES: [&str; 12] =
+    [STORE, PERSIST, FILE, SYNC, COMMIT, STACKS, HEAPS, TRACE, KEY, KEEP, ACCEPT, SUCCESS];
 const STORE: &str = "NVTHREADS_STORE";
 const PERSIST: &str = "NVTHREADS_PERSIST";
 const FILE: &str = "NVTHREADS_FILE";
@@ -17,6 +18,10 @@ const COMMIT: &str = "NVTHREADS_COMMIT";
 const STACKS: &str = "NVTHREADS_PRIVATE_STACKS";
 const HEAPS: &str = "NVTHREADS_PRIVATE_HEAPS";
 const TRACE: &str = "NVTHREADS_TRACE";
+const KEY: &str = "NVTHREADS_KEY";
+const KEEP: &str = "NVTHREADS_KEEP";
+const ACCEPT: &str = "NVTHREADS_ACCEPT";
+const SUCCESS: &str = "NVTHREADS_SUCCESS";
 
 /// An option whose value makes no sense.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -64,6 +69,10 @@ pub enum Privacy {
     Report,
 }
 
+/// Exit statuses, written as `0,10,20`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Statuses(pub Vec<u8>);
+
 /// The options of a run. `None` stands for the default of the mode.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -84,6 +93,14 @@ pub struct Options {
     pub private_heaps: Option<Privacy>,
     /// A file that records every durable write, from which power cuts can be simulated.
     pub trace: Option<PathBuf>,
+    /// What tells a `process` job from others with the same command line.
+    pub key: Option<OsString>,
+    /// Its files that are never rolled back.
+    pub keep: Vec<PathBuf>,
+    /// Its files that someone else may have changed.
+    pub accept: Vec<PathBuf>,
+    /// The statuses that mean that it is finished.
+    pub success: Option<Statuses>,
 }
 
 impl Options {
@@ -92,27 +109,35 @@ impl Options {
         Ok(Self {
             store: variable(STORE).map(PathBuf::from),
             persist: parsed(PERSIST)?,
-            files: variable(FILE).map_or_else(Vec::new, |list| split_paths(&list)),
+            files: paths(FILE),
             sync: parsed(SYNC)?,
             commit: parsed(COMMIT)?.unwrap_or_default(),
             private_stacks: parsed(STACKS)?,
             private_heaps: parsed(HEAPS)?,
             trace: variable(TRACE).map(PathBuf::from),
+            key: variable(KEY),
+            keep: paths(KEEP),
+            accept: paths(ACCEPT),
+            success: parsed(SUCCESS)?,
         })
     }
 
     /// The variables from which [`Options::from_env`] reads these options back.
     pub fn to_env(&self) -> Vec<(&'static str, OsString)> {
-        let files = (!self.files.is_empty()).then(|| join_paths(&self.files));
+        let list = |paths: &[PathBuf]| (!paths.is_empty()).then(|| join_paths(paths));
         [
             (STORE, self.store.clone().map(OsString::from)),
             (PERSIST, self.persist.map(|mode| mode.to_string().into())),
-            (FILE, files),
+            (FILE, list(&self.files)),
             (SYNC, self.sync.map(|sync| sync.to_string().into())),
             (COMMIT, Some(self.commit.to_string().into())),
             (STACKS, self.private_stacks.map(|privacy| privacy.to_string().into())),
             (HEAPS, self.private_heaps.map(|privacy| privacy.to_string().into())),
             (TRACE, self.trace.clone().map(OsString::from)),
+            (KEY, self.key.clone()),
+            (KEEP, list(&self.keep)),
+            (ACCEPT, list(&self.accept)),
+            (SUCCESS, self.success.as_ref().map(|statuses| statuses.to_string().into())),
         ]
         .into_iter()
         .filter_map(|(name, value)| Some((name, value?)))
@@ -175,6 +200,10 @@ impl Options {
 
 fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn paths(name: &str) -> Vec<PathBuf> {
+    variable(name).map_or_else(Vec::new, |list| split_paths(&list))
 }
 
 fn parsed<T: FromStr<Err = BadOption>>(name: &str) -> Result<Option<T>, BadOption> {
@@ -244,6 +273,25 @@ impl FromStr for Privacy {
             "report" | "report-only" => Ok(Self::Report),
             _ => Err(BadOption(format!("{text:?} is not enforce or report"))),
         }
+    }
+}
+
+impl FromStr for Statuses {
+    type Err = BadOption;
+
+    fn from_str(text: &str) -> Result<Self, BadOption> {
+        let words = text.split([',', ' ']).filter(|word| !word.is_empty());
+        let statuses = words.map(str::parse).collect::<Result<Vec<_>, _>>().ok();
+        let wrong = || {
+            BadOption(format!("{text:?} is not a list of statuses from 0 to 255, such as 0,10,20"))
+        };
+        statuses.filter(|statuses| !statuses.is_empty()).map(Self).ok_or_else(wrong)
+    }
+}
+
+impl fmt::Display for Statuses {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0.iter().map(u8::to_string).collect::<Vec<_>>().join(","))
     }
 }
 

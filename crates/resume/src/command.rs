@@ -1,15 +1,20 @@
 //! What a store's run is a run of.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Job;
+use super::environment::Environment;
 use super::error::{Context, Result};
+use super::files::found::Found;
 use super::format::v1;
+use super::identity::{self, Identity};
+use super::job::Job;
 use super::name::Name;
 use super::store::Store;
-use super::streams::{Saved, Streams};
+use super::streams::{self, Saved, Streams};
+use super::sys::proc;
 
 #[derive(Serialize, Deserialize)]
 pub struct Command {
@@ -19,15 +24,37 @@ pub struct Command {
     pub words: Vec<Name>,
     /// As they were before the program started.
     pub streams: Vec<(i32, Saved)>,
+    pub identity: Identity,
+    /// Version 1 knew neither this nor, then, the labels of the identity.
+    pub environment: Option<Environment>,
+    /// Where the store was, unless that is of version 1.
+    pub store: Option<Name>,
+    /// Those of the store and the directory, which a copy does not have.
+    pub inodes: [u64; 2],
 }
 
 impl From<v1::head::Command> for Command {
     fn from(old: v1::head::Command) -> Self {
+        let directory = Name::from(old.directory);
+        let streams: Vec<(i32, Saved)> =
+            old.streams.into_iter().map(|(fd, saved)| (fd, saved.into())).collect();
+        let file = |fd| match &streams.iter().find(|stream| stream.0 == fd)?.1 {
+            Saved::Ordinary(name)
+            | Saved::Output { name, .. }
+            | Saved::Input { identity: streams::Identity::Name(name), .. } => {
+                Some(identity::relative(name, &directory))
+            }
+            _ => None,
+        };
         Self {
-            directory: old.directory.into(),
+            identity: Identity { labels: Vec::new(), files: [0, 1].map(file) },
+            directory,
             program: old.program.into(),
             words: old.words.into_iter().map(Name::from).collect(),
-            streams: old.streams.into_iter().map(|(fd, saved)| (fd, saved.into())).collect(),
+            streams,
+            environment: None,
+            store: None,
+            inodes: [0; 2],
         }
     }
 }
@@ -38,13 +65,29 @@ impl Command {
         store.command::<Self, v1::head::Command>()
     }
 
-    pub fn of(job: &Job, streams: &Streams) -> Result<Self> {
+    pub fn of(job: &Job, streams: &Streams, store: &Path) -> Result<Self> {
         Ok(Self {
             directory: std::env::current_dir().to("find the working directory")?.into(),
             program: job.program.canonicalize().on(&job.program, "find")?.into(),
             words: job.command.iter().map(|word| Path::new(word).into()).collect(),
             streams: streams.save(None)?,
+            identity: Identity::new(job.key.as_deref()),
+            environment: Some(Environment::new(&job.environment)),
+            store: Some(store.canonicalize().on(store, "find")?.into()),
+            inodes: inodes(store, ".".as_ref()),
         })
+    }
+
+    /// Whether this process's stdin is a file with the contents of the one that the run had.
+    pub fn has_same_input(&self) -> bool {
+        let own = || Some(streams::Identity::of(&Found::descriptor(proc::own(), 0).ok()?));
+        let is_own = |saved: &Saved| matches!(saved, Saved::Input { identity, .. } if own().as_ref() == Some(identity));
+        self.streams.iter().any(|(fd, saved)| *fd == 0 && is_own(saved))
+    }
+
+    /// "the variable A differs", if the `new` command has another environment.
+    pub fn other_variables(&self, new: &Self) -> Option<String> {
+        self.environment.as_ref()?.difference(new.environment.as_ref()?)
     }
 
     /// Completes "the store holds a run ...", if `new` is another command.
@@ -64,7 +107,7 @@ impl Command {
                 new.directory.display()
             ))
         } else {
-            None
+            self.environment.as_ref().and(self.identity.other_label(&new.identity))
         }
     }
 
@@ -75,4 +118,8 @@ impl Command {
         };
         self.words.iter().map(quoted).collect::<Vec<_>>().join(" ")
     }
+}
+
+pub fn inodes(store: &Path, directory: &Path) -> [u64; 2] {
+    [store, directory].map(|path| path.metadata().map_or(0, |found| found.ino()))
 }

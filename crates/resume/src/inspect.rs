@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use storage::Disk;
-use storage::directory::{self, Directory, Kind};
+use storage::directory::{self};
 
 use super::command::Command;
 use super::error::Result;
@@ -14,6 +14,7 @@ use super::files::rollback::Rollback;
 use super::state::{Image, memory};
 use super::store::Store;
 use super::store::head::Phase;
+use super::streams::Streams;
 use super::trace::launch;
 
 /// What a store says about itself.
@@ -36,6 +37,8 @@ pub struct Report {
     pub longest_pause: Duration,
     /// The sum of them.
     pub total_pause: Duration,
+    /// Why no commit has followed the last one, if something stands in the way.
+    pub waiting: Option<String>,
 }
 
 /// Reads the head of a store, which may be in use.
@@ -56,6 +59,7 @@ pub fn inspect(path: &Path) -> Result<Report> {
         last_pause: head.figures.last_pause,
         longest_pause: head.figures.longest_pause,
         total_pause: head.figures.total_pause,
+        waiting: head.waiting.map(|waiting| waiting.cause),
     })
 }
 
@@ -81,39 +85,14 @@ pub(super) fn verify(store: &Store) -> Result<()> {
         }
         Phase::Unfinished => {
             Command::load(store)?;
-            Rollback::plan(store)?;
+            Rollback::check(store)?;
             if head.commit.is_some() {
-                Image::load(&pages)?;
+                Streams::check(&Image::load(&pages)?.streams, store.path())?;
                 Manifest::load(&pages)?;
             }
             pages.read(None, false, |_, _| Ok(()))
         }
     }
-}
-
-/// Verifies a store, and brings the files of an unfinished run back to its last commit, as a
-/// resume would.
-pub fn recover(path: &Path) -> Result<()> {
-    let store = Store::open(Directory::open(path, Kind::Process)?)?;
-    super::predecessor::await_end(store.storage())?;
-    roll_back(&store)
-}
-
-pub(super) fn roll_back(store: &Store) -> Result<()> {
-    verify(store)?;
-    let head = store.head.get();
-    if head.phase != Phase::Unfinished {
-        return Ok(());
-    }
-    let pages = store.pages()?;
-    let (manifest, mappings) = match head.commit {
-        Some(_) => (Manifest::load(&pages)?, Image::load(&pages)?.mappings),
-        None => (Manifest::default(), Vec::new()),
-    };
-    let mut rollback = Rollback::plan(store)?;
-    rollback.verify(&manifest)?;
-    rollback.apply(&manifest)?;
-    mappings.iter().try_for_each(|mapping| mapping.write_back(&pages))
 }
 
 /// Which mechanisms the engine can use here. An error says why it falls back on another.

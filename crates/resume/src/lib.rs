@@ -18,6 +18,8 @@
 
 mod command;
 mod commit;
+mod conclusion;
+mod environment;
 mod error;
 mod files;
 mod format;
@@ -25,11 +27,17 @@ mod format;
 #[doc(hidden)]
 #[allow(missing_docs, reason = "only tests and fuzz targets use it")]
 pub mod fuzz;
+mod identity;
 mod inspect;
 mod intercept;
+mod job;
+mod life;
+mod lookup;
 mod name;
 mod notice;
+mod once;
 mod predecessor;
+mod recover;
 mod run;
 mod state;
 mod store;
@@ -37,11 +45,15 @@ mod streams;
 mod supervisor;
 mod sys;
 mod trace;
+mod volume;
 
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use inspect::{Mechanisms, mechanisms};
-pub use inspect::{Report, check, inspect, recover};
-pub use run::Job;
+pub use inspect::{Report, check, inspect};
+pub use job::Job;
+#[doc(hidden)]
+pub use recover::rescue;
+pub use recover::{recover, recover_with};
 #[doc(hidden)]
 pub use sys::signals::end_by_signal;

@@ -1,113 +1,142 @@
-//! Decides what a command does with its store, and what its end leaves there.
+//! Decides what a command does with its store.
 //!
 //! | The store holds | The command |
 //! |---|---|
 //! | no run, or a finished one | starts the program |
-//! | the same command, finished, and `--once` is given | returns that status |
-//! | the same command, unfinished, with no commit | rolls the files back and starts the program |
-//! | the same command, unfinished, with a commit | rolls the files back and resumes |
-//! | another command, unfinished | is refused |
+//! | the same job, finished, and `--once` is given | returns that status, unless an input has changed or an output is gone |
+//! | the same job, unfinished, with no commit | rolls the files back and starts the program |
+//! | the same, but commits had long been waiting | leaves the files and starts the program |
+//! | the same job, unfinished, with a commit | rolls the files back and resumes |
+//! | the same, but later commits had long been waiting | is refused |
+//! | another job, unfinished | is refused |
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use storage::directory::{Directory, Kind};
+use parking_lot::Mutex;
 
-use super::command::Command;
-use super::commit::writer::Writer;
-use super::error::{Context, Error, Result};
-use super::files::kept::KeptFiles;
-use super::files::manifest::Manifest;
-use super::files::rollback::Rollback;
-use super::files::unsynced::Unsynced;
-use super::notice::say;
-use super::state::Image;
-use super::store::Store;
-use super::store::head::{Commit, Phase};
-use super::streams::Streams;
-use super::supervisor::{self, End, Supervisor};
-use super::sys::signals::{self, Inherited};
-use super::sys::spawn::Launch;
-use super::trace::launch::{self, c_string};
+use crate::command::Command;
+use crate::commit::writer::Writer;
+use crate::error::{Context, Error, Result};
+use crate::files::aside::Aside;
+use crate::files::journal::Journal;
+use crate::files::kept::KeptFiles;
+use crate::files::manifest::Manifest;
+use crate::files::patterns::Patterns;
+use crate::files::rollback::{Rollback, Terms};
+use crate::job::Job;
+use crate::life::lifetime::Lifetime;
+use crate::life::witness::Witness;
+use crate::notice::say;
+use crate::once::Ending;
+use crate::state::Image;
+use crate::store::Store;
+use crate::store::head::{Commit, FinalOutput, Phase};
+use crate::store::pages::Pages;
+use crate::streams::{Cutting, Streams};
+use crate::supervisor::{self, Supervisor};
+use crate::sys::signals::{self, Inherited};
+use crate::sys::spawn::Launch;
+use crate::trace::launch::{self, c_string};
+use crate::{conclusion, recover};
 
-/// A program to run so that it can be resumed.
-#[non_exhaustive]
-pub struct Job {
-    /// The file to execute.
-    pub program: PathBuf,
-    /// The program as it was named, and its arguments.
-    pub command: Vec<OsString>,
-    /// Its environment, unless it is resumed with the one that it had.
-    pub environment: Vec<(OsString, OsString)>,
-    /// The store's directory.
-    pub store: PathBuf,
-    /// The time between commits. The default is a second, or more while commits are costly.
-    pub interval: Option<Duration>,
-    /// Whether to return the status of a finished run instead of repeating it.
-    pub once: bool,
-}
+const ANOTHER_JOB: &str = "If this is another job, add --key TEXT; to start anew, add --fresh";
 
 impl Job {
-    /// A job with this process's environment and the default settings.
-    pub fn new(program: PathBuf, command: Vec<OsString>, store: PathBuf) -> Self {
-        let environment = std::env::vars_os().collect();
-        Self { program, command, environment, store, interval: None, once: false }
-    }
-
     /// Runs or resumes the program, and returns its status. While a resume reads the memory,
     /// `progress` is told how many bytes are done, and of how many.
     ///
     /// The calling process must have one thread and no children, and should exit afterwards: it
     /// is left with all signals blocked.
     pub fn run(&self, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<ExitStatus> {
-        let streams = Streams::inherited()?;
-        let command = Command::of(self, &streams)?;
-        let store = Store::open(Directory::open(&self.store, Kind::Process)?)?;
-        super::predecessor::await_end(store.storage())?;
-        let run = Run { job: self, store, signals: Inherited::take_over() };
+        let mut terms = Terms {
+            keep: Patterns::new(&self.keep),
+            accept: Patterns::new(&self.accept),
+            ..Terms::default()
+        };
+        let mut streams = Streams::inherited(
+            &std::path::absolute(&self.store).on(&self.store, "find")?,
+            &terms.keep,
+        )?;
+        streams.logs().for_each(|log| terms.keep.add(log));
+        let store = recover::open(&self.store)?;
+        let command = Command::of(self, &streams, store.path())?;
+        let run = Run { job: self, store, terms, command, signals: Inherited::take_over() };
         let head = run.store.head.get();
         match head.phase {
-            Phase::Unused => {}
+            Phase::Unused => run.start(streams, None),
             Phase::Finished { status, outputs } => {
-                let is_same = |old: Command| old.difference(&command).is_none();
-                if self.once && Command::load(&run.store).is_ok_and(is_same) {
-                    streams.repeat(run.store.path(), &outputs)?;
+                if self.once
+                    && signals::interruptible(&run.signals, || run.skips(&mut streams, &outputs))?
+                {
                     return Ok(ExitStatus::from_raw(status));
                 }
-                run.store.begin(&command)?;
+                run.store.head.update(|head| head.phase = Phase::Unused)?;
                 outputs.iter().for_each(|output| output.discard(run.store.path()));
-                return run.start(streams);
+                run.start(streams, None)
             }
             Phase::Unfinished => {
-                let old: Command = Command::load(&run.store)?;
-                if let Some(difference) = old.difference(&command) {
+                let old = Command::load(&run.store)?;
+                if let Some(difference) = old.difference(&run.command) {
                     let store = self.store.display();
                     return Err(Error::Refused(format!(
                         "{store} holds an unfinished run {difference}"
                     )));
                 }
-                return match head.commit {
-                    Some(commit) => run.resume(streams, commit, progress),
+                match head.commit {
+                    Some(commit) => run.resume(streams, &old, commit, progress),
                     None => run.start_again(streams, &old),
-                };
+                }
             }
         }
-        run.store.begin(&command)?;
-        run.start(streams)
     }
 }
 
 struct Run<'a> {
     job: &'a Job,
     store: Store,
+    terms: Terms,
+    command: Command,
     signals: Inherited,
 }
 
 impl Run<'_> {
-    fn start(&self, streams: Streams) -> Result<ExitStatus> {
+    /// For `--once`: whether the finished run stands for this one. If so, repeats its output.
+    fn skips(&self, streams: &mut Streams, outputs: &[FinalOutput]) -> Result<bool> {
+        let is_same = |old: &Command| old.difference(&self.command).is_none();
+        let Some(old) = Command::load(&self.store).ok().filter(is_same) else { return Ok(false) };
+        let (head, ignored) = (self.store.head.get(), [&self.terms.accept, &self.terms.keep]);
+        let ending = head.result.and_then(|checksum| Ending::load(&self.store, checksum));
+        let staleness = match &ending {
+            Some(ending) => ending.staleness(&old.directory, &ignored),
+            None => (head.command_version > 1).then(|| "the list of its files is lost".into()),
+        };
+        if let Some(why) = streams.other_file(&old.streams).or(staleness) {
+            say(format_args!("running the finished job again: {why}"));
+            return Ok(false);
+        }
+        ending.iter().try_for_each(|ending| streams.verify_piped_inputs(&ending.streams))?;
+        streams.repeat(self.store.path(), outputs)?;
+        let edited = ending.as_ref().and_then(Ending::edited_output);
+        let edited = edited
+            .map_or(String::new(), |name| format!(", though {} has changed since", name.display()));
+        say(format_args!(
+            "skipping `{}`, which has finished before{edited}; --fresh runs it again",
+            old.line()
+        ));
+        if let Some(difference) = old.other_variables(&self.command) {
+            say(format_args!("warning: {difference} from the finished run. {ANOTHER_JOB}"));
+        }
+        Ok(true)
+    }
+
+    /// `witness` is that of a rollback which has gone before.
+    fn start(&self, streams: Streams, witness: Option<Witness>) -> Result<ExitStatus> {
+        let mut witness = witness.map_or_else(|| Witness::start(self.store.path(), None), Ok)?;
+        self.store.begin(&Command::of(self.job, &streams, self.store.path())?)?;
         let variable =
             |(name, value): &(OsString, OsString)| c_string([&**name, value].join("=".as_ref()));
         let launch = Launch {
@@ -119,58 +148,160 @@ impl Run<'_> {
             signals: &self.signals,
         };
         let started = launch.spawn(None).to("start a process").and_then(launch::start);
-        let started = started.inspect_err(|_| drop(self.store.close(Phase::Unused)))?;
-        let supervisor = Supervisor::new(started, &self.store, streams, KeptFiles::default())?;
-        let writer =
-            Writer::start(self.store.head.clone(), self.store.pages()?, Manifest::default());
-        self.conclude(supervisor.run(writer, self.job.interval, self.job.once)?)
+        let started = started.inspect_err(|_| drop(self.store.close(Phase::Unused, None)))?;
+        let supervisor = Supervisor::new(
+            started,
+            &self.store,
+            self.journal()?,
+            streams,
+            KeptFiles::default(),
+            witness.roll.clone(),
+        )?;
+        witness.job_runs();
+        self.supervise(supervisor, witness, self.store.pages()?, Manifest::default(), self.job.once)
     }
 
     fn start_again(&self, mut streams: Streams, old: &Command) -> Result<ExitStatus> {
-        let (mut rollback, nothing) = (Rollback::plan(&self.store)?, Manifest::default());
-        rollback.verify(&nothing)?;
-        rollback.apply(&nothing)?;
-        streams.rewind(&old.streams)?;
-        self.store.begin(&Command::of(self.job, &streams)?)?;
-        self.start(streams)
+        let rollback = Rollback::plan(&self.store, &Manifest::default(), &self.terms)?;
+        let mut cutting = self.cutting(&rollback.lifetime);
+        if let Some((time, cause)) = self.long_wait(&rollback.lifetime) {
+            rollback.rescue_old(&mut cutting.aside)?;
+            say(format_args!(
+                "starting anew, with the files as the last run left them: it ran for {time} without a commit, since {cause}"
+            ));
+            cutting
+                .aside
+                .describe()
+                .into_iter()
+                .for_each(|place| say(format_args!("{} {place}", recover::OLD_CONTENTS)));
+            self.store.forget_journal()?;
+            return self.start(streams, None);
+        }
+        rollback.verify(false)?;
+        let witness = Witness::start(self.store.path(), rollback.lifetime.signs)?;
+        let notices = rollback.carry_out(&old.directory)?;
+        streams.rewind(&old.streams, &mut cutting)?;
+        notices.into_iter().chain(cutting.describe()).for_each(say);
+        self.start(streams, Some(witness))
     }
 
     fn resume(
         &self,
         mut streams: Streams,
+        old: &Command,
         commit: Commit,
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<ExitStatus> {
         let (pages, mut kept) = (self.store.pages()?, KeptFiles::default());
-        let (image, mut manifest): (Image, Manifest) =
-            (Image::load(&pages)?, Manifest::load(&pages)?);
-        signals::interruptible(&self.signals, || {
-            let mut rollback = Rollback::plan(&self.store)?;
+        let (image, mut manifest) = (Image::load(&pages)?, Manifest::load(&pages)?);
+        let rollback = signals::interruptible(&self.signals, || {
+            let rollback = Rollback::plan(&self.store, &manifest, &self.terms)?;
             image.machine.verify()?;
-            rollback.verify(&manifest)?;
+            self.refuse_after_long_wait(&rollback)?;
+            rollback.verify(true)?;
+            self.refuse_newcomers(&rollback)?;
             image.descriptors.verify()?;
-            streams.verify(&image.streams)?;
-            rollback.apply(&manifest)?;
-            streams.restore(&image.streams, &pages, &mut kept)
+            streams.verify(&image.streams).and(Ok(rollback))
+        })?;
+        let mut witness = Witness::start(self.store.path(), rollback.lifetime.signs)?;
+        signals::interruptible(&self.signals, || {
+            let (notices, mut cutting) =
+                (rollback.carry_out(&old.directory)?, self.cutting(&rollback.lifetime));
+            let restored =
+                streams.restore(&image.streams, &self.store, &pages, &mut kept, &mut cutting);
+            notices.into_iter().chain(cutting.describe()).for_each(say);
+            restored.map(|notices| notices.into_iter().for_each(say))
         })?;
         let (started, keeping) = supervisor::launch_for(&image, &streams, &self.signals)?;
-        let mut supervisor = Supervisor::new(started, &self.store, streams, kept)?;
-        manifest.verified();
+        let mut supervisor = Supervisor::new(
+            started,
+            &self.store,
+            self.journal()?,
+            streams,
+            kept,
+            witness.roll.clone(),
+        )?;
+        manifest.verified(&self.terms.keep, &self.terms.accept);
         supervisor.expect_writes(manifest.in_use());
         let restore =
             || supervisor.restore(image, keeping, &pages, &|done| progress(done, commit.size));
         signals::interruptible(&self.signals, restore)?;
         progress(commit.size, commit.size);
-        self.announce(commit);
-        let writer = Writer::start(self.store.head.clone(), pages, manifest);
-        self.conclude(supervisor.run(writer, self.job.interval, true)?)
+        self.announce(commit, old);
+        witness.job_runs();
+        self.supervise(supervisor, witness, pages, manifest, true)
     }
 
-    fn announce(&self, commit: Commit) {
+    fn supervise(
+        &self,
+        supervisor: Supervisor,
+        witness: Witness,
+        pages: Pages,
+        manifest: Manifest,
+        must_sync: bool,
+    ) -> Result<ExitStatus> {
+        let manifest = Arc::new(Mutex::new(manifest));
+        let writer = Writer::start(self.store.head.clone(), pages, Arc::clone(&manifest));
+        let mut end = supervisor.run(writer, self.job.interval, must_sync)?;
+        // What is left for the reader of piped output must not hold up a job that was asked to end.
+        let patience = if end.was_asked { Duration::from_secs(1) } else { Duration::MAX };
+        signals::interruptible(&self.signals, || end.streams.flush(patience));
+        let manifest = std::mem::take(&mut *manifest.lock());
+        Ok(conclusion::conclude(self.job, &self.store, end, manifest, witness))
+    }
+
+    fn journal(&self) -> Result<Journal> {
+        let log = self.store.log()?;
+        log.reserve();
+        let mut journal = Journal::new(log, self.store.path());
+        journal.keep = self.terms.keep.clone();
+        Ok(journal)
+    }
+
+    fn cutting<'a>(&self, lifetime: &'a Lifetime) -> Cutting<'a> {
+        Cutting { lifetime, aside: Aside::new(self.store.path(), &self.command.directory) }
+    }
+
+    /// If commits had long been waiting when the job died: for how long it had run without one, and why.
+    fn long_wait(&self, lifetime: &Lifetime) -> Option<(humantime::FormattedDuration, String)> {
+        let head = self.store.head.get();
+        let lost =
+            lifetime.lived_after(head.commit.map_or(SystemTime::UNIX_EPOCH, |last| last.time));
+        let waiting = head.waiting.filter(|waiting| lost >= waiting.patience)?;
+        Some((in_seconds(lost), waiting.cause))
+    }
+
+    fn refuse_after_long_wait(&self, rollback: &Rollback) -> Result<()> {
+        let is_unseen =
+            self.store.head.get().waiting.is_some_and(|waiting| waiting.patience.is_zero());
+        match (self.long_wait(&rollback.lifetime), rollback.count()) {
+            (Some((time, cause)), count) if count > 0 || is_unseen => Err(Error::Refused(format!(
+                "the job ran for {time} after its last commit, since {cause}.\n\
+                Its files are as it left them, and may hold newer work, such as checkpoints of its own.\n\
+                To roll them back and go on from the commit, give `nvthreads recover {}` and then this command. \
+                With --fresh they stay as they are",
+                self.job.store.display()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Someone who mends a failure may add inputs, which a job that has listed the others would miss.
+    fn refuse_newcomers(&self, rollback: &Rollback) -> Result<()> {
+        let Some(status) = self.store.head.get().last_failure else { return Ok(()) };
+        let names: Vec<_> =
+            rollback.newcomers().iter().map(|name| name.display().to_string()).collect();
+        names.is_empty().then_some(()).ok_or_else(|| Error::Refused(format!(
+            "the job ended with {}, and would not see what has since been added to a directory that it had \
+            listed: {}. To go on without that, add --accept PATH",
+            ExitStatus::from_raw(status),
+            names.join(", ")
+        )))
+    }
+
+    fn announce(&self, commit: Commit, old: &Command) {
         let time = humantime::format_rfc3339_seconds(commit.time);
-        let age = humantime::format_duration(Duration::from_secs(
-            commit.time.elapsed().unwrap_or_default().as_secs(),
-        ));
+        let age = in_seconds(commit.time.elapsed().unwrap_or_default());
         let hint = self.store.head.get().last_failure.map_or(String::new(), |status| {
             format!(
                 "; it last ended with {}, and --fresh starts it anew",
@@ -178,41 +309,14 @@ impl Run<'_> {
             )
         });
         say(format_args!("resuming from the commit of {time}, {age} ago{hint}"));
-    }
-
-    /// The program's status stands whatever happens to the store now.
-    fn conclude(&self, end: End) -> Result<ExitStatus> {
-        let status = end.status;
-        let is_finished =
-            !end.was_asked && (status.success() || status.code().is_some() && end.is_early);
-        let recorded = if is_finished { self.finish(&end) } else { self.leave_unfinished(&end) };
-        if let Err(error) = recorded {
-            say(format_args!("warning: the end of the run could not be recorded: {error}"));
-        }
-        Ok(status)
-    }
-
-    fn finish(&self, end: &End) -> Result<()> {
-        let outputs = end.streams.finish(self.store.path(), self.job.once);
-        if end.must_sync {
-            let epoch = &end.journal.epoch;
-            Unsynced::of(epoch.written.iter().chain(&epoch.touched)).sync()?;
-            end.streams.sync()?;
-        }
-        Ok(self.store.close(Phase::Finished { status: end.status.into_raw(), outputs })?)
-    }
-
-    fn leave_unfinished(&self, end: &End) -> Result<()> {
-        let is_own_doing =
-            !end.was_asked && !end.is_early && end.status.signal() != Some(libc::SIGKILL);
-        let (failure, before) =
-            (is_own_doing.then(|| end.status.into_raw()), self.store.head.get().last_failure);
-        if failure.is_some() && failure == before {
-            let status = end.status;
+        if let Some(difference) = old.other_variables(&self.command) {
             say(format_args!(
-                "the resumed program has ended with {status} again; to start it anew, add --fresh"
+                "warning: {difference} from the first run, and the job keeps the environment of that. {ANOTHER_JOB}"
             ));
         }
-        Ok(self.store.head.update(|head| head.last_failure = failure)?)
     }
+}
+
+fn in_seconds(time: Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_secs(time.as_secs()))
 }

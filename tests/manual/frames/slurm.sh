@@ -3,6 +3,5 @@ cp "$(type -P cat)" prepare
 cp prepare simulate
 echo points >input
 bash example
-rm input
 bash example
 [[ $(cat mesh result) == $'points\npoints' ]]

@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use storage::PAGE;
 
@@ -16,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::files::manifest::{Change, Manifest};
 use crate::files::unsynced::Unsynced;
 use crate::store::encode;
-use crate::store::head::{Commit, HeadFile, VERSION};
+use crate::store::head::{Commit, HeadFile, VERSION, Waiting};
 use crate::store::log::Position;
 use crate::store::pages::{Pages, Prepared, Space};
 use crate::sys::signals;
@@ -62,7 +63,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(head: Arc<HeadFile>, pages: Pages, manifest: Manifest) -> Self {
+    pub fn start(head: Arc<HeadFile>, pages: Pages, manifest: Arc<Mutex<Manifest>>) -> Self {
         let ((full, messages), (recycle, empty)) = (mpsc::channel(), mpsc::channel());
         let (report, outcomes) = mpsc::channel();
         let cancelled = Arc::<AtomicBool>::default();
@@ -85,7 +86,8 @@ impl Writer {
 struct Work {
     head: Arc<HeadFile>,
     pages: Pages,
-    manifest: Manifest,
+    /// The run looks at it once the thread has ended.
+    manifest: Arc<Mutex<Manifest>>,
     /// Why the commit under way has already failed.
     failure: Option<storage::Error>,
     stashed: Vec<PathBuf>,
@@ -102,7 +104,10 @@ impl Work {
         let mut began = processor_time();
         for message in messages {
             if self.cancelled.load(Ordering::Relaxed) {
-                return;
+                if let Message::Close(closing) = message {
+                    self.manifest.lock().advance(closing.changes);
+                }
+                continue;
             }
             match message {
                 Message::Pages(mut chunk) => {
@@ -118,7 +123,12 @@ impl Work {
                     self.pages.abandon();
                 }
                 Message::Close(closing) => {
-                    let _ = report.send(self.close(*closing, began));
+                    let number = closing.number;
+                    let outcome = self.close(*closing, began);
+                    if let Outcome::Failed(error) = &outcome {
+                        self.head.note_waiting(number, &error.to_string(), Waiting::FAILURE);
+                    }
+                    let _ = report.send(outcome);
                     signals::wake();
                     began = processor_time();
                 }
@@ -127,14 +137,17 @@ impl Work {
     }
 
     fn close(&mut self, mut closing: Closing, began: Duration) -> Outcome {
-        self.manifest.advance(closing.changes);
+        let mut files = self.manifest.lock();
+        files.advance(closing.changes);
         self.stashed.append(&mut closing.stashed);
         if let Err(error) = closing.unsynced.sync() {
             return Outcome::Halted(error);
         }
-        self.manifest.forget_changed(closing.time);
-        self.manifest.hash_inputs();
-        let manifest = encode(&self.manifest);
+        files.forget_changed(closing.time);
+        files.hash_inputs();
+        self.pages.written_by_job = files.written_bytes();
+        let manifest = encode(&*files);
+        drop(files);
         let prepared = match self.prepare(closing.image, manifest, closing.live) {
             Ok(prepared) => prepared,
             Err(error) => {
@@ -148,6 +161,7 @@ impl Work {
             head.commit = Some(Commit { version: VERSION, table, time, size });
             head.journal = journal;
             head.gap.take_if(|gap| gap.after < number);
+            head.waiting.take_if(|waiting| waiting.after < number);
             let figures = &mut head.figures;
             figures.commits += 1;
             figures.logged_bytes += prepared.written + 2 * PAGE as u64;

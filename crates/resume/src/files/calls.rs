@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::name::Name;
 use crate::sys::memory::Memory;
 use crate::sys::proc::Fields;
-use crate::sys::task::{Regs, Task};
+use crate::sys::task::Task;
 use crate::trace::filter::{Filter, Test};
 
 /// What remains to be done if a call succeeds.
@@ -44,14 +44,21 @@ pub fn select(filter: &mut Filter) {
     for has_offset in [Test::Has(3, !0), Test::IsLarge(3)] {
         filter.select(&[SYS_copy_file_range, SYS_splice], &[has_offset]);
     }
-    for clone in [FICLONE, FICLONERANGE] {
-        filter.select(&[SYS_ioctl], &[Test::Is(1, clone as i32)]);
+    filter.select(&[SYS_madvise], &[Test::Is(2, MADV_REMOVE)]);
+    const UNRESERVE_AND_ZERO: [Ioctl; 3] = [0x4030_5829, 0x4030_582b, 0x4030_5839];
+    for request in [FICLONE, FICLONERANGE].into_iter().chain(UNRESERVE_AND_ZERO) {
+        filter.select(&[SYS_ioctl], &[Test::Is(1, request as i32)]);
     }
 }
 
-/// At the entry to a call: records how to undo it.
-pub fn before(journal: &mut Journal, task: Task, regs: &Regs) -> Result<Option<Afterwards>> {
-    match (Call { journal, task }).record(regs) {
+/// At the entry to the system call `number` of `task`: records how to undo it.
+pub fn before(
+    journal: &mut Journal,
+    task: Task,
+    number: i64,
+    args: [u64; 6],
+) -> Result<Option<Afterwards>> {
+    match (Call { journal, task }).record(number, args) {
         // The tracer stumbled over the arguments, as the call itself is about to.
         Err(Error::System { cause, .. }) if dooms_the_call(&cause, task) => Ok(None),
         outcome => outcome,
@@ -72,10 +79,10 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    fn record(&mut self, regs: &Regs) -> Result<Option<Afterwards>> {
+    fn record(&mut self, number: i64, [a, b, c, d, e, f]: [u64; 6]) -> Result<Option<Afterwards>> {
         const HERE: u64 = AT_FDCWD as u64;
         const END: u64 = u64::MAX;
-        let (task, [a, b, c, d, e, f]) = (self.task, regs.args());
+        let task = self.task;
         let place = |directory: u64, path| Place::read(task, directory as i32, path);
         let entry = |directory, path| place(directory, path)?.entry();
         let file = |fd: u64| Found::descriptor(task, fd as i32);
@@ -83,7 +90,7 @@ impl Call<'_> {
             let len = |index: u64| Memory(task).read::<u64>(b + 16 * index + 8);
             (0..c.min(1024)).try_fold(0u64, |sum, index| Ok(sum.saturating_add(len(index)?)))
         };
-        match regs.call {
+        match number {
             SYS_open => return self.open(&place(HERE, a)?, b as i32),
             SYS_openat => return self.open(&place(a, b)?, c as i32),
             SYS_openat2 => {
@@ -108,6 +115,9 @@ impl Call<'_> {
             SYS_fcntl | SYS_lseek => return Ok(Some(Afterwards::Review(a as i32))),
             SYS_mmap => return self.map(e as i32, c as i32, f..f.saturating_add(b)),
             SYS_mprotect | SYS_pkey_mprotect => {
+                watch::before_remapping(self.journal, task, a, b, 0)
+            }
+            SYS_madvise if c as i32 == MADV_REMOVE => {
                 watch::before_remapping(self.journal, task, a, b, 0)
             }
             SYS_mremap => watch::before_remapping(self.journal, task, a, b, c),
@@ -153,13 +163,21 @@ impl Call<'_> {
 
     fn open(&mut self, place: &Place, flags: i32) -> Result<Option<Afterwards>> {
         let writes = flags & O_ACCMODE != O_RDONLY;
-        match place.find(flags & O_NOFOLLOW == 0) {
+        let found = place.find(flags & O_NOFOLLOW == 0);
+        if let Ok(file) = &found
+            && flags & O_PATH == 0
+            && (file.holds_data() || file.metadata.is_dir())
+        {
+            self.journal.follows(place.spelling()?, file);
+        }
+        match found {
             _ if flags & O_PATH != 0 => return Ok(None),
             _ if flags & O_TMPFILE == O_TMPFILE => {}
             Err(cause) if cause.kind() == ErrorKind::NotFound && flags & O_CREAT != 0 => {
                 self.journal.creates(&place.created_entry()?)?;
             }
             Err(cause) => return Err(cause.into()),
+            Ok(directory) if directory.metadata.is_dir() => self.journal.lists(&directory),
             Ok(file) if !file.holds_data() => return Ok(None),
             Ok(_) if flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL => return Ok(None),
             Ok(file) if flags & O_TRUNC != 0 => {

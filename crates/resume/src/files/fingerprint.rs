@@ -11,6 +11,9 @@ use storage::checksum::Stream;
 /// Seconds and nanoseconds.
 pub type Time = (i64, i64);
 
+/// Up to this length, a [`Sample`] covers every byte.
+pub const WHOLE: u64 = 1 << 20;
+
 /// What changes when a file does.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
@@ -29,14 +32,18 @@ impl From<&Metadata> for Stamp {
 }
 
 /// The checksum of all that `source` yields.
-pub fn whole(mut source: impl Read) -> io::Result<u64> {
-    let (mut hash, mut buffer) = (Stream::default(), vec![0; 1 << 16]);
-    loop {
-        match source.read(&mut buffer)? {
-            0 => return Ok(hash.digest()),
-            len => hash.update(&buffer[..len]),
-        }
+pub fn whole(source: impl Read) -> io::Result<u64> {
+    stream(source).map(|(_, hash)| hash.digest())
+}
+
+/// Its length, and its checksum in a form that more bytes can follow.
+pub fn stream(mut source: impl Read) -> io::Result<(u64, Stream)> {
+    let (mut total, mut hash, mut buffer) = (0, Stream::default(), vec![0; 1 << 16]);
+    while let len @ 1.. = source.read(&mut buffer)? {
+        hash.update(&buffer[..len]);
+        total += len as u64;
     }
+    Ok((total, hash))
 }
 
 /// A file's length, and the checksum of it or, if it is large, of some blocks: cheap enough to
@@ -71,7 +78,6 @@ impl Sample {
 fn blocks(size: u64) -> Vec<Range<u64>> {
     const BLOCK: u64 = 4096;
     const COUNT: u64 = 32;
-    const WHOLE: u64 = 1 << 20;
     if size <= WHOLE {
         return vec![0..size];
     }

@@ -12,6 +12,7 @@ use crate::name::Name;
 use crate::sys::memory::Memory;
 use crate::sys::proc;
 use crate::sys::task::Task;
+use crate::volume;
 
 /// A device and an inode number. They tell files apart during a run, and are never stored.
 pub type Inode = (u64, u64);
@@ -21,7 +22,11 @@ pub fn inode(metadata: &Metadata) -> Inode {
 }
 
 /// A path argument, spelled so that it means the same to the tracer.
-pub struct Place(PathBuf);
+pub struct Place {
+    path: PathBuf,
+    /// The link in `/proc` that a relative path begins with.
+    base: Option<PathBuf>,
+}
 
 impl Place {
     /// The string at `address`, relative to the descriptor `directory`.
@@ -43,20 +48,26 @@ impl Place {
         let name = Name::from(path);
         let moved =
             own.iter().find_map(|(from, to)| name.moved(from.as_ref(), &proc::path(task, to)));
-        Ok(Self(match moved {
-            Some(moved) => moved.to_path_buf(),
-            None if bytes.is_empty() => base,
-            None => base.join(path),
-        }))
+        Ok(match moved {
+            Some(moved) => Self { path: moved.to_path_buf(), base: None },
+            None if bytes.is_empty() => Self { path: base, base: None },
+            None => Self { path: base.join(path), base: path.is_relative().then_some(base) },
+        })
+    }
+
+    /// The path as the program spelled it, made absolute.
+    pub fn spelling(&self) -> io::Result<PathBuf> {
+        let Some(base) = &self.base else { return Ok(self.path.clone()) };
+        Ok(fs::read_link(base)?.join(self.path.strip_prefix(base).expect("it was joined to that")))
     }
 
     pub fn find(&self, follow_link: bool) -> io::Result<Found> {
-        Found::open(&self.0, follow_link)
+        Found::open(&self.path, follow_link)
     }
 
     /// The absolute name of this directory entry, which need not exist.
     pub fn entry(&self) -> io::Result<Name> {
-        match (self.0.parent(), self.0.file_name()) {
+        match (self.path.parent(), self.path.file_name()) {
             (Some(parent), Some(name)) => Ok(Found::open(parent, true)?.name.join(name).into()),
             _ => Err(io::ErrorKind::NotFound.into()),
         }
@@ -66,7 +77,9 @@ impl Place {
     pub fn created_entry(&self) -> io::Result<Name> {
         let entry = self.entry()?;
         match fs::read_link(&entry) {
-            Ok(target) => Self(entry.with_file_name("").join(target)).created_entry(),
+            Ok(target) => {
+                Self { path: entry.with_file_name("").join(target), base: None }.created_entry()
+            }
             Err(_) => Ok(entry),
         }
     }
@@ -93,12 +106,17 @@ impl Found {
         let (link, metadata) = (fs::read_link(handle(&file))?, file.metadata()?);
         let is_there = || fs::metadata(&link).is_ok_and(|there| inode(&there) == inode(&metadata));
         let former = without_deleted(&link).filter(|_| !is_there());
-        let is_unlinked = former.is_some();
+        let is_unlinked = former.is_some() || volume::is_hidden(&link);
         Ok(Self { file, name: former.unwrap_or(&link).into(), metadata, is_unlinked })
     }
 
     pub fn inode(&self) -> Inode {
         inode(&self.metadata)
+    }
+
+    /// How many names it has, not counting one that only hides it.
+    pub fn links(&self) -> u64 {
+        self.metadata.nlink().saturating_sub(volume::is_hidden(&self.name).into())
     }
 
     /// A path that leads to it even if it has no name.
@@ -114,6 +132,29 @@ impl Found {
     pub fn holds_data(&self) -> bool {
         self.metadata.is_file() && !is_kernel_file(&self.name)
     }
+}
+
+/// The symbolic links that lead the absolute `path` to its file, each with its target.
+pub fn links_in(path: &Path) -> Vec<(Name, Name)> {
+    const MOST_LINKS: usize = 40;
+    let (mut links, mut done, mut rest) = (Vec::new(), PathBuf::new(), path.to_owned());
+    while let Some(next) = rest.iter().next().map(OsStr::to_owned) {
+        rest = rest.iter().skip(1).collect();
+        if next == ".." {
+            done.pop();
+            continue;
+        }
+        done.push(next);
+        if is_kernel_file(&done) || links.len() == MOST_LINKS {
+            break;
+        }
+        if let Ok(target) = fs::read_link(&done) {
+            rest = target.join(rest);
+            links.push((done.components().collect::<PathBuf>().into(), target.into()));
+            done.pop();
+        }
+    }
+    links
 }
 
 /// Whether `path` is one of several hard links to a file.

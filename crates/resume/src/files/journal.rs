@@ -7,17 +7,20 @@ use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::alter::next_data;
 use super::fingerprint::{Sample, Stamp, Time};
-use super::found::{Found, Inode, inode};
+use super::found::{Found, Inode, inode, is_kernel_file, links_in};
 use super::manifest::Change;
+use super::patterns::Patterns;
 use super::record::{Record, Remains};
 use super::stash::{Stash, leads_to};
 use super::survey::Writing;
 use super::unsynced::Unsynced;
 use crate::error::{Context, Result};
 use crate::name::Name;
-use crate::store::encode;
 use crate::store::log::{Log, Position};
+use crate::store::{encode, room};
+use crate::volume;
 
 /// Old bytes are saved in chunks, since each record costs a sync.
 const CHUNK: u64 = 64 << 10;
@@ -33,6 +36,10 @@ pub struct Epoch {
     vacated: HashSet<Name>,
     saved: HashMap<Inode, Saved>,
     read: HashSet<(Inode, Time)>,
+    /// Paths, as the program spelled them, whose symbolic links have been noted.
+    followed: HashSet<PathBuf>,
+    /// The files that are recorded as open for appending.
+    appended: HashSet<Inode>,
     /// Files that may have been written, by their present names.
     pub written: BTreeSet<Name>,
     /// Directories whose entries changed, and files whose modes did.
@@ -43,6 +50,10 @@ pub struct Epoch {
     pub stashed: Vec<PathBuf>,
     /// The time spent on saving old bytes, which more frequent commits would multiply.
     pub cost: Duration,
+    /// The bytes of removed files and old contents that the store holds until the next commit.
+    held: u64,
+    /// Whether the program may soon need that room, so that a commit should come at once.
+    pub is_pressing: bool,
 }
 
 /// What can be restored of one file.
@@ -58,11 +69,18 @@ pub struct Journal {
     pub epoch: Epoch,
     /// Files that are not rolled back by records: stderr, and outputs that the store keeps whole.
     pub exempt: HashSet<Inode>,
+    /// Files that the user does not want rolled back, nor compared.
+    pub keep: Patterns,
+    /// Files that the program has opened for appending.
+    pub appended: HashSet<Inode>,
+    /// Files of the store that each commit depends on.
+    pub always_synced: Vec<Name>,
 }
 
 impl Journal {
     pub fn new(log: Log, store: &Path) -> Self {
-        Self { log, stash: Stash::new(store), epoch: Epoch::default(), exempt: HashSet::new() }
+        let (epoch, exempt, keep, appended, always_synced) = Default::default();
+        Self { log, stash: Stash::new(store), epoch, exempt, keep, appended, always_synced }
     }
 
     /// Begins the records after a commit, at which the files in `open` had these lengths.
@@ -72,6 +90,7 @@ impl Journal {
             self.epoch.saved.insert(*inode, Saved { size: *size, ..Saved::default() });
             self.epoch.written.insert(name.clone());
         }
+        volume::forget_removals();
         (ended, self.log.cut())
     }
 
@@ -80,8 +99,7 @@ impl Journal {
     }
 
     pub fn reads(&mut self, file: &Found) {
-        let is_own =
-            file.name.starts_with(&self.stash.store) || self.exempt.contains(&file.inode());
+        let is_own = file.name.starts_with(&self.stash.store) || self.is_ignored(file);
         let (stamp, is_input) =
             (Stamp::from(&file.metadata), file.holds_data() && !file.is_unlinked && !is_own);
         if is_input && self.epoch.read.insert((file.inode(), stamp.changed)) {
@@ -89,9 +107,39 @@ impl Journal {
         }
     }
 
+    /// The program opens `file` by the absolute path `spelling`.
+    pub fn follows(&mut self, spelling: PathBuf, file: &Found) {
+        if spelling != *file.name && !self.epoch.followed.contains(&spelling) {
+            let links = links_in(&spelling).into_iter().filter(|link| !link.0.starts_with("/dev"));
+            self.epoch.changes.extend(links.map(|(name, target)| Change::Followed(name, target)));
+            self.epoch.followed.insert(spelling);
+        }
+    }
+
+    pub fn lists(&mut self, directory: &Found) {
+        let is_input = !is_kernel_file(&directory.name) && !directory.is_unlinked;
+        if is_input && self.epoch.read.insert((directory.inode(), Time::default())) {
+            self.epoch.changes.push(Change::Listed(directory.name.clone()));
+        }
+    }
+
+    /// The program has `file` open for appending.
+    pub fn appends(&mut self, file: &Found) -> Result<()> {
+        if self.is_ignored(file) || file.is_unlinked || !self.epoch.appended.insert(file.inode()) {
+            return Ok(());
+        }
+        self.appended.insert(file.inode());
+        self.append(&Record::Appends(file.name.clone()))
+    }
+
+    fn is_ignored(&self, file: &Found) -> bool {
+        self.exempt.contains(&file.inode()) || !file.is_unlinked && self.keep.has(&file.name)
+    }
+
     /// Before `file` can be appended to. Returns its name if its old contents must be kept.
     pub fn may_write(&mut self, file: &Found) -> Result<Option<Name>> {
-        if !file.holds_data() || self.exempt.contains(&file.inode()) {
+        if !file.holds_data() || self.is_ignored(file) {
+            self.epoch.written.extend(self.keep.has(&file.name).then(|| file.name.clone()));
             return Ok(None);
         }
         let Some(path) = self.stash.name_of(file)?.filter(|name| !self.epoch.born.contains(name))
@@ -119,25 +167,50 @@ impl Journal {
         if bytes.start >= size.min(bytes.end) {
             return Ok(());
         }
-        for first in bytes.start / CHUNK..size.min(bytes.end).div_ceil(CHUNK) {
+        let (last, mut held) = (size.min(bytes.end).div_ceil(CHUNK), 0);
+        for first in bytes.start / CHUNK..last {
             if chunks.contains(&first) {
                 continue;
             }
+            let (started, offset) = (Instant::now(), first * CHUNK);
+            let reader = file.reader().on(&path, "read")?;
+            let data = next_data(&reader, offset).unwrap_or(u64::MAX..u64::MAX);
+            let is_hole = data.start / CHUNK > first;
             // A run of saved chunks just before means that the next ones will soon be needed.
-            let started = Instant::now();
             let streak = (0..first).rev().take(WIDEST as usize).take_while(|c| chunks.contains(c));
-            let wanted = (bytes.end.div_ceil(CHUNK) - first).max(streak.count() as u64).min(WIDEST);
-            let count = (first..first + wanted).take_while(|c| !chunks.contains(c)).count() as u64;
-            let offset = first * CHUNK;
-            let mut data = vec![0; (count * CHUNK).min(size - offset) as usize];
-            file.reader()
-                .and_then(|file| file.read_exact_at(&mut data, offset))
-                .on(&path, "read")?;
-            self.log.append(&encode(&Record::Bytes { path: path.clone(), offset, data }))?;
+            let end = match is_hole {
+                true => last.min(data.start / CHUNK),
+                false => last
+                    .max(first + streak.count() as u64)
+                    .min(first + WIDEST)
+                    .min(data.end.div_ceil(CHUNK)),
+            };
+            let count =
+                (first..end.max(first + 1)).take_while(|c| !chunks.contains(c)).count() as u64;
+            let (path, len) = (path.clone(), (count * CHUNK).min(size - offset));
+            let record = if is_hole {
+                Record::Hole { path, bytes: offset..offset + len }
+            } else {
+                let mut data = vec![0; len as usize];
+                reader.read_exact_at(&mut data, offset).on(&path, "read")?;
+                held += len;
+                Record::Bytes { path, offset, data }
+            };
+            self.log.append(&encode(&record)).inspect_err(|_| self.epoch.is_pressing = true)?;
             chunks.extend(first..first + count);
             self.epoch.cost += started.elapsed();
         }
+        self.hold(held);
         Ok(())
+    }
+
+    /// Takes note of `bytes` that the store holds until the next commit.
+    fn hold(&mut self, bytes: u64) {
+        self.epoch.held += bytes;
+        if bytes > 0 && self.epoch.held > 1 << 20 {
+            self.epoch.is_pressing |=
+                room::free(&self.stash.store).is_some_and(|free| free < 2 * self.epoch.held);
+        }
     }
 
     /// Before something new appears at `path`, if nothing is there.
@@ -147,7 +220,7 @@ impl Journal {
             if self.epoch.vacated.remove(path) {
                 Unsynced::parents(&[path]).sync()?;
             }
-            if !self.epoch.born.contains(path) {
+            if !self.epoch.born.contains(path) && !self.keep.has(path) {
                 self.append(&Record::Created(path.clone()))?;
                 self.epoch.born.insert(path.clone());
             }
@@ -169,7 +242,7 @@ impl Journal {
     pub fn links(&mut self, file: &Found, path: &Name) -> Result<()> {
         if path.symlink_metadata().is_err() {
             self.creates(path)?;
-            if file.metadata.nlink() > 0 && !self.epoch.born.contains(&file.name) {
+            if file.links() > 0 && !self.epoch.born.contains(&file.name) {
                 self.epoch.born.remove(path);
             }
             self.stash.linked(file.inode(), path);
@@ -184,12 +257,21 @@ impl Journal {
 
     /// Before whatever is at `path` is removed or replaced.
     pub fn removes(&mut self, path: &Name) -> Result<()> {
+        self.vacates(path, false)
+    }
+
+    /// Before whatever is at `path` leaves it. It `lives_on` if it gets a name that is not rolled back.
+    fn vacates(&mut self, path: &Name, lives_on: bool) -> Result<()> {
         let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
+        volume::let_go(path);
         self.touch_directory(path);
         self.epoch.changes.push(Change::Gone(path.clone()));
         let (kind, mode) = (metadata.file_type(), metadata.mode());
         // Undoing a rename may need a directory, however new.
-        if self.epoch.born.contains(path) && !kind.is_dir() || kind.is_socket() {
+        if self.epoch.born.contains(path) && !kind.is_dir()
+            || kind.is_socket()
+            || self.keep.has(path)
+        {
             return Ok(());
         }
         let remains = if kind.is_dir() {
@@ -200,7 +282,8 @@ impl Journal {
         } else if kind.is_fifo() {
             Remains::Fifo { mode }
         } else {
-            let name = self.stash.keep(path, inode(&metadata))?;
+            let name = self.stash.keep(path, inode(&metadata), lives_on)?;
+            self.hold(metadata.blocks() * 512);
             let kept = self.stash.store.join(&name);
             if !leads_to(&kept, inode(&metadata)) {
                 // Nothing holds on to the inode, so its number may come back for another file.
@@ -218,6 +301,13 @@ impl Journal {
         let Ok(source) = from.symlink_metadata() else { return Ok(()) };
         self.touch_directory(from);
         self.touch_directory(to);
+        if self.keep.has(from) || self.keep.has(to) || volume::is_hidden(to) {
+            return if exchange || source.is_dir() {
+                Ok(())
+            } else {
+                self.vacates(from, self.keep.has(to))
+            };
+        }
         if exchange {
             if to.symlink_metadata().is_err() {
                 return Ok(());
@@ -234,12 +324,23 @@ impl Journal {
         if self.epoch.born.contains(from) && !source.is_dir() {
             return self.creates(to);
         }
-        self.append(&Record::Renamed { from: from.clone(), to: to.clone() })
+        let modified = Some(Stamp::from(&source).modified);
+        self.append(&Record::Renamed {
+            from: from.clone(),
+            to: to.clone(),
+            inode: source.ino(),
+            modified,
+        })
     }
 
     /// Later records take the rename for granted, so a power cut must not undo it: if the old name
     /// is used again, rolling that back would remove the file that was never moved.
     pub fn renamed(&mut self, from: &Name, to: &Name, exchange: bool) -> Result<()> {
+        if self.keep.has(from) || self.keep.has(to) {
+            self.epoch.changes.extend([from, to].map(|name| Change::Gone(name.clone())));
+            self.epoch.written.insert(to.clone());
+            return Ok(());
+        }
         let born = &mut self.epoch.born;
         let is_file = to.symlink_metadata().is_ok_and(|moved| !moved.is_dir());
         let is_new = is_file && born.contains(from);
@@ -267,7 +368,7 @@ impl Journal {
 
     /// Before the mode of `file` changes.
     pub fn changes_mode(&mut self, file: &Found) -> Result<()> {
-        let is_entry = file.holds_data() || file.metadata.is_dir();
+        let is_entry = (file.holds_data() || file.metadata.is_dir()) && !self.keep.has(&file.name);
         match self.stash.name_of(file)?.filter(|name| is_entry && !self.epoch.born.contains(name)) {
             Some(path) => {
                 self.epoch.touched.extend(path.is_absolute().then(|| path.clone()));

@@ -1,17 +1,21 @@
 //! The files that a commit depends on: those that the program has read or written, open or not.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::{self, File, Metadata};
 use std::ops::Bound;
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{self, Sample, Stamp, Time};
 use super::found::{Inode, inode};
+use super::patterns::Patterns;
+use crate::error::{Context, Result};
 use crate::format::v1;
 use crate::name::Name;
 use crate::store::pages::{Pages, Space};
+use crate::volume;
 
 /// Larger inputs are recognised by length and time alone.
 const LARGEST_HASHED: u64 = 256 << 20;
@@ -21,10 +25,17 @@ const REVISITED_PER_COMMIT: usize = 500;
 /// Files here differ from boot to boot and machine to machine, and matter only while mapped.
 const SYSTEM: [&str; 5] = ["/etc", "/run", "/var/run", "/var/cache", "/var/lib/sss"];
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Entry {
-    Input { stamp: Stamp, checksum: Option<u64> },
+    Input {
+        stamp: Stamp,
+        checksum: Option<u64>,
+    },
     Output(Output),
+    /// A symbolic link, with this target, on the way to a file.
+    Link(Name),
+    /// A directory that was opened for listing.
+    Listing,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -32,6 +43,8 @@ pub struct Output {
     pub sample: Sample,
     pub modified: Time,
     pub usage: Usage,
+    /// Whether the program has opened it for appending.
+    pub is_appended: bool,
 }
 
 /// How a file may change after the commit, with no record in the journal.
@@ -52,6 +65,9 @@ pub enum Change {
     /// It is mapped at the commit.
     Mapped(Name, Stamp),
     Wrote(Name, Output),
+    /// A link with this target was followed.
+    Followed(Name, Name),
+    Listed(Name),
     /// The files that were written and have several names, each with one that was written by.
     WroteLinked(HashMap<Inode, Name>),
     Gone(Name),
@@ -88,16 +104,21 @@ impl Manifest {
 
     fn apply(&mut self, change: Change) {
         match change {
-            Change::Read(name, _) if SYSTEM.iter().any(|system| name.starts_with(system)) => {}
+            Change::Read(name, _) | Change::Followed(name, _) | Change::Listed(name)
+                if SYSTEM.iter().any(|system| name.starts_with(system)) => {}
             Change::Read(name, new) | Change::Mapped(name, new) => match self.entries.get(&name) {
                 Some(Entry::Input { stamp, .. }) if *stamp == new => {}
                 _ => drop(self.entries.insert(name, Entry::Input { stamp: new, checksum: None })),
             },
             Change::Wrote(name, output) => drop(self.entries.insert(name, Entry::Output(output))),
+            Change::Followed(name, target) => drop(self.entries.insert(name, Entry::Link(target))),
+            Change::Listed(name) => drop(self.entries.insert(name, Entry::Listing)),
             // The entry for another name may be out of date, and one entry is enough.
             Change::WroteLinked(files) => self.entries.retain(|name, entry| {
                 let written = || files.get(&inode(&fs::metadata(name).ok()?));
-                entry.is_in_use() || written().is_none_or(|written| written == name)
+                entry.is_in_use()
+                    || matches!(entry, Entry::Link(_))
+                    || written().is_none_or(|written| written == name)
             }),
             Change::Gone(name) => drop(self.entries.remove(&name)),
             Change::Moved(from, to) => {
@@ -118,26 +139,34 @@ impl Manifest {
             let Entry::Input { stamp, checksum: checksum @ None } = entry else { continue };
             let is_same = || fs::metadata(name).is_ok_and(|now| Stamp::from(&now) == *stamp);
             if hashed < HASHED_PER_COMMIT && stamp.size <= LARGEST_HASHED && is_same() {
-                *checksum =
-                    File::open(name).and_then(fingerprint::whole).ok().filter(|_| is_same());
+                *checksum = volume::unless_removed(name, || {
+                    File::open(name).and_then(fingerprint::whole).ok().filter(|_| is_same())
+                });
                 hashed += stamp.size + (64 << 10);
             }
         }
     }
 
     /// Forgets some of the closed files that others have changed or taken away before the commit
-    /// at `time`. The program has gone on without them, and so can a resumed one.
+    /// at `time`. The program has gone on without them, and so can a resumed one. A new mode or a
+    /// further name is no such change.
     pub fn forget_changed(&mut self, time: SystemTime) {
         let time = file_time(time);
         let rest = (Bound::Excluded(std::mem::take(&mut self.revisited)), Bound::Unbounded);
         let mut changed = Vec::new();
         for (index, (name, entry)) in self.entries.range(rest).enumerate() {
-            let now = fs::metadata(name).ok().map(|now| Stamp::from(&now));
+            let look =
+                if let Entry::Link(_) = entry { Path::symlink_metadata } else { Path::metadata };
+            let now = look(name).ok().map(|now| Stamp::from(&now));
             let is_other = |now: Stamp| match entry {
-                Entry::Input { stamp, .. } => now != *stamp,
+                Entry::Input { stamp, .. } => {
+                    (now.size, now.modified) != (stamp.size, stamp.modified)
+                }
                 Entry::Output(output) => {
                     (now.size, now.modified) != (output.sample.size, output.modified)
                 }
+                Entry::Link(target) => !fs::read_link(name).is_ok_and(|now| now == **target),
+                Entry::Listing => false,
             };
             if !entry.is_in_use()
                 && now.is_none_or(|now| {
@@ -156,9 +185,24 @@ impl Manifest {
         }
     }
 
-    /// Takes note that the files have been found right now, though they may be copies.
-    pub fn verified(&mut self) {
+    /// Takes note that the files have been found right now, though they may be copies. Those that
+    /// were not compared, by the user's choice, are no longer known.
+    pub fn verified(&mut self, keep: &Patterns, accept: &Patterns) {
         self.since = file_time(SystemTime::now());
+        self.entries
+            .retain(|name, entry| entry.is_in_use() || !keep.has(name) && !accept.has(name));
+    }
+
+    /// Forgets all files that no longer exist.
+    pub fn forget_gone(&mut self) {
+        self.entries.retain(|name, _| name.symlink_metadata().is_ok());
+    }
+
+    /// The length of all files that the program has written.
+    pub fn written_bytes(&self) -> u64 {
+        let size =
+            |entry: &Entry| if let Entry::Output(output) = entry { output.sample.size } else { 0 };
+        self.entries.values().map(size).fold(0, u64::saturating_add)
     }
 
     /// The files that the program can write to.
@@ -168,12 +212,53 @@ impl Manifest {
 }
 
 impl Entry {
-    fn is_in_use(&self) -> bool {
+    pub fn is_in_use(&self) -> bool {
         matches!(self, Self::Output(output) if output.usage != Usage::Closed)
     }
 }
 
-fn file_time(time: SystemTime) -> Time {
+/// Whether the input at `path` holds what it did when it had the stamp `then` and this checksum.
+pub fn is_unchanged(path: &Path, then: Stamp, checksum: Option<u64>) -> Result<bool> {
+    let now = Stamp::from(&path.metadata().on(path, "examine")?);
+    Ok(match checksum {
+        _ if now == then || now.size != then.size => now == then,
+        Some(checksum) => {
+            File::open(path).and_then(fingerprint::whole).on(path, "read")? == checksum
+        }
+        None => now.modified == then.modified,
+    })
+}
+
+/// The files that are new, as `is_new` tells, in the new state of a directory that the program has
+/// listed, and that end like a file which it read there. It would have read them too.
+pub fn newcomers(
+    entries: &BTreeMap<Name, Entry>,
+    is_new: impl Fn(&Path, &Metadata) -> bool,
+) -> Vec<PathBuf> {
+    let is_new_kind = |path: &Path, is_kind: fn(&Metadata) -> bool| {
+        path.metadata().is_ok_and(|now| is_kind(&now) && is_new(path, &now))
+    };
+    let (mut found, listed) =
+        (Vec::new(), entries.iter().filter(|entry| *entry.1 == Entry::Listing));
+    for (directory, _) in listed.filter(|entry| is_new_kind(entry.0, Metadata::is_dir)) {
+        let below =
+            entries.range(directory.clone()..).take_while(|entry| entry.0.starts_with(directory));
+        let read = below.filter(|(name, entry)| {
+            matches!(entry, Entry::Input { .. }) && name.parent() == Some(directory)
+        });
+        let endings: HashSet<_> = read.map(|entry| entry.0.extension()).collect();
+        let paths =
+            fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+        found.extend(paths.filter(|path| {
+            endings.contains(&path.extension())
+                && !entries.contains_key(&**path)
+                && is_new_kind(path, Metadata::is_file)
+        }));
+    }
+    found
+}
+
+pub fn file_time(time: SystemTime) -> Time {
     let time = time.duration_since(UNIX_EPOCH).unwrap_or_default();
     (time.as_secs() as i64, time.subsec_nanos().into())
 }

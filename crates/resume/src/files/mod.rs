@@ -6,12 +6,14 @@
 //! says what the files looked like, and [`rollback`] checks and restores that.
 
 pub mod alter;
+pub mod aside;
 pub mod calls;
 pub mod fingerprint;
 pub mod found;
 pub mod journal;
 pub mod kept;
 pub mod manifest;
+pub mod patterns;
 pub mod record;
 pub mod rollback;
 mod stash;

@@ -12,9 +12,12 @@ pub enum Record {
     /// There was nothing at this path.
     Created(Name),
     Removed(Name, Remains),
+    /// The file had this inode number and time of modification. Version 1 did not note them.
     Renamed {
         from: Name,
         to: Name,
+        inode: u64,
+        modified: Option<Time>,
     },
     /// The two swapped places. The first had this inode number.
     Exchanged(Name, Name, u64),
@@ -31,22 +34,53 @@ pub enum Record {
         #[serde(with = "serde_bytes")]
         data: Vec<u8>,
     },
+    /// These bytes, which were a hole, were overwritten or cut off.
+    Hole {
+        path: Name,
+        bytes: std::ops::Range<u64>,
+    },
     Mode(Name, u32),
+    /// A file was opened for appending, which is how several programs share one.
+    Appends(Name),
 }
 
 impl Record {
     /// The directory entries and files that undoing it changes.
     pub fn paths(&self) -> Vec<&Name> {
         match self {
-            Self::Renamed { from, to } | Self::Exchanged(from, to, _) => vec![from, to],
-            Self::Created(path) | Self::Removed(path, _) | Self::Mode(path, _) => vec![path],
-            Self::Length { path, .. } | Self::Bytes { path, .. } => vec![path],
+            Self::Renamed { from, to, .. } | Self::Exchanged(from, to, _) => vec![from, to],
+            Self::Created(path)
+            | Self::Removed(path, _)
+            | Self::Mode(path, _)
+            | Self::Appends(path) => vec![path],
+            Self::Length { path, .. } | Self::Bytes { path, .. } | Self::Hole { path, .. } => {
+                vec![path]
+            }
+        }
+    }
+
+    /// Replaces each of its [`Record::paths`].
+    pub fn rename(&mut self, new: impl Fn(&Name) -> Name) {
+        match self {
+            Self::Renamed { from, to, .. } | Self::Exchanged(from, to, _) => {
+                (*from, *to) = (new(from), new(to))
+            }
+            Self::Created(path)
+            | Self::Removed(path, _)
+            | Self::Mode(path, _)
+            | Self::Appends(path)
+            | Self::Length { path, .. }
+            | Self::Bytes { path, .. }
+            | Self::Hole { path, .. } => *path = new(path),
         }
     }
 
     /// Whether it puts another file, or none, at its paths.
     pub fn displaces(&self) -> bool {
-        !matches!(self, Self::Length { .. } | Self::Bytes { .. } | Self::Mode(..))
+        matches!(
+            self,
+            Self::Created(_) | Self::Removed(..) | Self::Renamed { .. } | Self::Exchanged(..)
+        )
     }
 
     pub fn is_sound(&self) -> bool {
@@ -57,6 +91,7 @@ impl Record {
             && match self {
                 Self::Removed(_, Remains::Stashed(kept)) => is_stashed(kept),
                 Self::Bytes { offset, .. } => i64::try_from(*offset).is_ok(),
+                Self::Hole { bytes, .. } => bytes.start <= bytes.end && bytes.end >> 63 == 0,
                 _ => true,
             }
     }

@@ -3,10 +3,10 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::alter::link_or_copy;
+use super::alter::{copy, link_or_copy};
 use super::found::{Found, Inode, inode};
 use super::unsynced::Unsynced;
 use crate::error::{Context, Error, Result};
@@ -24,17 +24,19 @@ impl Stash {
         Self { store: store.into(), count: 0, aliases: HashMap::new() }
     }
 
-    /// Keeps the file at `path` durably, and returns its name relative to the store.
-    pub fn keep(&mut self, path: &Name, file: Inode) -> Result<Name> {
+    /// Keeps the file at `path` durably, and returns its name relative to the store. It is
+    /// copied if it `lives_on` under a name that is not rolled back.
+    pub fn keep(&mut self, path: &Name, file: Inode, lives_on: bool) -> Result<Name> {
         self.count += 1;
         let name = Name::from(Path::new(STASH).join(self.count.to_string()));
         let (directory, kept) = (self.store.join(STASH), self.store.join(&name));
         if fs::DirBuilder::new().mode(0o700).create(&directory).is_ok() {
             Unsynced::parents(&[&directory.into()]).sync()?;
         }
-        link_or_copy(path, &kept).on(path, "keep a copy in the store")?;
+        (if lives_on { copy } else { link_or_copy })(path, &kept)
+            .on(path, "keep a copy in the store")?;
         Unsynced::parents(&[&kept.into()]).sync()?;
-        if self.other_name(file).is_none_or(|other| other == path) {
+        if !lives_on && self.other_name(file).is_none_or(|other| other == path) {
             self.aliases.insert(file, name.clone());
         }
         Ok(name)
@@ -58,7 +60,7 @@ impl Stash {
     /// A name that leads to `file`: `None` if it has none, and relative if it is in the stash.
     pub fn name_of(&self, file: &Found) -> Result<Option<Name>> {
         let stashed = || self.aliases.get(&file.inode()).filter(|alias| alias.is_relative());
-        match (file.is_unlinked, file.metadata.nlink()) {
+        match (file.is_unlinked, file.links()) {
             (false, _) => Ok(Some(file.name.clone())),
             (true, 0) => Ok(None),
             (true, _) => match self.other_name(file.inode()).or_else(stashed) {
@@ -71,7 +73,7 @@ impl Stash {
     /// Refuses a removed file that has a name outside the stash: writes to a copy would miss that.
     pub fn require_nameless(&self, file: &Found) -> Result<()> {
         let all = || fs::read_dir(self.store.join(STASH)).into_iter().flatten().flatten();
-        let links = file.metadata.nlink() as usize;
+        let links = file.links() as usize;
         match all().filter(|kept| leads_to(&kept.path(), file.inode())).take(links).count() {
             stashed if stashed == links => Ok(()),
             _ => Err(has_unknown_names(file)),

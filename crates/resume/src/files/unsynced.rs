@@ -1,6 +1,6 @@
 //! Makes the program's files durable.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 
@@ -9,12 +9,16 @@ use rustix::io::Errno;
 use super::found::despite_mode;
 use crate::error::{Context, Result};
 use crate::name::Name;
+use crate::volume;
 
 /// With more files than this, syncing their whole file systems is quicker.
 const MANY: usize = 100;
 
 /// Files and directories to sync. They are held open, since the program may rename them.
+///
+/// Those that are not local are synced at once: a file that is held open there cannot be removed.
 pub struct Unsynced {
+    early: Result<()>,
     files: Vec<(Name, File)>,
     whole_file_systems: bool,
 }
@@ -27,6 +31,17 @@ impl Unsynced {
             Some((name, found.dev()))
         };
         let present: BTreeSet<_> = names.into_iter().filter_map(with_device).collect();
+        let mut local = HashMap::new();
+        let (present, remote): (Vec<_>, Vec<_>) =
+            present.into_iter().partition(|(name, device)| {
+                *local.entry(*device).or_insert_with(|| volume::is_local(name))
+            });
+        let early = remote.into_iter().try_for_each(|(name, _)| {
+            match despite_mode(name, || File::open(name)) {
+                Ok(file) => sync(name, &file, false),
+                Err(_) => Ok(()),
+            }
+        });
         let whole_file_systems = present.len() > MANY;
         let (mut files, mut devices) = (Vec::new(), HashSet::new());
         for (name, device) in present {
@@ -37,7 +52,7 @@ impl Unsynced {
                 files.push((name.clone(), file));
             }
         }
-        Self { files, whole_file_systems }
+        Self { early, files, whole_file_systems }
     }
 
     /// The directories that hold `entries`.
@@ -47,17 +62,19 @@ impl Unsynced {
         )
     }
 
-    pub fn sync(&self) -> Result<()> {
-        for (name, file) in &self.files {
-            let sync = if self.whole_file_systems { rustix::fs::syncfs } else { rustix::fs::fsync };
-            match sync(file) {
-                // Some file systems cannot sync a directory, and need not.
-                Err(Errno::INVAL) => {}
-                outcome => outcome.on(name, "sync")?,
-            }
-            #[cfg(test)]
-            crate::fuzz::journal::tell_simulator_of_sync(file)?;
-        }
-        Ok(())
+    pub fn sync(self) -> Result<()> {
+        self.early?;
+        self.files.iter().try_for_each(|(name, file)| sync(name, file, self.whole_file_systems))
     }
+}
+
+fn sync(name: &Name, file: &File, whole_file_system: bool) -> Result<()> {
+    match if whole_file_system { rustix::fs::syncfs(file) } else { rustix::fs::fsync(file) } {
+        // Some file systems cannot sync a directory, and need not.
+        Err(Errno::INVAL) => {}
+        outcome => outcome.on(name, "sync")?,
+    }
+    #[cfg(test)]
+    crate::fuzz::journal::tell_simulator_of_sync(file)?;
+    Ok(())
 }

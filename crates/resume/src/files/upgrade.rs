@@ -16,7 +16,9 @@ impl From<v1::Record> for Record {
         match old {
             v1::Record::Created(path) => Self::Created(path.into()),
             v1::Record::Removed(path, remains) => Self::Removed(path.into(), remains.into()),
-            v1::Record::Renamed { from, to } => Self::Renamed { from: from.into(), to: to.into() },
+            v1::Record::Renamed { from, to } => {
+                Self::Renamed { from: from.into(), to: to.into(), inode: 0, modified: None }
+            }
             v1::Record::Exchanged(a, b, first) => Self::Exchanged(a.into(), b.into(), first),
             v1::Record::Length { path, sample, modified } => {
                 Self::Length { path: path.into(), sample: sample.into(), modified }
@@ -61,7 +63,7 @@ impl From<v1::Entry> for Entry {
                     v1::Usage::Mapped => Usage::Mapped,
                     v1::Usage::MappedWhole => Usage::MappedWhole,
                 };
-                Self::Output(Output { sample: sample.into(), modified, usage })
+                Self::Output(Output { sample: sample.into(), modified, usage, is_appended: false })
             }
         }
     }

@@ -127,6 +127,9 @@ pub fn review(journal: &mut Journal, task: Task, fd: i32) -> Result<Vec<Watch>> 
     if !wanted.is_empty() {
         journal.may_write(&file)?;
     }
+    if wanted.contains(&Watch::Seeks(fd)) && fields.flags()? & O_APPEND != 0 {
+        journal.appends(&file)?;
+    }
     Ok(wanted)
 }
 

@@ -8,7 +8,7 @@ use std::path::{Component, PathBuf};
 use storage::fuzz::patches;
 use storage::{Disk, SECTOR, Storage};
 
-use super::{Run, open, sample};
+use super::{Run, open, roll_back, sample};
 use crate::commit::writer::Outcome;
 use crate::error::Result;
 use crate::files::found::Found;
@@ -16,7 +16,6 @@ use crate::files::journal::Journal;
 use crate::files::manifest::Usage;
 use crate::files::record::{Record, Remains};
 use crate::files::survey::Writing;
-use crate::inspect::roll_back;
 use crate::name::Name;
 use crate::store::decode;
 

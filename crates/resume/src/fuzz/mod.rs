@@ -17,7 +17,6 @@ use storage::directory::{Directory, Kind};
 use super::commit::writer::{Closing, Message, Outcome, Writer};
 use super::error::Result;
 use super::files::journal::Journal;
-use super::files::manifest::Manifest;
 use super::files::survey::{Writing, survey};
 use super::store::Store;
 
@@ -49,7 +48,7 @@ impl Run {
     }
 
     pub fn on(store: Store) -> Result<Self> {
-        let writer = Writer::start(store.head.clone(), store.pages()?, Manifest::default());
+        let writer = Writer::start(store.head.clone(), store.pages()?, Arc::default());
         Ok(Self { journal: Journal::new(store.log()?, store.path()), writer, store })
     }
 
@@ -61,7 +60,7 @@ impl Run {
         open: &[Writing],
         meanwhile: impl FnOnce(&mut Journal) -> Result<()>,
     ) -> Result<Outcome> {
-        let (mut written, unsynced) = survey(&self.journal.epoch, open)?;
+        let (mut written, unsynced) = survey(&self.journal, open)?;
         let (mut epoch, journal) = self.journal.cut(open);
         let (time, pause) = (SystemTime::now(), Duration::from_secs(number));
         meanwhile(&mut self.journal)?;
@@ -87,4 +86,9 @@ impl Run {
         }
         Ok(outcome)
     }
+}
+
+/// What `recover` does with a store that has no signs of life.
+pub fn roll_back(store: &Store) -> Result<()> {
+    crate::recover::roll_back(store, Default::default(), |_| Ok(()))
 }

@@ -11,7 +11,7 @@ const UNLINKED: (u32, u64) = (3, 5000);
 const OUTPUT: (u32, u64) = (4, 10);
 
 pub fn command() -> impl serde::Serialize {
-    ("/job", "/bin/job", vec!["job", "input"], NO)
+    ("/job", "/bin/job", vec!["job", "input"], NO, [NO; 3], NO, NO, [0u64; 2])
 }
 
 /// The pages of the files that [`image`] has in the store.
@@ -42,7 +42,7 @@ pub fn image() -> Vec<u8> {
     );
     let table =
         (descriptors, vec![(0u32, 65536usize, "waiting")], vec![("/gone", UNLINKED, 0o600u32)]);
-    let streams = vec![(1i32, 4u32, "/job/out", [0u64; 2], Some(OUTPUT), 10u64)];
+    let streams = vec![(1i32, 5u32, "/job/out", [0u64; 2], Some(OUTPUT), 10u64)];
     let mappings = (2u8, anonymous, of_unlinked);
     encode(&(machine, process, vec![thread], timers, mappings, vdso, 0i64, table, streams))
 }

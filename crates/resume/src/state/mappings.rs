@@ -169,7 +169,7 @@ fn source(task: Task, map: &MemoryMap, journal: &Journal) -> Result<Source> {
     if shown.contains(['\\', char::REPLACEMENT_CHARACTER]) || !path.exists() {
         path = proc::mapped_file(task, map)?;
     }
-    if without_deleted(&path).is_none() || path.exists() {
+    if (without_deleted(&path).is_none() || path.exists()) && !crate::volume::is_hidden(&path) {
         return Ok(Source::File(path.into()));
     }
     let inode = (makedev(map.dev.0 as u32, map.dev.1 as u32), map.inode);
@@ -233,12 +233,14 @@ impl Mapping {
     }
 
     /// Gives a file that is written through it the bytes of the commit, as filling it would.
-    pub fn write_back(&self, pages: &Pages) -> Result<()> {
+    /// `place` tells where a file is now, unless it is to be left alone.
+    pub fn write_back(&self, pages: &Pages, place: impl Fn(&Name) -> Option<Name>) -> Result<()> {
         const PIECE: u64 = 1 << 20;
         let (Backing::File { name, .. }, SavedPages::UpTo(end)) = (&self.backing, self.saved)
         else {
             return Ok(());
         };
+        let Some(name) = &place(name) else { return Ok(()) };
         let file = alter::writer(name).on(name, "open")?;
         let size = file.metadata().on(name, "examine")?.len();
         let end = end.min(self.range.start + size.saturating_sub(self.offset));

@@ -36,6 +36,10 @@ pub struct Head {
     /// The wait status of the last end that the program brought on itself.
     pub last_failure: Option<i32>,
     pub figures: Figures,
+    /// Why no commit has followed the last one.
+    pub waiting: Option<Waiting>,
+    /// The checksum of what a finished run left for `--once`.
+    pub result: Option<u64>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +60,8 @@ pub struct FinalOutput {
     pub len: u64,
     /// The checksum of the store's copy, if it has one.
     pub copy: Option<u64>,
+    /// The file's time of modification, by which later jobs may know it.
+    pub modified: Option<(i64, i64)>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -75,6 +81,24 @@ pub struct Gap {
     pub cause: String,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Waiting {
+    /// Any commit with a higher number ends it.
+    pub after: u64,
+    pub cause: String,
+    /// If the job lived for longer than this without a commit, its files are not rolled back unasked.
+    pub patience: Duration,
+}
+
+impl Waiting {
+    /// For something that cannot be saved. Such a job is likely to keep checkpoints of its own.
+    pub const OBSTACLE: Duration = Duration::from_millis(2500);
+    /// For a full or failing disk.
+    pub const FAILURE: Duration = Duration::from_secs(60);
+    /// For a job that can change files unseen.
+    pub const UNSEEN: Duration = Duration::ZERO;
+}
+
 /// Totals since the store was made.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Figures {
@@ -86,7 +110,7 @@ pub struct Figures {
 }
 
 impl Head {
-    /// The head has room for no more outputs, and for no longer cause of a gap.
+    /// The head has room for no more outputs, and for no longer cause of a gap or of waiting.
     pub const MOST_OUTPUTS: usize = 32;
     pub const LONGEST_CAUSE: usize = 400;
 
@@ -99,6 +123,7 @@ impl Head {
             && self.journal.is_sound()
             && self.commit.is_none_or(|commit| commit.time < SystemTime::UNIX_EPOCH + YEAR_10000)
             && outputs <= Self::MOST_OUTPUTS
+            && self.waiting.as_ref().is_none_or(|w| w.cause.chars().count() <= Self::LONGEST_CAUSE)
             && self.gap.as_ref().is_none_or(|gap| gap.cause.chars().count() <= Self::LONGEST_CAUSE)
     }
 }
@@ -154,6 +179,19 @@ impl HeadFile {
 
     pub fn get(&self) -> Head {
         self.lock().clone()
+    }
+
+    /// Notes why no commit follows number `after` of this run, unless a graver cause is noted.
+    pub fn note_waiting(&self, after: u64, cause: &str, patience: Duration) {
+        let cause: String = cause.chars().take(Head::LONGEST_CAUSE).collect();
+        let is_noted = |old: Waiting| {
+            patience == Waiting::FAILURE
+                || old.after >= after && (old.patience < patience || old.cause == cause)
+        };
+        if !self.get().waiting.is_some_and(is_noted) {
+            // Without it, the files are rolled back like any others.
+            let _ = self.update(|head| head.waiting = Some(Waiting { after, cause, patience }));
+        }
     }
 
     /// Changes it durably. After a failure the disk may hold either version.

@@ -11,11 +11,13 @@ use storage::{Access, File, SECTOR, Storage};
 use storage::{Error, PAGE, Result, checksum};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::room;
+
 const NAMES: [&str; 2] = ["journal.0", "journal.1"];
-/// Room that is claimed in advance, so that a full disk does not stop the first records.
-const RESERVE: u64 = 64 << 10;
-/// A longer file is cut before its next turn.
-const EXCESSIVE: u64 = 1 << 20;
+/// No file is shorter.
+const LEAST: u64 = 64 << 10;
+/// Room that is taken in advance while a job runs, so that 4,000 records can follow a full disk.
+const RESERVE: u64 = 2 << 20;
 /// Shorter frames go through the page cache.
 const BULK: usize = 256 << 10;
 
@@ -71,7 +73,7 @@ impl Log {
     pub fn create(storage: &dyn Storage) -> Result<()> {
         NAMES.iter().try_for_each(|name| {
             let file = storage.create(name)?;
-            file.allocate(0..RESERVE)?;
+            file.allocate(0..LEAST)?;
             file.sync()
         })
     }
@@ -82,9 +84,20 @@ impl Log {
         Ok(Self { files, start, end: start })
     }
 
+    /// Takes the reserve, or on a disk that is nearly full a part of it.
+    pub fn reserve(&self) {
+        for file in &self.files {
+            let free = room::free(file.path()).unwrap_or(u64::MAX);
+            let _ = file.allocate(0..RESERVE.min(free / 32).max(LEAST));
+        }
+    }
+
     /// Appends a frame durably.
     pub fn append(&mut self, body: &[u8]) -> Result<()> {
         let file = &self.files[self.end.file];
+        if body.len() > PAGE && self.end.after(body.len()).offset > file.size()? {
+            room::require(file.path(), self.end.offset, body.len() as u64, 0)?;
+        }
         write_frame(&**file, self.end, body)?;
         file.sync()?;
         self.end = self.end.after(body.len());
@@ -98,10 +111,6 @@ impl Log {
     pub fn cut(&mut self) -> Position {
         if self.end.file == self.start.file {
             self.end = self.end.next_turn();
-            let file = &self.files[self.end.file];
-            if file.size().is_ok_and(|size| size > EXCESSIVE) {
-                let _ = file.set_len(RESERVE);
-            }
         }
         self.end
     }
@@ -109,6 +118,11 @@ impl Log {
     /// Takes note that the commit whose records begin at `start` is durable.
     pub fn committed(&mut self, start: Position) {
         self.start = start;
+        let spent = &self.files[1 - start.file];
+        if self.end.file == start.file && spent.size().is_ok_and(|size| size > RESERVE) {
+            // Only room is at stake.
+            let _ = spent.set_len(RESERVE);
+        }
     }
 
     /// Hands over all frames since the commit, oldest first.
@@ -119,7 +133,7 @@ impl Log {
                 at = at.after(body.len());
             }
             let file = &self.files[at.file];
-            if file.size()? < RESERVE {
+            if file.size()? < LEAST {
                 return Err(Error::damaged(file.path(), "the file is cut short"));
             }
             for offset in (at.offset..file.size()? - 7).step_by(SECTOR).skip(1) {

@@ -3,6 +3,7 @@
 pub mod head;
 pub mod log;
 pub mod pages;
+pub mod room;
 mod slots;
 mod table;
 #[cfg(test)]
@@ -110,14 +111,15 @@ impl Store {
     pub fn forget_journal(&self) -> Result<()> {
         self.head.update(|head| {
             (head.journal, head.still_to_undo, head.gap) = (Position::fresh(), None, None);
-            head.journal_version = VERSION;
+            (head.journal_version, head.waiting) = (VERSION, None);
         })?;
         self.empty_stash()
     }
 
-    /// Ends the run, and drops its image.
-    pub fn close(&self, phase: Phase) -> Result<()> {
+    /// Ends the run, and drops its image. `result` is the checksum of what it leaves for `--once`.
+    pub fn close(&self, phase: Phase, result: Option<u64>) -> Result<()> {
         self.head.update(|head| {
+            (head.waiting, head.result) = (None, result);
             (head.phase, head.commit, head.gap, head.journal) =
                 (phase, None, None, Position::fresh());
         })?;

@@ -8,6 +8,7 @@ use storage::{Access, File, Storage};
 use storage::{Error, PAGE, Result, checksum};
 
 use super::head::{Commit, VERSION};
+use super::room;
 use super::slots::Slots;
 use super::table::{Entry, Extent, REMOVED, Table, ZEROS};
 
@@ -64,6 +65,8 @@ pub struct Pages {
     table: Table,
     slots: Slots,
     staged: Vec<Entry>,
+    /// The bytes that the job has written to its own files.
+    pub written_by_job: u64,
 }
 
 impl Pages {
@@ -81,7 +84,7 @@ impl Pages {
             Error::damaged(file.path(), "the file is cut short, or does not fit its table")
         })?;
         let version = commit.map_or(VERSION, |last| last.version);
-        Ok(Self { version, file, table, slots, staged: Vec::new() })
+        Ok(Self { version, file, table, slots, staged: Vec::new(), written_by_job: 0 })
     }
 
     /// The version of the image and the manifest that it was opened with.
@@ -91,7 +94,7 @@ impl Pages {
 
     /// Writes those pages of `data` that differ from the last commit. Spoils `data`.
     pub fn stage(&mut self, keys: &[u64], data: &mut [u8]) -> Result<()> {
-        let mut slots = Vec::new();
+        let (mut slots, taken) = (Vec::new(), self.slots.taken());
         for (index, &key) in keys.iter().enumerate() {
             let page = index * PAGE..(index + 1) * PAGE;
             let checksum = checksum::of(&data[page.clone()]);
@@ -107,6 +110,9 @@ impl Pages {
                 slots.push(slot);
             }
             self.staged.push(Entry { key, slot, checksum });
+        }
+        if let more @ 1.. = self.slots.taken() - taken {
+            self.require_room(taken, more)?;
         }
         let mut data = &data[..];
         for run in slots.chunk_by(|slot, next| slot + 1 == *next) {
@@ -158,7 +164,11 @@ impl Pages {
     pub fn settle(&mut self, prepared: &Prepared) {
         let freed = self.table.apply(prepared.table, &std::mem::take(&mut self.staged));
         self.slots.release(freed);
-        self.shrink(true);
+        self.shrink(self.require_room(self.slots.taken(), 0).is_ok());
+    }
+
+    fn require_room(&self, taken: u64, more: u64) -> Result<()> {
+        room::require(self.file.path(), taken * PAGE_BYTES, more * PAGE_BYTES, self.written_by_job)
     }
 
     /// Drops what was staged, and leaves all room that it can to the program.

@@ -32,6 +32,11 @@ impl Slots {
         })
     }
 
+    /// How many have disk space behind them.
+    pub fn taken(&self) -> u64 {
+        self.end - self.holes.len() as u64
+    }
+
     pub fn release(&mut self, slots: impl IntoIterator<Item = u64>) {
         self.free.extend(slots);
     }

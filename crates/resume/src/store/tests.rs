@@ -11,8 +11,8 @@ use crate::commit::writer::Outcome;
 use crate::error::Result;
 use crate::files::record::Record;
 use crate::fuzz::image::read_memory;
-use crate::fuzz::{Memory, Run, last_commit, open, sample};
-use crate::inspect::{roll_back, verify};
+use crate::fuzz::{Memory, Run, last_commit, open, roll_back, sample};
+use crate::inspect::verify;
 use crate::name::Name;
 
 const ROUNDS: u64 = 7;
@@ -66,7 +66,7 @@ impl Told {
         }
         if !goes_on {
             self.is_finishing = true;
-            run.store.close(Phase::Finished { status: 0, outputs: Vec::new() })?;
+            run.store.close(Phase::Finished { status: 0, outputs: Vec::new() }, None)?;
             self.has_finished = true;
         }
         Ok(())

@@ -12,7 +12,7 @@ impl From<v1::Head> for Head {
             v1::Phase::Unused => Phase::Unused,
             v1::Phase::Unfinished => Phase::Unfinished,
             v1::Phase::Finished { status, outputs } => {
-                let output = |(fd, len, copy)| FinalOutput { fd, len, copy };
+                let output = |(fd, len, copy)| FinalOutput { fd, len, copy, modified: None };
                 Phase::Finished { status, outputs: outputs.into_iter().map(output).collect() }
             }
         };
@@ -34,6 +34,8 @@ impl From<v1::Head> for Head {
             gap: old.gap.map(|(after, cause)| Gap { after, cause }),
             last_failure,
             figures: Figures { commits, logged_bytes, last_pause, longest_pause, total_pause },
+            waiting: None,
+            result: None,
         }
     }
 }

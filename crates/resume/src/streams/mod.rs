@@ -2,12 +2,15 @@
 //!
 //! | It inherited | A commit holds | A resume |
 //! |---|---|---|
-//! | a file to write (`>`) | its contents | writes them again, since the shell has emptied it |
+//! | a file to write (`>`, `2>`) | its contents | writes them again, since the shell has emptied it |
 //! | a file to append to (`>>`) or update | its name | rolls it back like any other file |
 //! | a file to read (`<`) | its checksum and position | compares, and seeks |
 //! | a pipe to read | the length and checksum of what was consumed | compares, and skips |
-//! | anything else, and a stderr of its own | nothing | passes it on as it is |
+//! | a pipe for stdout | a copy of all that went through it | gives that to the new reader |
+//! | a log that others append to (`2>>`), and anything else | nothing | passes it on as it is |
 
+pub mod batch;
+mod copier;
 mod output;
 mod relay;
 mod restore;
@@ -17,16 +20,21 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+use std::time::Duration;
 
 use libc::{O_ACCMODE, O_APPEND, O_CLOEXEC, O_RDONLY, O_WRONLY};
 use serde::{Deserialize, Serialize};
 
+use self::copier::{Copied, Copier, Spool};
 use self::relay::{Consumed, Relay};
+pub use self::restore::Cutting;
 use super::error::{Context, Result};
 use super::files::fingerprint::{self, Sample};
 use super::files::found::{Found, Inode};
 use super::files::journal::Journal;
 use super::files::kept::{Contents, KeptFiles};
+use super::files::patterns::Patterns;
 use super::name::Name;
 use super::store::pages::Pages;
 use super::sys::proc::{self, Fields};
@@ -38,9 +46,12 @@ const SMALL: u64 = 16 << 20;
 /// What a commit holds of one stream.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Saved {
+    /// `is_uncopied` marks a stdout whose earlier output a resume cannot supply.
     Plain {
-        is_piped_output: bool,
+        is_uncopied: bool,
     },
+    /// Piped output. `None` if the disk had no room for the copy.
+    Copied(Option<Copied>),
     Ordinary(Name),
     Piped(Consumed),
     Input {
@@ -72,10 +83,17 @@ pub enum Identity {
 
 enum Role {
     Plain,
+    /// A file that others write to as well, and that is never cut back.
+    Log,
+    /// An output that the user wants no copy of.
+    Uncopied,
     Ordinary,
     Piped(Relay),
+    Copied(Copier),
     Input(Identity),
-    Output { before: Sample },
+    Output {
+        before: Sample,
+    },
 }
 
 struct Stream {
@@ -100,7 +118,8 @@ pub struct Match {
 }
 
 impl Streams {
-    pub fn inherited() -> Result<Self> {
+    /// `store` is the absolute path of the job's.
+    pub fn inherited(store: &Path, keep: &Patterns) -> Result<Self> {
         let mut streams = Vec::new();
         for fd in proc::descriptors(proc::own()).to("read /proc")? {
             let flags = Fields::of_descriptor(proc::own(), fd).and_then(|fields| fields.flags());
@@ -117,9 +136,11 @@ impl Streams {
             }
         }
         for index in 0..streams.len() {
-            let role = streams[index].choose_role(&streams);
+            let role = streams[index].choose_role(&streams, store, keep);
             let role = role.to(&format!("use {}", describe(streams[index].fd)))?;
             streams[index].take_role(role)?;
+        }
+        for index in 0..streams.len() {
             if let Some(relay) = relay_of(&streams, streams[index].source) {
                 streams[index].found = Found::descriptor(proc::own(), relay)?;
             }
@@ -133,14 +154,38 @@ impl Streams {
         self.0.iter().filter_map(replace).collect()
     }
 
+    /// The files that are logs.
+    pub fn logs(&self) -> impl Iterator<Item = &Name> {
+        self.0
+            .iter()
+            .filter(|stream| matches!(stream.role, Role::Log))
+            .map(|stream| &stream.found.name)
+    }
+
     /// Once the program is there.
-    pub fn start(&mut self, journal: &mut Journal) {
+    pub fn start(&mut self, journal: &mut Journal) -> Result<()> {
         for stream in &mut self.0 {
             match &mut stream.role {
                 Role::Piped(relay) => relay.start(),
+                Role::Copied(copier) => {
+                    journal
+                        .always_synced
+                        .push(output::copy_path(&journal.stash.store, stream.fd).into());
+                    copier.start().to("pass on the piped output")?;
+                }
                 Role::Input(_) => journal.reads(&stream.found),
                 Role::Ordinary => {}
-                Role::Plain | Role::Output { .. } => journal.exempt.extend([stream.found.inode()]),
+                _ => journal.exempt.extend([stream.found.inode()]),
+            }
+        }
+        Ok(())
+    }
+
+    /// Once the program has ended: waits at most `patience` until a reader has all piped output.
+    pub fn flush(&mut self, patience: Duration) {
+        for stream in &mut self.0 {
+            if let Role::Copied(copier) = &mut stream.role {
+                copier.flush(patience);
             }
         }
     }
@@ -182,10 +227,9 @@ impl Streams {
         for stream in &self.0 {
             let (name, position) = (stream.found.name.clone(), || (&stream.file).stream_position());
             let state = match &stream.role {
-                Role::Plain => {
-                    let is_pipe = stream.found.metadata.file_type().is_fifo();
-                    Saved::Plain { is_piped_output: is_pipe && stream.fd == 1 }
-                }
+                Role::Plain | Role::Log => Saved::Plain { is_uncopied: false },
+                Role::Uncopied => Saved::Plain { is_uncopied: true },
+                Role::Copied(copier) => Saved::Copied(copier.save()?),
                 Role::Ordinary => Saved::Ordinary(name),
                 Role::Piped(relay) => Saved::Piped(relay.consumed()?),
                 Role::Input(identity) => {
@@ -210,7 +254,7 @@ impl Streams {
 }
 
 impl Stream {
-    fn choose_role(&self, all: &[Self]) -> io::Result<Role> {
+    fn choose_role(&self, all: &[Self], store: &Path, keep: &Patterns) -> io::Result<Role> {
         let (kind, access) = (self.found.metadata.file_type(), self.flags & O_ACCMODE);
         let mut twins = all.iter().filter(|s| s.fd != self.fd && s.source == self.source);
         if kind.is_fifo() && access == O_RDONLY || kind.is_socket() && self.fd == 0 {
@@ -224,19 +268,41 @@ impl Stream {
                 Role::Plain
             });
         }
+        let is_kept =
+            keep.has(&self.found.name) || self.fd == 1 && keep.has("/dev/stdout".as_ref());
+        if kind.is_fifo()
+            && self.fd == 1
+            && access == O_WRONLY
+            && twins.clone().all(|twin| twin.flags & O_ACCMODE == O_WRONLY)
+        {
+            let spool = Spool::new(output::copy_path(store, self.fd));
+            return Ok(if is_kept {
+                Role::Uncopied
+            } else {
+                Role::Copied(Copier::new(self.file.try_clone()?, spool)?)
+            });
+        }
         if !self.found.holds_data() {
             return Ok(Role::Plain);
         }
         if access == O_RDONLY {
-            return Ok(Role::Input(self.identity()?));
+            return Ok(Role::Input(Identity::of(&self.found)));
         }
         let (size, position) = (self.found.metadata.len(), (&self.file).stream_position()?);
         let is_new =
             self.flags & O_APPEND == 0 && position >= size && (access == O_WRONLY || self.fd == 1);
+        let is_shared = || {
+            self.fd == 2
+                || twins.clone().any(|twin| twin.fd == 2)
+                || self.fd == 1 && batch::is_script_output(&self.found)
+        };
+        let is_log = self.flags & O_APPEND != 0 && (is_kept || is_shared());
         Ok(match twins.find(|twin| twin.fd < self.fd && twin.flags & O_ACCMODE != O_RDONLY) {
             Some(twin) if matches!(twin.role, Role::Ordinary) => Role::Ordinary,
             Some(_) => Role::Plain,
-            None if self.fd == 2 => Role::Plain,
+            None if is_log => Role::Log,
+            None if self.fd == 2 && (is_kept || !is_new) => Role::Plain,
+            None if is_kept && is_new => Role::Uncopied,
             None if is_new || self.found.is_unlinked && self.fd == 1 => {
                 Role::Output { before: Sample::of(&self.found.reader()?, size)? }
             }
@@ -255,14 +321,14 @@ impl Stream {
     fn is_listening(&self) -> bool {
         rustix::net::sockopt::socket_acceptconn(&self.file).unwrap_or(false)
     }
+}
 
-    fn identity(&self) -> io::Result<Identity> {
-        if self.found.metadata.len() > SMALL && !self.found.is_unlinked {
-            return Ok(Identity::Name(self.found.name.clone()));
-        }
+impl Identity {
+    pub fn of(input: &Found) -> Self {
         // A descriptor can be handed to a user who could not open its file.
-        let read = self.found.reader().and_then(fingerprint::whole);
-        Ok(read.map_or_else(|_| Identity::Name(self.found.name.clone()), Identity::Checksum))
+        let is_small = input.metadata.len() <= SMALL || input.is_unlinked;
+        let checksum = is_small.then(|| input.reader().and_then(fingerprint::whole).ok()).flatten();
+        checksum.map_or_else(|| Self::Name(input.name.clone()), Self::Checksum)
     }
 }
 
@@ -270,6 +336,7 @@ impl Stream {
 fn relay_of(streams: &[Stream], source: Inode) -> Option<RawFd> {
     streams.iter().find_map(|stream| match &stream.role {
         Role::Piped(relay) if stream.source == source => Some(relay.reader().as_raw_fd()),
+        Role::Copied(copier) if stream.source == source => Some(copier.writer.as_raw_fd()),
         _ => None,
     })
 }

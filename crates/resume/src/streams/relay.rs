@@ -83,6 +83,9 @@ impl Relay {
                 }
             }
         }
+        if has_ended && tally.len == len && !is_ready(&self.shared.source) {
+            say("waiting for the piped input to end where it did before");
+        }
         tally.is_closed = has_ended && self.shared.read(&mut [0])? == 0;
         self.shared.settle(&mut tally)
     }
@@ -186,6 +189,12 @@ impl Shared {
     }
 }
 
-fn wait_until(file: impl AsFd, state: PollFlags) -> io::Result<()> {
+pub fn wait_until(file: impl AsFd, state: PollFlags) -> io::Result<()> {
     Ok(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&file, state)], None)).map(drop)?)
+}
+
+/// Whether `file` can be read within a few seconds.
+fn is_ready(file: &File) -> bool {
+    let patience = rustix::event::Timespec { tv_sec: 3, tv_nsec: 0 };
+    poll(&mut [PollFd::new(file, PollFlags::IN)], Some(&patience)) != Ok(0)
 }

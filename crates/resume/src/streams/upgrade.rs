@@ -9,7 +9,7 @@ use crate::store::pages::Space;
 impl From<v1::Saved> for Saved {
     fn from(old: v1::Saved) -> Self {
         match old {
-            v1::Saved::Plain { is_piped_output } => Self::Plain { is_piped_output },
+            v1::Saved::Plain { is_piped_output } => Self::Plain { is_uncopied: is_piped_output },
             v1::Saved::Ordinary(name) => Self::Ordinary(name.into()),
             v1::Saved::Piped { len, checksum, has_ended } => {
                 Self::Piped(Consumed { len, checksum, has_ended })

@@ -12,6 +12,7 @@ use crate::files::watch::{self, Watch};
 use crate::intercept::clocks::Clocks;
 use crate::intercept::{ids, owners, waits};
 use crate::state::mappings::ADVICE;
+use crate::store::head::Waiting;
 use crate::sys::memory::Memory;
 use crate::sys::proc::{self, Fields};
 use crate::sys::task::{Regs, Task};
@@ -61,7 +62,7 @@ impl Supervisor {
         if shift != Clocks::default() {
             let _ = shift.unshift(task, &mut regs);
         }
-        let recorded = file_calls::before(&mut self.journal, task, &regs);
+        let recorded = file_calls::before(&mut self.journal, task, regs.call, regs.args());
         let afterwards = self.or_gap(recorded).flatten().map(Afterwards::File);
         let afterwards =
             afterwards.or_else(|| self.other_call(task, &regs).then_some(Afterwards::Look));
@@ -154,6 +155,11 @@ impl Supervisor {
             }
             SYS_io_uring_setup | SYS_io_setup => {
                 self.member(task).writes_unseen = true;
+                if regs.call == SYS_io_uring_setup {
+                    let cause =
+                        "it had an io_uring, whose changes to directories cannot be followed";
+                    self.head.note_waiting(self.commits.count, cause, Waiting::UNSEEN);
+                }
                 for fd in proc::descriptors(task)? {
                     self.review(task, fd)?;
                 }

@@ -42,7 +42,7 @@ impl Supervisor {
         let maps = proc::maps(task, self.space.has_advice || tracker.is_none())?;
         let mappings = mappings::save(task, &maps, &self.journal, &mut holdings)?;
         let streams = self.streams.save(Some(&mut self.kept))?;
-        let (mut written, unsynced) = survey(&self.journal.epoch, &holdings.writing)?;
+        let (mut written, unsynced) = survey(&self.journal, &holdings.writing)?;
         let written_through = || holdings.written_through.iter().map(|&file| (file, 0));
 
         // Looking for written pages forgets them, so a failure from here on must be made up for.

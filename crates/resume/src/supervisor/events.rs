@@ -103,11 +103,13 @@ impl Supervisor {
             let inherit = |parent: &Member| Member { watches: Watches::default(), ..*parent };
             let member = self.members.get(&Task(status.ppid)).map(inherit);
             self.members.insert(task, member.unwrap_or_default());
+            self.roll.add(task);
         }
     }
 
     fn forget(&mut self, task: Task) {
         self.tracees.remove(&task);
+        self.roll.remove(task);
         if task != self.program {
             self.ids.remove(task);
             if self.members.remove(&task).is_some() {

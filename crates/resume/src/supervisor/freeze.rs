@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::{State, Supervisor, Tracee};
 use crate::commit::writer::{Message, Writer};
 use crate::error::{Error, Result};
+use crate::store::head::Waiting;
 use crate::sys::proc;
 
 /// A thread can be out of reach, waiting for a disk. The others are held for no longer than this.
@@ -16,7 +17,10 @@ impl Supervisor {
     /// Whether a commit is due, and nothing that is cheap to see stands in its way.
     pub(super) fn can_commit_now(&mut self) -> bool {
         let is_due = Instant::now() >= self.pace.due + self.pace.delay_for(self.journal.epoch.cost);
-        is_due && !self.commits.is_writing && !self.signals.is_shutting_down() && self.can_commit()
+        (is_due || self.journal.epoch.is_pressing)
+            && !self.commits.is_writing
+            && !self.signals.is_shutting_down()
+            && self.can_commit()
     }
 
     fn can_commit(&mut self) -> bool {
@@ -32,7 +36,7 @@ impl Supervisor {
     /// Commits if it can, and then delivers the signals that have waited for that.
     pub(super) fn commit(&mut self, writer: &mut Writer) -> Result<()> {
         let began = Instant::now();
-        writer.feed.count = 0;
+        (writer.feed.count, self.journal.epoch.is_pressing) = (0, false);
         // A program that asks for a commit knows best, even while it is shutting down.
         let is_wanted = !self.signals.is_shutting_down() || !self.commits.askers.is_empty();
         let is_made =
@@ -86,7 +90,10 @@ impl Supervisor {
     }
 
     fn postpone(&mut self, why: &Error) {
+        let patience =
+            if let Error::Unsaveable(_) = why { Waiting::OBSTACLE } else { Waiting::FAILURE };
         let why = why.to_string();
+        self.head.note_waiting(self.commits.count, &why, patience);
         self.said.say(&why, format_args!("commits wait: {why}"));
     }
 

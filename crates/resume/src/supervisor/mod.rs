@@ -25,6 +25,7 @@ use super::files::watch::{self, Watches};
 use super::intercept::clocks::Clocks;
 use super::intercept::ids::Ids;
 use super::intercept::waits::Wait;
+use super::life::witness::Roll;
 use super::notice::{Once, say};
 use super::state::descriptors::KnownSockets;
 use super::state::process::{self, Limits};
@@ -99,6 +100,8 @@ pub struct Supervisor {
     ahead: Clocks,
     first_limits: Limits,
     journal: Journal,
+    /// Must list every process that is let run.
+    roll: Roll,
     kept: KeptFiles,
     sockets: KnownSockets,
     streams: Streams,
@@ -138,7 +141,14 @@ pub struct End {
 
 impl Supervisor {
     /// Takes over a process that has just executed its program.
-    pub fn new(started: Started, store: &Store, streams: Streams, kept: KeptFiles) -> Result<Self> {
+    pub fn new(
+        started: Started,
+        store: &Store,
+        journal: Journal,
+        streams: Streams,
+        kept: KeptFiles,
+        roll: Roll,
+    ) -> Result<Self> {
         let program = started.task;
         super::predecessor::record(store.storage(), program);
         let first_limits = process::limits(program)?;
@@ -154,7 +164,8 @@ impl Supervisor {
             ids: Ids::default(),
             ahead: Clocks::default(),
             first_limits,
-            journal: Journal::new(store.log()?, store.path()),
+            journal,
+            roll,
             kept,
             sockets: KnownSockets::default(),
             streams,
@@ -216,7 +227,8 @@ impl Supervisor {
     }
 
     fn start(&mut self) -> Result<()> {
-        self.streams.start(&mut self.journal);
+        self.streams.start(&mut self.journal)?;
+        self.members.keys().for_each(|&process| self.roll.add(process));
         let task = self.any_thread();
         self.note_program(task);
         let mut wanted = Vec::new();

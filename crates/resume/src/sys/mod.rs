@@ -1,5 +1,6 @@
 //! Thin wrappers around the kernel. All of the engine's `unsafe` is here.
 
+pub mod companion;
 pub mod cpu;
 pub mod memory;
 pub mod proc;

@@ -25,8 +25,18 @@ use crate::{Access, Disk, Storage};
 use crate::{Error, Result};
 
 /// The names of a store's own files. Nothing else is ever deleted.
-const OWN_FILES: &[&str] =
-    &["image", "log", "seals", "pages", "stash", "state", "state.command", "state.process"];
+const OWN_FILES: &[&str] = &[
+    "image",
+    "log",
+    "seals",
+    "pages",
+    "stash",
+    "state",
+    "state.alive",
+    "state.command",
+    "state.process",
+    "state.result",
+];
 /// These, with a dot and a number, are its own too.
 const NUMBERED_FILES: &[&str] = &["table", "journal", "files"];
 

@@ -1,79 +1,217 @@
-//! Brings the program's files back to the last commit: reads the journal, has [`verify`] check that
-//! nobody else has changed them, and then has [`undo`] take back what the program did.
+//! Brings the job's files back to the last commit, undoing only what the job did.
+//!
+//! | Step | Module | It changes |
+//! |---|---|---|
+//! | Work out what would become of each file | [`forecast`] | nothing |
+//! | Refuse if someone else has changed one | [`verify`] | nothing |
+//! | Set aside what may not be the job's own | [`rescue`] | only the store |
+//! | Take back each record, newest first | [`undo`] | the files |
 
+mod forecast;
+mod rescue;
 mod undo;
 mod verify;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
+use self::forecast::{Effect, Forecast};
+use super::aside::Aside;
+use super::found::despite_mode;
+use super::manifest::{self, Entry, Manifest, Usage};
+use super::patterns::Patterns;
 use super::record::{Record, Remains};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::format::v1;
+use crate::life::lifetime::{Author, Lifetime};
 use crate::name::Name;
 use crate::store::log::{Log, Position};
 use crate::store::{Store, decode_version};
 
+/// What the user has decided, and where the files are.
+#[derive(Default)]
+pub struct Terms {
+    /// Files that are left as they are.
+    pub keep: Patterns,
+    /// Files that are rolled back although someone else has changed them.
+    pub accept: Patterns,
+    /// The directory that the job's files were in, and the one that they are in now.
+    pub moved: Option<(PathBuf, PathBuf)>,
+    /// Whether the first of those still has the job too, so that files outside the second are its.
+    pub has_original: bool,
+}
+
+impl Terms {
+    /// What the file that the job knew as `name` is called now.
+    pub fn locate(&self, name: &Name) -> Name {
+        let moved = self.moved.as_ref().and_then(|(from, to)| name.moved(from, to));
+        moved.unwrap_or_else(|| name.clone())
+    }
+}
+
 pub struct Rollback<'a> {
     store: &'a Store,
+    terms: &'a Terms,
     log: Log,
-    /// Oldest first, and without their bytes, which could be many.
-    records: Vec<(Position, Record)>,
-    /// For each file, where the journal holds old bytes of it, oldest first.
-    old_bytes: HashMap<Name, Vec<(Position, std::ops::Range<u64>)>>,
-    /// Paths that can be verified only afterwards, mostly because the program has put another file
-    /// there, or none.
-    displaced: HashSet<Name>,
+    /// Oldest first, each with its number in the journal, and without their bytes, which could be many.
+    records: Vec<(usize, Position, Record)>,
+    /// The files of the commit, by their present names, but for those that are kept.
+    entries: BTreeMap<Name, Entry>,
+    forecast: Forecast,
+    pub lifetime: Lifetime,
 }
 
 impl<'a> Rollback<'a> {
-    /// Reads and verifies the journal. Changes nothing.
-    pub fn plan(store: &'a Store) -> Result<Self> {
-        let (log, left) = (store.log()?, store.head.get().still_to_undo.unwrap_or(usize::MAX));
-        let (mut records, mut old_bytes, mut displaced) =
-            (Vec::new(), HashMap::new(), HashSet::new());
-        log.scan(|at, body| {
-            if records.len() == left {
-                return Ok(());
+    /// Reads the journal, and looks at the files. Changes nothing.
+    pub fn plan(store: &'a Store, manifest: &Manifest, terms: &'a Terms) -> Result<Self> {
+        let (log, mut forecast) = (store.log()?, Forecast::new(store.path()));
+        let mut records = Vec::new();
+        for (index, (at, mut record, len)) in read_all(store, &log)?.into_iter().enumerate().rev() {
+            record.rename(|path| terms.locate(path));
+            if !record.paths().into_iter().any(|path| terms.keep.has(path)) {
+                forecast.undo(at, &record, len)?;
+                records.push((index, at, record));
             }
-            let mut record: Record = read(store, log.path(at), body)?;
-            if !record.is_sound() {
-                return Err(storage::Error::damaged(log.path(at), "a record makes no sense"));
-            }
-            if record.displaces() {
-                displaced.extend(record.paths().into_iter().cloned());
-            }
-            match &mut record {
-                Record::Bytes { path, offset, data } => {
-                    let bytes = *offset..*offset + std::mem::take(data).len() as u64;
-                    old_bytes.entry(path.clone()).or_insert_with(Vec::new).push((at, bytes));
-                }
-                Record::Removed(_, Remains::Stashed(kept))
-                    if !store.path().join(&*kept).exists() =>
-                {
-                    return Err(storage::Error::damaged(
-                        store.path().join(kept),
-                        "the file is missing",
-                    ));
+        }
+        records.reverse();
+        let located =
+            manifest.entries.iter().map(|(name, entry)| (terms.locate(name), entry.clone()));
+        let entries: BTreeMap<_, _> = located.filter(|(name, _)| !terms.keep.has(name)).collect();
+        for (name, entry) in &entries {
+            match entry {
+                Entry::Output(output) if output.usage != Usage::Closed => {
+                    forecast.restore(name, output)
                 }
                 _ => {}
             }
-            records.push((at, record));
-            Ok(())
-        })?;
-        Ok(Self { store, log, records, old_bytes, displaced })
+        }
+        let lifetime =
+            Lifetime::read(store.storage(), store.head.get().commit.map(|last| last.time));
+        Ok(Self { store, terms, log, records, entries, forecast, lifetime })
+    }
+
+    /// Verifies the journal and the stash, without looking at the job's files.
+    pub fn check(store: &Store) -> Result<()> {
+        read_all(store, &store.log()?).map(drop)
+    }
+
+    /// Sets aside what is in doubt, and rolls back. Returns what to tell the user of the job in `directory`.
+    pub fn carry_out(&self, directory: &Path) -> Result<Vec<String>> {
+        let mut aside = Aside::new(self.store.path(), directory);
+        self.rescue_present(&mut aside)?;
+        let set_aside = aside
+            .describe()
+            .map(|place| format!("what may not be the job's own is set aside in {place}"));
+        self.apply().inspect_err(|_| set_aside.iter().for_each(crate::notice::say))?;
+        let rolled_back = match self.count() {
+            0 => None,
+            1 => Some("rolled back 1 file".into()),
+            count => Some(format!("rolled back {count} files")),
+        };
+        Ok(rolled_back.into_iter().chain(set_aside).collect())
+    }
+
+    /// Files that have come, since the job's end, to a directory whose files it had listed and read.
+    pub fn newcomers(&self) -> Vec<PathBuf> {
+        manifest::newcomers(&self.entries, |path, now| {
+            let is_allowed = self.terms.accept.has(path) || self.terms.keep.has(path);
+            !is_allowed && self.lifetime.author(path, now, false) == Author::Other
+        })
+    }
+
+    /// How many files and directories it changes, takes away or brings back.
+    pub fn count(&self) -> usize {
+        let changed = self.forecast.effects.values().filter(|effect| effect.changes_anything());
+        let names = changed.map(|effect| &effect.name).filter(|name| name.is_absolute());
+        let restored = self.forecast.restored().map(|entry| entry.0);
+        names.chain(restored).collect::<HashSet<_>>().len()
+    }
+
+    fn author(&self, effect: &Effect) -> Author {
+        let Effect { path, metadata, .. } = effect;
+        match self.lifetime.author(path, metadata, effect.is_as_old()) {
+            _ if effect.is_in_the_way => Author::Other,
+            // What others do to a removed file, by another name, is not undone.
+            Author::Other
+                if path.starts_with(self.store.path())
+                    && !effect.is_rewritten()
+                    && effect.cut().is_none() =>
+            {
+                Author::Unknown
+            }
+            Author::Other
+                if effect.has_unknown_age() && !self.lifetime.is_newer(path, metadata) =>
+            {
+                Author::Unknown
+            }
+            author => author,
+        }
     }
 
     fn bytes(&self, at: Position) -> Result<Vec<u8>> {
-        match read(self.store, self.log.path(at), &self.log.read(at)?.unwrap_or_default())? {
+        let path = self.log.path(at);
+        match read(self.store, path, &self.log.read(at)?.unwrap_or_default())? {
             Record::Bytes { data, .. } => Ok(data),
-            _ => {
-                Err(storage::Error::damaged(self.log.path(at), "it changed while it was read")
-                    .into())
+            _ => Err(storage::Error::damaged(path, "it changed while it was read").into()),
+        }
+    }
+
+    /// Fills `block` with what the file at `path` would hold from `start` on, given the `effect` on it.
+    fn read_restored(
+        &self,
+        path: &Path,
+        effect: Option<&Effect>,
+        start: u64,
+        block: &mut [u8],
+    ) -> Result<()> {
+        let file = despite_mode(path, || File::open(path)).on(path, "read")?;
+        let (end, size) = (start + block.len() as u64, file.metadata().on(path, "read")?.len());
+        let present = block.len().min(size.saturating_sub(start) as usize);
+        file.read_exact_at(&mut block[..present], start).on(path, "read")?;
+        let patches = effect.iter().flat_map(|effect| &effect.patches);
+        for (at, old) in patches.filter(|(_, old)| old.start < end && start < old.end) {
+            let (from, to) = (old.start.max(start), old.end.min(end));
+            let part = &mut block[(from - start) as usize..(to - start) as usize];
+            match at {
+                Some(at) => part.copy_from_slice(
+                    &self.bytes(*at)?[(from - old.start) as usize..][..part.len()],
+                ),
+                None => part.fill(0),
             }
         }
+        Ok(())
     }
 }
 
-fn read(store: &Store, path: &std::path::Path, body: &[u8]) -> storage::Result<Record> {
+/// The records that are left to undo, each with the number of the bytes that were taken out of it.
+fn read_all(store: &Store, log: &Log) -> Result<Vec<(Position, Record, u64)>> {
+    let (mut records, left) = (Vec::new(), store.head.get().still_to_undo.unwrap_or(usize::MAX));
+    log.scan(|at, body| {
+        if records.len() == left {
+            return Ok(());
+        }
+        let (mut record, mut len) = (read(store, log.path(at), body)?, 0);
+        if !record.is_sound() {
+            return Err(storage::Error::damaged(log.path(at), "a record makes no sense"));
+        }
+        match &mut record {
+            Record::Bytes { data, .. } => len = std::mem::take(data).len() as u64,
+            Record::Removed(_, Remains::Stashed(kept)) if !store.path().join(&*kept).exists() => {
+                return Err(storage::Error::damaged(
+                    store.path().join(kept),
+                    "the file is missing",
+                ));
+            }
+            _ => {}
+        }
+        records.push((at, record, len));
+        Ok(())
+    })?;
+    Ok(records)
+}
+
+fn read(store: &Store, path: &Path, body: &[u8]) -> storage::Result<Record> {
     decode_version::<_, v1::files::Record>(store.head.get().journal_version, path, body)
 }

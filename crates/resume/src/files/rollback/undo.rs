@@ -12,10 +12,11 @@ use std::path::Path;
 use rustix::fs::{CWD, RenameFlags};
 
 use super::Rollback;
-use crate::error::{Context, Error, Result};
-use crate::files::alter::{cut, link_or_copy, set_mode, writer};
-use crate::files::found::{has_other_names, inode};
-use crate::files::manifest::{Entry, Manifest, Usage};
+use super::forecast::{are_exchanged, is_back};
+use crate::error::{Context, Result};
+use crate::files::alter::{cut, link_or_copy, make_hole, set_mode, writer};
+use crate::files::found::has_other_names;
+use crate::files::manifest::{Entry, Usage};
 use crate::files::record::{Record, Remains};
 use crate::files::unsynced::Unsynced;
 use crate::name::Name;
@@ -23,11 +24,15 @@ use crate::store::log::Position;
 
 impl Rollback<'_> {
     /// Brings all files back to the commit, durably, and empties the journal.
-    pub fn apply(self, manifest: &Manifest) -> Result<()> {
+    pub(super) fn apply(&self) -> Result<()> {
         let mut unsynced = BTreeSet::new();
+        for directory in self.orphans().filter_map(|name| name.parent()) {
+            fs::create_dir_all(directory).on(directory, "create")?;
+            unsynced.extend(directory.ancestors().map(Name::from));
+        }
         // The paths that the records since the last mark write to, or look into.
         let mut used = HashSet::new();
-        for (index, (at, record)) in self.records.iter().enumerate().rev() {
+        for &(index, at, ref record) in self.records.iter().rev() {
             let is_rename = matches!(record, Record::Renamed { .. } | Record::Exchanged(..));
             if is_rename || matches!(record, Record::Removed(path, _) if used.contains(&**path)) {
                 self.mark(&mut unsynced, index + 1)?;
@@ -41,29 +46,34 @@ impl Rollback<'_> {
                 unsynced.extend(path.ancestors().take(2).map(Name::from));
             }
             used.extend(record.paths()[0].ancestors().skip(record.displaces().into()));
-            self.undo(*at, record)?;
+            self.undo(at, record)?;
             if is_rename {
                 self.mark(&mut unsynced, index)?;
             }
         }
-        self.verify_undone(manifest)?;
-        for (path, entry) in &manifest.entries {
+        for (path, entry) in self.entries.iter().filter(|entry| entry.1.is_in_use()) {
             let Entry::Output(output) = entry else { continue };
-            if output.usage == Usage::MappedWhole && !path.exists() {
+            let is_needed = output.usage == Usage::MappedWhole || self.terms.accept.has(path);
+            if is_needed && !path.exists() {
                 let parent = path.parent().map_or(Ok(()), fs::create_dir_all);
                 let mut options = File::options();
                 parent
                     .and_then(|()| options.write(true).create_new(true).mode(0o600).open(path))
                     .on(path, "create")?;
             }
-            if output.usage != Usage::Closed {
-                let (size, modified) = (output.sample.size, output.modified);
-                let grown = || {
-                    if path.metadata()?.len() < size { writer(path)?.set_len(size) } else { Ok(()) }
-                };
-                grown().and_then(|()| cut(path, size, modified)).on(path, "restore")?;
-                unsynced.insert(path.clone());
+            let size = output.sample.size;
+            let restore = || {
+                if output.usage >= Usage::Mapped && path.metadata()?.len() < size {
+                    writer(path)?.set_len(size)?;
+                }
+                cut(path, size, output.modified)
+            };
+            match restore() {
+                // A resume has refused that already, and `recover` has nothing to roll back.
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                outcome => outcome.on(path, "restore")?,
             }
+            unsynced.insert(path.clone());
         }
         sync(&mut unsynced)?;
         Ok(self.store.forget_journal()?)
@@ -76,13 +86,18 @@ impl Rollback<'_> {
 
     fn undo(&self, at: Position, record: &Record) -> Result<()> {
         let path = &*self.store.path().join(record.paths()[0]);
-        let exists = path.symlink_metadata().is_ok();
+        let number = |path: &Path| path.symlink_metadata().ok().map(|found| found.ino());
+        let exists = number(path).is_some();
         let outcome = match record {
             Record::Created(_) if path.is_dir() && !path.is_symlink() => fs::remove_dir(path),
             Record::Created(_) if exists => fs::remove_file(path),
             Record::Removed(_, remains) => self.bring_back(path, remains),
-            Record::Renamed { to, .. } if !exists => fs::rename(to, path),
-            Record::Exchanged(a, b, first) if are_exchanged(a, b, *first)? => {
+            Record::Renamed { to, inode, .. } if !exists || number(to) == Some(*inode) => {
+                fs::rename(to, path)
+            }
+            Record::Exchanged(a, b, first)
+                if are_exchanged([a, b], [number(a), number(b)], *first)? =>
+            {
                 rustix::fs::renameat_with(CWD, &**a, CWD, &**b, RenameFlags::EXCHANGE)
                     .map_err(Into::into)
             }
@@ -91,6 +106,7 @@ impl Rollback<'_> {
                 let data = self.bytes(at)?;
                 writer(path).and_then(|file| file.write_all_at(&data, *offset))
             }
+            Record::Hole { bytes, .. } => make_hole(path, bytes),
             Record::Mode(_, mode) => set_mode(path, *mode),
             _ => Ok(()),
         };
@@ -107,14 +123,7 @@ impl Rollback<'_> {
 
     fn bring_back(&self, path: &Path, remains: &Remains) -> io::Result<()> {
         if let Ok(present) = path.symlink_metadata() {
-            let is_back = match remains {
-                Remains::Stashed(kept) => {
-                    inode(&self.store.path().join(kept).metadata()?) == inode(&present)
-                }
-                Remains::Link { target } => fs::read_link(path).is_ok_and(|now| now == **target),
-                _ => true,
-            };
-            if is_back || present.is_dir() {
+            if is_back(self.store.path(), path, &present, remains) {
                 return Ok(());
             }
             match fs::remove_file(path) {
@@ -131,18 +140,6 @@ impl Rollback<'_> {
             Remains::Link { target } => std::os::unix::fs::symlink(target, path),
             Remains::Fifo { mode } => Ok(rustix::fs::mkfifoat(CWD, path, (*mode & 0o777).into())?),
         }
-    }
-}
-
-/// Whether the file that had the inode number `first` has gone from `a` to `b`.
-fn are_exchanged(a: &Path, b: &Path, first: u64) -> Result<bool> {
-    match [a, b].map(|path| path.symlink_metadata().map(|found| found.ino() == first)) {
-        [Ok(false), Ok(false)] => Err(Error::Refused(format!(
-            "the program may have exchanged {} and {}, and their copies do not tell",
-            a.display(),
-            b.display()
-        ))),
-        [at_a, at_b] => Ok(at_a.is_ok() && at_b.unwrap_or(false)),
     }
 }
 
