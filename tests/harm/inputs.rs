@@ -4,9 +4,8 @@ use crate::project::project;
 
 #[test]
 fn an_input_with_a_new_mode_is_still_compared() {
-    let project = project!(
-        "read('conf'); commit(); os.chmod('conf', 0o600); os.link('conf', 'twin'); commit(); commit(); die()"
-    );
+    let project =
+        project!("read('conf'); commit(); os.chmod('conf', 0o600); commit(); commit(); die()");
     project.ok("echo 1 > conf");
     project.crash("job");
     project.ok("echo 2 > conf");

@@ -80,11 +80,20 @@ fn a_batch_log_keeps_the_lines_of_others() {
 }
 
 #[test]
-fn lines_between_two_attempts_in_one_redirection_are_set_aside() {
+fn lines_between_two_attempts_in_one_redirection_are_not_lost() {
     let project = project!(COUNTS);
-    let ended = project.sh("{ job; echo retrying; touch again; job; } > out").success();
+    let attempts = |options: &str| {
+        format!("rm -rf again s; {{ job; echo retrying; touch again; job {options}; }} > out")
+    };
+    project.sh(&attempts("")).exits(125).says("/out has changed");
+    assert_eq!(project.text("out"), "1\n2\n3\nretrying\n");
+    let ended = project.sh(&attempts("--accept out")).success();
     assert_eq!(
         (&*project.text("out"), &*project.aside(&ended, "out")),
         ("1\n2\n3\n", "1\n2\n3\nretrying\n")
     );
+    for script in [attempts("--keep out"), attempts("") + " 2>&1"] {
+        project.sh(&script).success();
+        assert_eq!(project.ok("grep -x '[0-9]\\|retrying' out | xargs"), "1 2 3 retrying 3\n");
+    }
 }

@@ -22,7 +22,7 @@ use crate::store::head::{Head, Phase};
 use crate::streams::Saved;
 
 /// An array may have thousands of stores side by side. Only so many are looked at for a notice.
-const MOST_NEIGHBOURS: usize = 8;
+const MOST_NEIGHBOURS: usize = 64;
 
 /// The store for `identity`, given the one that its command line alone would get.
 pub fn store_for(base: &Path, identity: &Identity) -> PathBuf {

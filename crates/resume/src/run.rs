@@ -178,6 +178,7 @@ impl Run<'_> {
             return self.start(streams, None);
         }
         rollback.verify(false)?;
+        streams.verify_outputs(&old.streams, &rollback.lifetime, &self.terms.accept)?;
         let witness = Witness::start(self.store.path(), rollback.lifetime.signs)?;
         let notices = rollback.carry_out(&old.directory)?;
         streams.rewind(&old.streams, &mut cutting)?;
@@ -200,6 +201,7 @@ impl Run<'_> {
             self.refuse_after_long_wait(&rollback)?;
             rollback.verify(true)?;
             self.refuse_newcomers(&rollback)?;
+            streams.verify_outputs(&image.streams, &rollback.lifetime, &self.terms.accept)?;
             image.descriptors.verify()?;
             streams.verify(&image.streams).and(Ok(rollback))
         })?;

@@ -109,6 +109,15 @@ impl Lifetime {
         })
     }
 
+    /// Whether the file was written, or put where it is, after the job's end.
+    pub fn has_arrived_since(&self, path: &Path, file: &Metadata) -> bool {
+        let is_later = |signs| {
+            let Times { changed, end, .. } = self.times(&signs, path, file);
+            changed[0] > end
+        };
+        if self.is_copy { self.is_newer(path, file) } else { self.signs.is_some_and(is_later) }
+    }
+
     fn times(&self, signs: &Signs, path: &Path, file: &Metadata) -> Times {
         let clock = *self.clocks.borrow_mut().entry(file.dev()).or_insert_with(|| {
             let is_beside_store =

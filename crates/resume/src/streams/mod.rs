@@ -106,6 +106,8 @@ struct Stream {
     /// What the program has, which for piped input is the relay.
     found: Found,
     role: Role,
+    /// Whether it still holds the output of the last run, and is not cut back.
+    is_left_alone: bool,
 }
 
 pub struct Streams(Vec<Stream>);
@@ -132,6 +134,7 @@ impl Streams {
                     source: found.inode(),
                     found,
                     role: Role::Plain,
+                    is_left_alone: false,
                 });
             }
         }

@@ -12,6 +12,8 @@ use crate::error::{Context, Error, Result};
 use crate::files::aside::Aside;
 use crate::files::fingerprint::Sample;
 use crate::files::kept::{Contents, KeptFiles};
+use crate::files::patterns::Patterns;
+use crate::files::rollback;
 use crate::life::lifetime::{Author, Lifetime};
 use crate::name::Name;
 use crate::store::Store;
@@ -56,6 +58,39 @@ impl Streams {
                 _ => stream.other_file(saved).map_or_else(|| stream.other_piped_input(saved), |why| Ok(Some(why)))?,
             };
             why.map_or(Ok(()), refuse)?;
+        }
+        Ok(())
+    }
+
+    /// Deals with outputs that the shell has not emptied, and that others may have written to since.
+    /// One that is kept, or is a log with stderr in it, is left as it is. Any other is refused.
+    pub fn verify_outputs(
+        &mut self,
+        saved: &[(i32, Saved)],
+        lifetime: &Lifetime,
+        accept: &Patterns,
+    ) -> Result<()> {
+        let errors = self.0.iter().find(|stream| stream.fd == 2).map(|stream| stream.source);
+        for (fd, saved) in saved {
+            let stream = self.0.iter_mut().find(|stream| stream.fd == *fd && *fd != 2);
+            let (Saved::Output { name, before, .. }, Some(stream)) = (saved, stream) else {
+                continue;
+            };
+            if stream.found.name != *name || stream.found.metadata.len() <= before.size {
+                continue;
+            }
+            let author = lifetime.author(name, &stream.found.metadata, false);
+            let is_kept = matches!(stream.role, Role::Uncopied | Role::Log);
+            if is_kept || errors == Some(stream.source) && author != Author::Job {
+                (stream.role, stream.is_left_alone) = (Role::Log, true);
+            } else if author == Author::Other && !accept.has(name) && stream.begins_with(before) {
+                return Err(Error::Refused(format!(
+                    "{}{}.\n{}",
+                    name.display(),
+                    rollback::BY_ANOTHER,
+                    rollback::WAYS_ON
+                )));
+            }
         }
         Ok(())
     }
@@ -112,6 +147,7 @@ impl Streams {
                 &Saved::Input { position, .. } => {
                     stream.file.seek(SeekFrom::Start(position)).on(&now, "seek")?;
                 }
+                Saved::Output { .. } if stream.is_left_alone => {}
                 Saved::Output { name, before, .. }
                     if *fd == 2 && !stream.was_emptied(name, before) => {}
                 Saved::Output { contents: Some(contents), .. }
@@ -194,7 +230,7 @@ impl Streams {
                     *position
                 }
                 (Saved::Output { name, before, .. }, _)
-                    if *name == stream.found.name && *fd != 2 =>
+                    if *name == stream.found.name && *fd != 2 && !stream.is_left_alone =>
                 {
                     stream.rewind(name, *before, 0, cutting)?
                 }
@@ -246,6 +282,13 @@ impl Stream {
         })
     }
 
+    fn begins_with(&self, before: &Sample) -> bool {
+        self.found
+            .reader()
+            .and_then(|file| Sample::of(&file, before.size))
+            .is_ok_and(|now| now == *before)
+    }
+
     /// Whether it is the file `old_name`, and has lost what followed `old_before`.
     fn was_emptied(&self, old_name: &Name, old_before: &Sample) -> bool {
         self.found.name == *old_name
@@ -271,8 +314,7 @@ impl Stream {
     ) -> Result<u64> {
         let name = self.found.name.clone();
         let reader = self.found.reader().on(&name, "read")?;
-        let is_same = name == *old_name
-            && Sample::of(&reader, old_before.size).is_ok_and(|s| s == old_before);
+        let is_same = name == *old_name && self.begins_with(&old_before);
         let start = match (is_same, self.flags & O_APPEND) {
             (true, _) => old_before.size,
             (false, 0) => self.file.stream_position().on(&name, "seek")?,

@@ -18,6 +18,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use self::forecast::{Effect, Forecast};
+pub use self::verify::{BY_ANOTHER, WAYS_ON};
 use super::aside::Aside;
 use super::found::despite_mode;
 use super::manifest::{self, Entry, Manifest, Usage};
@@ -117,7 +118,7 @@ impl<'a> Rollback<'a> {
     pub fn newcomers(&self) -> Vec<PathBuf> {
         manifest::newcomers(&self.entries, |path, now| {
             let is_allowed = self.terms.accept.has(path) || self.terms.keep.has(path);
-            !is_allowed && self.lifetime.author(path, now, false) == Author::Other
+            !is_allowed && self.lifetime.has_arrived_since(path, now)
         })
     }
 

@@ -15,7 +15,9 @@ use crate::name::Name;
 
 const CHANGED: &str = " has changed since the last commit";
 const GONE: &str = ", which the program used, cannot be opened: it is gone";
-const WAYS_ON: &str = "Nothing was touched. To leave a file as it is, add --keep PATH. To go on all the \
+pub const BY_ANOTHER: &str =
+    " has changed since the last commit: someone else changed it after the job had stopped";
+pub const WAYS_ON: &str = "Nothing was touched. To leave a file as it is, add --keep PATH. To go on all the \
     same, add --accept PATH: what the rollback displaces is then set aside";
 
 /// What is wrong with each file, as the rest of a sentence that begins with its name.
@@ -117,10 +119,13 @@ impl Rollback<'_> {
         if is_harmless && is_known_whole || is_spoken_for || self.author(effect) != Author::Other {
             return Ok(None);
         }
-        Ok(Some(match effect.is_stray && !effect.changes_anything() {
-            true => " was put by someone else where the rollback needs to take something away",
-            false => " has changed since the last commit: someone else changed it after the job had stopped",
-        }.into()))
+        Ok(Some(
+            match effect.is_stray && !effect.changes_anything() {
+                true => " was put by someone else where the rollback needs to take something away",
+                false => BY_ANOTHER,
+            }
+            .into(),
+        ))
     }
 
     /// Also says by which name the user will know the file.
