@@ -54,6 +54,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     fields.push(("named objects", json!(summary.objects.len())));
     for (key, value) in fields {
+        if let ("processes", Some(processes)) = (key, value.as_array()) {
+            print_tree(processes);
+            continue;
+        }
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         println!("{:14} {text}", key.replace('_', " "));
     }
@@ -61,6 +65,21 @@ pub fn main(args: Args) -> Result<ExitCode> {
         println!("{size:>14} {}", name.escape_debug());
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Each process comes after its parent.
+fn print_tree(processes: &[Value]) {
+    println!("{:14} {}", "processes", processes.len());
+    let mut ancestors = Vec::new();
+    for process in processes {
+        while ancestors.pop_if(|id| *id != &process["parent"]).is_some() {}
+        let mebibytes = |key: &str| process[key].as_f64().unwrap_or(0.0) / f64::from(1 << 20);
+        let (memory, stored) = (mebibytes("memory_bytes"), mebibytes("stored_bytes"));
+        let (indent, name) = ("  ".repeat(ancestors.len()), process["name"].as_str().unwrap_or(""));
+        let line = format!("{indent}{} {}", process["id"], name.escape_debug());
+        println!("  {line:34} {memory:9.1} MiB, of which {stored:.1} stored");
+        ancestors.push(&process["id"]);
+    }
 }
 
 fn of_heap(store: &Path) -> pmo::Result<Summary> {

@@ -1,8 +1,8 @@
 //! Running and inspecting in the `process` mode.
 
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{ExitCode, ExitStatus};
+use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -21,6 +21,15 @@ use crate::{carried, progress, sigpipe};
 /// Runs or resumes the program. An error exits 125, a `CannotExecute` 126 or 127.
 pub fn run(plan: &Plan) -> Result<ExitCode> {
     let job = job(plan)?;
+    if resume::is_protected() {
+        // The job around this one commits it, and will not repeat it once it has ended.
+        sigpipe::restore();
+        let mut program = Command::new(&job.program);
+        program.arg0(&job.command[0]).args(&job.command[1..]).env_clear().envs(job.environment);
+        return Err(
+            CannotExecute { program: plan.command[0].clone(), cause: program.exec() }.into()
+        );
+    }
     if plan.fresh {
         discard(&job.store)?;
     }
@@ -109,6 +118,13 @@ pub fn inspect(store: &Path) -> Result<Summary> {
         ("max_pause_ms", milliseconds(report.longest_pause)),
         ("total_pause_ms", milliseconds(report.total_pause)),
     ]);
+    let describe = |member: resume::Member| {
+        let resume::Member { id, parent, name, memory_bytes, stored_bytes, .. } = member;
+        json!({"id": id, "parent": parent, "name": name, "memory_bytes": memory_bytes, "stored_bytes": stored_bytes})
+    };
+    if let Ok(members) = resume::members(store) {
+        further.push(("processes", members.into_iter().map(describe).collect()));
+    }
     let state = match (directory::is_running(store)?, report.is_unfinished) {
         (true, _) => State::Running,
         (false, true) => State::Crashed,

@@ -16,7 +16,7 @@ const CRATES: [(&str, &[&str]); 7] = [
 ];
 
 /// Crates that still have circles inside.
-const TIED: [&str; 2] = ["nvthreads", "resume"];
+const TIED: [&str; 1] = ["nvthreads"];
 
 type Module = Vec<String>;
 /// The source of each module that has a file.

@@ -1,4 +1,4 @@
-/* Fills 1 GiB, says so, and then dirties a different 1% of the pages, scattered, at each SIGUSR1. */
+/* Fills 1 GiB, says so, and then dirties a different 1% of the pages, scattered, at each SIGALRM. */
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -9,7 +9,7 @@ enum { PAGES = 1 << 18, WORDS = 512 };
 int main(void) {
     sigset_t wanted;
     sigemptyset(&wanted);
-    sigaddset(&wanted, SIGUSR1);
+    sigaddset(&wanted, SIGALRM);
     sigprocmask(SIG_BLOCK, &wanted, NULL);
     volatile uint64_t *memory = aligned_alloc(4096, (size_t)PAGES * WORDS * 8);
     for (size_t i = 0; i < (size_t)PAGES * WORDS; i++)

@@ -35,7 +35,7 @@ fn main() {
     let (mut pauses, mut bytes, mut writes) = (Vec::new(), Vec::new(), Vec::new());
     for round in 1..=2 * ROUNDS + 1 {
         let before = written(&running);
-        running.signal(Signal::USR1);
+        running.signal(Signal::ALARM);
         running.wait_for(&format!("round {round}\n"));
         await_commits(1);
         pauses.push(report(&scratch).last_pause.as_secs_f64() * 1e3);

@@ -31,12 +31,54 @@ fn a_signal_to_end_comes_once_and_after_a_commit() {
 }
 
 #[test]
+fn a_job_that_leaves_on_a_warning_signal_is_committed_first_and_not_finished() {
+    for (signal, trap) in [
+        (Signal::USR1, ""),
+        (Signal::USR2, "trap 'exit 0' USR2;"),
+        (Signal::XCPU, "trap 'exit 0' XCPU;"),
+    ] {
+        let script = format!("{trap} echo started >&2; until [ -e again ]; do :; done; echo whole");
+        let mut job = Job::new(&["bash", "-c", &script]);
+        job.options.push("--once");
+        let running = job.command().start();
+        await_line(&running, "started");
+        running.signal(signal);
+        assert_eq!(running.finish().status.success(), !trap.is_empty());
+        job.scratch.write("again", "");
+        assert_eq!(job.resume().text(), "whole\n");
+    }
+}
+
+#[test]
+fn a_job_that_survives_a_signal_is_committed_again_and_can_finish() {
+    let survives = |signal| {
+        let script = "trap 'echo caught >&2' INT USR1; echo started >&2; until [ -e again ]; do sleep 0.05; done";
+        let job = Job::new(&["bash", "-c", script])
+            .every("50ms")
+            .in_shell(r#"exec env --default-signal "$@""#);
+        let running = job.command().start();
+        await_line(&running, "started");
+        running.signal(signal);
+        await_line(&running, "caught");
+        job.await_commits(&running, 3);
+        job.scratch.write("again", "");
+        running.finish().success();
+        assert!(job.has_finished());
+    };
+    std::thread::scope(|scope| {
+        for signal in [Signal::INT, Signal::USR1] {
+            scope.spawn(move || survives(signal));
+        }
+    });
+}
+
+#[test]
 fn other_signals_and_the_status_pass_through() {
     let job =
-        Job::new(&["bash", "-c", "trap 'exit 9' USR1; echo started >&2; while :; do :; done"]);
+        Job::new(&["bash", "-c", "trap 'exit 9' ALRM; echo started >&2; while :; do :; done"]);
     let running = job.command().start();
     await_line(&running, "started");
-    running.signal(Signal::USR1);
+    running.signal(Signal::ALARM);
     running.finish().exits(9);
     let killed = Job::new(&["bash", "-c", "kill -ABRT $$"]).command().finish();
     assert_eq!(killed.status.signal(), Some(libc::SIGABRT));

@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::harness::{self, Watched, have, wait_until};
 use crate::job::{Job, MACHINES, Machine};
 
-const INTO_OUT: &str = r#"exec "$@" > out"#;
+pub const INTO_OUT: &str = r#"exec "$@" > out"#;
 
 /// Repeats the job until it has been resumed `resumes` times, and compares each result.
 pub fn survives(resumes: usize, make: impl Fn() -> Job) {
@@ -43,10 +43,10 @@ pub fn survives(resumes: usize, make: impl Fn() -> Job) {
             return;
         }
     }
-    harness::skip(&format!("the job outruns this disk: {resumed} of {resumes} resumes took place"));
+    panic!("only {resumed} of {resumes} resumes took place");
 }
 
-fn with_input(megabytes: usize, words: &[&str]) -> Job {
+pub fn with_input(megabytes: usize, words: &[&str]) -> Job {
     let job = Job::new(words);
     job.scratch.write("in", fs::read(harness::corpus::text(megabytes)).unwrap());
     job
@@ -175,7 +175,7 @@ fn a_database_that_is_updated_in_place() {
 }
 
 #[test]
-fn a_script_between_its_children_and_across_exec() {
+fn a_script_across_exec() {
     let steps = "for i in $(seq 30); do echo $i | cat >> log; mv log old; cp old log; done";
     let script = format!("{steps}; exec bash -c '{steps}'");
     survives(15, || Job::new(&["bash", "-c", &script]));

@@ -3,7 +3,9 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod corners;
 mod endings;
+mod families;
 mod guest;
 mod job;
 mod kills;
@@ -11,3 +13,4 @@ mod oddities;
 mod refusals;
 mod scenarios;
 mod streams;
+mod trees;

@@ -99,7 +99,7 @@ fn a_program_that_dropped_root_does_not_get_it_back() {
 #[test]
 fn commits_wait_for_what_cannot_be_saved() {
     let causes = [
-        ("child", "a live child process"),
+        ("netlink", "a raw socket or one of address family 16"),
         ("device", "the device /dev/p"),
         ("io_uring", "an io_uring"),
         ("secret", "an encrypted pool"),
@@ -114,6 +114,7 @@ fn commits_wait_for_what_cannot_be_saved() {
             continue;
         }
         await_line(&running, &format!("commits wait: the program holds {cause}"));
+        await_line(&running, " (holder). They go on when");
         let before = job.commits();
         std::thread::sleep(std::time::Duration::from_millis(150));
         assert!(job.commits() <= before + 1, "one may have been under way");

@@ -15,6 +15,7 @@ use super::name::Name;
 use super::store::Store;
 use super::streams::{self, Saved, Streams};
 use super::sys::proc;
+use super::tree::Image;
 
 #[derive(Serialize, Deserialize)]
 pub struct Command {
@@ -25,7 +26,7 @@ pub struct Command {
     /// As they were before the program started.
     pub streams: Vec<(i32, Saved)>,
     pub identity: Identity,
-    /// Version 1 knew neither this nor, then, the labels of the identity.
+    /// Unknown, as are the labels of the identity, for a run of version 1 that has no commit.
     pub environment: Option<Environment>,
     /// Where the store was, unless that is of version 1.
     pub store: Option<Name>,
@@ -62,7 +63,19 @@ impl From<v1::head::Command> for Command {
 impl Command {
     /// That of the last run in `store`.
     pub fn load(store: &Store) -> storage::Result<Self> {
-        store.command::<Self, v1::head::Command>()
+        let mut command = store.command::<Self, v1::head::Command>()?;
+        // Version 1 did not note the variables, but its commit has them in the job's memory.
+        let remembered = || {
+            let pages = store.head.get().commit.and_then(|_| store.pages().ok())?;
+            Image::load(&pages).ok()?.environment(&pages)
+        };
+        if let Some(variables) = command.environment.is_none().then(remembered).flatten() {
+            command.identity.labels = identity::task_labels(|name| {
+                variables.iter().find(|other| other.0 == name).map(|own| Path::new(&own.1).into())
+            });
+            command.environment = Some(Environment::new(&variables));
+        }
+        Ok(command)
     }
 
     pub fn of(job: &Job, streams: &Streams, store: &Path) -> Result<Self> {

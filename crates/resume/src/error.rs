@@ -19,6 +19,10 @@ pub enum Error {
     /// The program holds something that no commit can save.
     #[error("the program holds {0}, which cannot be saved")]
     Unsaveable(String),
+    /// The program is caught in a state that no commit can save, and that usually passes.
+    #[doc(hidden)]
+    #[error("the program holds {0}, which cannot be saved")]
+    Passing(String),
     /// The program could not be started.
     #[error("cannot run the program: {0}")]
     Exec(io::Error),

@@ -11,11 +11,12 @@ use super::command::Command;
 use super::error::Result;
 use super::files::manifest::Manifest;
 use super::files::rollback::Rollback;
-use super::state::{Image, memory};
+use super::process::memory;
 use super::store::Store;
 use super::store::head::Phase;
 use super::streams::Streams;
 use super::trace::launch;
+use super::tree::Image;
 
 /// What a store says about itself.
 #[derive(Debug, Clone)]

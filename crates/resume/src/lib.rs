@@ -1,4 +1,4 @@
-//! Resumes any unmodified program after a crash, by committing its whole process.
+//! Resumes any unmodified program after a crash, by committing all its processes.
 //!
 //! A [`Job`] traces the program. At each commit it stops all threads, copies the pages that have
 //! changed and lets go; the program's files roll back with its memory.
@@ -6,8 +6,11 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `run` | Start, resume or refuse; record the end |
-//! | `supervisor` | Follow the running program; freeze, capture and restore it |
-//! | `state` | Save and restore each part of a process |
+//! | `supervisor` | Follow the running job, stop it for commits, and relay signals |
+//! | `tree` | Capture and restore all its processes together |
+//! | `process` | Capture and restore one |
+//! | `objects` | What processes share: open files, pipes, sockets, terminals, memory |
+//! | `intercept` | Hide commits and resumes from system calls |
 //! | `streams`, `files` | The inherited descriptors; the journal and rollback of files |
 //! | `commit`, `store` | Pace commits and make them durable |
 //! | `format` | The records of released versions |
@@ -33,18 +36,22 @@ mod intercept;
 mod job;
 mod life;
 mod lookup;
+mod members;
 mod name;
 mod notice;
+mod objects;
 mod once;
 mod predecessor;
+mod process;
+mod ranges;
 mod recover;
 mod run;
-mod state;
 mod store;
 mod streams;
 mod supervisor;
 mod sys;
 mod trace;
+mod tree;
 mod volume;
 
 pub use error::{Error, Result};
@@ -52,8 +59,9 @@ pub use error::{Error, Result};
 pub use inspect::{Mechanisms, mechanisms};
 pub use inspect::{Report, check, inspect};
 pub use job::Job;
+pub use members::{Member, members};
 #[doc(hidden)]
 pub use recover::rescue;
 pub use recover::{recover, recover_with};
 #[doc(hidden)]
-pub use sys::signals::end_by_signal;
+pub use sys::{settings::is_protected, signals::end_by_signal};

@@ -13,9 +13,9 @@ use crate::files::rollback::{Rollback, Terms};
 use crate::life::lifetime::Lifetime;
 use crate::life::witness::Witness;
 use crate::notice::say;
-use crate::state::Image;
 use crate::store::head::Phase;
 use crate::store::{STASH, Store};
+use crate::tree::Image;
 
 /// Verifies a store, and brings the files of an unfinished run back to its last commit, as a
 /// resume would. The program and its inputs may have changed.
@@ -67,10 +67,7 @@ pub(crate) fn roll_back(
     let place =
         |name: &_| Some(terms.locate(name)).filter(|name| !terms.keep.has(name) && name.exists());
     match head.commit {
-        Some(_) => Image::load(&pages)?
-            .mappings
-            .iter()
-            .try_for_each(|mapping| mapping.write_back(&pages, place)),
+        Some(_) => Image::load(&pages)?.write_back(&pages, place),
         None => Ok(()),
     }
 }

@@ -32,7 +32,6 @@ use crate::life::lifetime::Lifetime;
 use crate::life::witness::Witness;
 use crate::notice::say;
 use crate::once::Ending;
-use crate::state::Image;
 use crate::store::Store;
 use crate::store::head::{Commit, FinalOutput, Phase};
 use crate::store::pages::Pages;
@@ -41,6 +40,7 @@ use crate::supervisor::{self, Supervisor};
 use crate::sys::signals::{self, Inherited};
 use crate::sys::spawn::Launch;
 use crate::trace::launch::{self, c_string};
+use crate::tree::Image;
 use crate::{conclusion, recover};
 
 const ANOTHER_JOB: &str = "If this is another job, add --key TEXT; to start anew, add --fresh";
@@ -197,12 +197,11 @@ impl Run<'_> {
         let (image, mut manifest) = (Image::load(&pages)?, Manifest::load(&pages)?);
         let rollback = signals::interruptible(&self.signals, || {
             let rollback = Rollback::plan(&self.store, &manifest, &self.terms)?;
-            image.machine.verify()?;
+            image.verify()?;
             self.refuse_after_long_wait(&rollback)?;
             rollback.verify(true)?;
             self.refuse_newcomers(&rollback)?;
             streams.verify_outputs(&image.streams, &rollback.lifetime, &self.terms.accept)?;
-            image.descriptors.verify()?;
             streams.verify(&image.streams).and(Ok(rollback))
         })?;
         let mut witness = Witness::start(self.store.path(), rollback.lifetime.signs)?;

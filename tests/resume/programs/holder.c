@@ -1,5 +1,6 @@
 /* Holds what its argument names until the file "release" appears, and ends at the file "again". */
 #include "steps.h"
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -13,7 +14,8 @@ int main(int count, char **words) {
     char parameters[120] = {0};
     void *secret = NULL;
     CHECK(count == 2);
-    if (strcmp(words[1], "child") == 0 && fork() == 0) {
+    if (strcmp(words[1], "netlink") == 0 && fork() == 0) {
+        CHECK(socket(AF_NETLINK, SOCK_RAW, 0) >= 0);
         await("release");
         _exit(0);
     } else if (strcmp(words[1], "device") == 0) {

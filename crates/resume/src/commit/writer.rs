@@ -12,22 +12,15 @@ use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use storage::PAGE;
 
-use super::feed::{Chunk, Feed};
 use crate::error::{Error, Result};
 use crate::files::manifest::{Change, Manifest};
 use crate::files::unsynced::Unsynced;
 use crate::store::encode;
+use crate::store::feed::{Chunk, Feed, Message};
 use crate::store::head::{Commit, HeadFile, VERSION, Waiting};
 use crate::store::log::Position;
 use crate::store::pages::{Pages, Prepared, Space};
 use crate::sys::signals;
-
-pub enum Message {
-    Pages(Chunk),
-    Close(Box<Closing>),
-    /// The pages so far will not become a commit.
-    Abort,
-}
 
 /// All of a commit but its pages.
 pub struct Closing {
@@ -35,7 +28,6 @@ pub struct Closing {
     pub time: SystemTime,
     pub pause: Duration,
     pub image: Vec<u8>,
-    pub live: Vec<Range<u64>>,
     pub changes: Vec<Change>,
     pub unsynced: Unsynced,
     pub journal: Position,
@@ -58,6 +50,7 @@ pub enum Outcome {
 pub struct Writer {
     pub feed: Feed,
     pub outcomes: Receiver<Outcome>,
+    closings: Sender<Closing>,
     cancelled: Arc<AtomicBool>,
     thread: JoinHandle<()>,
 }
@@ -65,13 +58,24 @@ pub struct Writer {
 impl Writer {
     pub fn start(head: Arc<HeadFile>, pages: Pages, manifest: Arc<Mutex<Manifest>>) -> Self {
         let ((full, messages), (recycle, empty)) = (mpsc::channel(), mpsc::channel());
-        let (report, outcomes) = mpsc::channel();
+        let ((report, outcomes), (closings, closed)) = (mpsc::channel(), mpsc::channel());
         let cancelled = Arc::<AtomicBool>::default();
         let (failure, stashed) = Default::default();
         let work =
             Work { head, pages, manifest, failure, stashed, cancelled: Arc::clone(&cancelled) };
-        let thread = std::thread::spawn(move || work.serve(&messages, &recycle, &report));
-        Self { feed: Feed::new(full, empty), outcomes, cancelled, thread }
+        let thread = std::thread::spawn(move || work.serve(&messages, &closed, &recycle, &report));
+        Self { feed: Feed::new(full, empty), outcomes, closings, cancelled, thread }
+    }
+
+    /// Makes a commit of the pages that have been fed.
+    pub fn close(&mut self, closing: Closing) {
+        self.closings.send(closing).expect("the writer outlives the feed");
+        self.feed.finish(Message::End);
+    }
+
+    /// Drops the pages that have been fed.
+    pub fn abort(&mut self) {
+        self.feed.finish(|_| Message::Abort);
     }
 
     /// Waits for the thread to end. Unless `complete`, it drops a commit that is under way.
@@ -98,14 +102,16 @@ impl Work {
     fn serve(
         mut self,
         messages: &Receiver<Message>,
+        closings: &Receiver<Closing>,
         recycle: &Sender<Chunk>,
         report: &Sender<Outcome>,
     ) {
         let mut began = processor_time();
+        let next_closing = || closings.recv().expect("it is sent before the end of its pages");
         for message in messages {
             if self.cancelled.load(Ordering::Relaxed) {
-                if let Message::Close(closing) = message {
-                    self.manifest.lock().advance(closing.changes);
+                if let Message::End(_) = message {
+                    self.manifest.lock().advance(next_closing().changes);
                 }
                 continue;
             }
@@ -122,9 +128,10 @@ impl Work {
                     self.failure = None;
                     self.pages.abandon();
                 }
-                Message::Close(closing) => {
+                Message::End(live) => {
+                    let closing = next_closing();
                     let number = closing.number;
-                    let outcome = self.close(*closing, began);
+                    let outcome = self.close(closing, live, began);
                     if let Outcome::Failed(error) = &outcome {
                         self.head.note_waiting(number, &error.to_string(), Waiting::FAILURE);
                     }
@@ -136,7 +143,7 @@ impl Work {
         }
     }
 
-    fn close(&mut self, mut closing: Closing, began: Duration) -> Outcome {
+    fn close(&mut self, mut closing: Closing, live: Vec<Range<u64>>, began: Duration) -> Outcome {
         let mut files = self.manifest.lock();
         files.advance(closing.changes);
         self.stashed.append(&mut closing.stashed);
@@ -148,7 +155,7 @@ impl Work {
         self.pages.written_by_job = files.written_bytes();
         let manifest = encode(&*files);
         drop(files);
-        let prepared = match self.prepare(closing.image, manifest, closing.live) {
+        let prepared = match self.prepare(closing.image, manifest, live) {
             Ok(prepared) => prepared,
             Err(error) => {
                 self.pages.abandon();

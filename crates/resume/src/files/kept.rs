@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use storage::PAGE;
 
 use super::found::{Found, Inode};
-use crate::commit::feed::Feed;
 use crate::error::{Context, Result};
+use crate::store::feed::Feed;
 use crate::store::pages::{Pages, Space};
 
 /// Where a commit has the contents of a file.

@@ -57,6 +57,14 @@ impl Stash {
         self.aliases.get(&file).filter(|alias| alias.is_absolute() && leads_to(alias, file))
     }
 
+    /// The same for all files with this inode number, on any device.
+    pub fn other_names(&self, number: u64) -> impl Iterator<Item = &Name> {
+        self.aliases
+            .keys()
+            .filter(move |file| file.1 == number)
+            .filter_map(|&file| self.other_name(file))
+    }
+
     /// A name that leads to `file`: `None` if it has none, and relative if it is in the stash.
     pub fn name_of(&self, file: &Found) -> Result<Option<Name>> {
         let stashed = || self.aliases.get(&file.inode()).filter(|alias| alias.is_relative());

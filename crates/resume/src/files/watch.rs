@@ -30,12 +30,17 @@ pub enum Watch {
 }
 
 /// The watches of one process. A filter cannot be removed, so they outlast their descriptors.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Watches(HashSet<Watch>);
 
 impl Watches {
     fn has(&self, watch: Watch) -> bool {
         self.0.contains(&watch.grouped())
+    }
+
+    /// Takes note of the watches that a fork has passed on.
+    pub fn extend(&mut self, inherited: Self) {
+        self.0.extend(inherited.0);
     }
 
     /// Drops from `wanted` what is in place.

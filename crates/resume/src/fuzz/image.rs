@@ -11,10 +11,10 @@ use crate::command::Command;
 use crate::commit::writer::Outcome;
 use crate::error::Result;
 use crate::inspect::verify;
-use crate::state::Image;
 use crate::store::head::Phase;
 use crate::store::pages::Space;
 use crate::store::{Store, decode, encode};
+use crate::tree::Image;
 
 const FILES: [&str; 5] = ["state", "state.command", "table.0", "pages", "journal.1"];
 /// The image comes first and counts thrice, being the largest. Then a file with no checksum mended.
@@ -47,8 +47,8 @@ pub fn image(input: &[u8]) -> bool {
     assert!(humantime::format_rfc3339_seconds(commit.time).to_string().ends_with('Z'));
     let pages = store.pages().unwrap();
     let image = Image::load(&pages).unwrap();
-    let _ = (image.machine.verify(), image.machine.clocks_ran_on(), image.vdso.span());
-    for unlinked in &image.descriptors.unlinked {
+    let _ = (image.machine.verify(), image.machine.clocks_ran_on(), image.processes[0].vdso.span());
+    for unlinked in &image.objects.unlinked {
         let file = std::fs::File::from(
             rustix::fs::memfd_create("unlinked", rustix::fs::MemfdFlags::CLOEXEC).unwrap(),
         );

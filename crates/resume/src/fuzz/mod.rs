@@ -14,7 +14,7 @@ use storage::PAGE;
 use storage::Storage;
 use storage::directory::{Directory, Kind};
 
-use super::commit::writer::{Closing, Message, Outcome, Writer};
+use super::commit::writer::{Closing, Outcome, Writer};
 use super::error::Result;
 use super::files::journal::Journal;
 use super::files::survey::{Writing, survey};
@@ -75,10 +75,15 @@ impl Run {
         }
         epoch.changes.append(&mut written);
         let (changes, stashed) = (epoch.changes, epoch.stashed);
-        feed.finish(|live| {
-            let closing =
-                Closing { number, time, pause, image, live, changes, unsynced, journal, stashed };
-            Message::Close(Box::new(closing))
+        self.writer.close(Closing {
+            number,
+            time,
+            pause,
+            image,
+            changes,
+            unsynced,
+            journal,
+            stashed,
         });
         let outcome = self.writer.outcomes.recv().expect("the writer reports on each commit");
         if let Outcome::Durable { journal, .. } = outcome {

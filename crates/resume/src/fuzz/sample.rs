@@ -23,6 +23,11 @@ pub fn kept() -> impl Iterator<Item = (u64, u8)> {
 }
 
 pub fn image() -> Vec<u8> {
+    let old = postcard::from_bytes(&first_image()).expect("it is an image of version 1");
+    encode(&crate::tree::from_version_1(old).expect("it makes sense"))
+}
+
+fn first_image() -> Vec<u8> {
     let machine = (vec!["sse3"], "boot", [5i64; 2], [0i64; 2]);
     let limits = vec![(7u32, [99u64, 200])];
     let process = (100i32, "/bin/job", "/job", 0o22u32, NO, limits, [1u64; 11], NO, NO, NO);

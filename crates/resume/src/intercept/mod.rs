@@ -2,6 +2,8 @@
 
 pub mod clocks;
 pub mod ids;
+pub mod ipc;
 pub mod owners;
 mod transfers;
+pub mod usage;
 pub mod waits;

@@ -8,6 +8,7 @@
 //!
 //! Such a thread is followed until its call really ends.
 
+use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -15,11 +16,11 @@ use libc::*;
 use serde::{Deserialize, Serialize};
 
 use super::transfers;
+use crate::sys::descriptor;
 use crate::sys::memory::Memory;
 use crate::sys::proc;
 use crate::sys::signals;
 use crate::sys::task::{Regs, Task};
-use crate::trace::remote::Remote;
 
 /// Results with which the kernel restarts a call: always, unless a handler runs, or through
 /// `restart_syscall`.
@@ -119,23 +120,21 @@ pub fn left(wait: &mut Option<Wait>, task: Task, regs: &mut Regs) -> io::Result<
     Ok(())
 }
 
-/// Ends a wait on a socket whose own timeout has passed, which each restart would set going anew.
-pub fn expire(wait: &mut Option<Wait>, remote: &Remote, regs: &mut Regs) -> io::Result<()> {
-    let Some((current, option)) = wait.as_ref().and_then(|w| Some((w, socket_timeout(w.call)?)))
-    else {
-        return Ok(());
+/// Ends a wait on `socket` if its own timeout has passed, which each restart would set going anew.
+/// Returns whether it has.
+pub fn expire(wait: &mut Option<Wait>, socket: &File, option: i32, regs: &mut Regs) -> bool {
+    let [seconds, micros] = descriptor::option(socket, SOL_SOCKET, option).unwrap_or_default();
+    let timeout = Duration::from_secs(seconds) + Duration::from_micros(micros);
+    let Some(expired) = wait.take_if(|wait| !timeout.is_zero() && wait.waited() >= timeout) else {
+        return false;
     };
-    let value = remote.put(&[0u64; 2])?;
-    let args = [regs.args()[0], SOL_SOCKET as u64, option as u64, value, remote.put(&16u32)?];
-    if remote.call(SYS_getsockopt, &args).is_ok() {
-        let [seconds, micros]: [u64; 2] = remote.memory().read(value)?;
-        let timeout = Duration::from_secs(seconds) + Duration::from_micros(micros);
-        if current.moved == 0 && !timeout.is_zero() && current.waited() >= timeout {
-            regs.rax = -i64::from(if current.call == SYS_connect { EINPROGRESS } else { EAGAIN });
-            *wait = None;
-        }
-    }
-    Ok(())
+    regs.rax = -i64::from(if expired.call == SYS_connect { EINPROGRESS } else { EAGAIN });
+    true
+}
+
+/// Whether the thread will go back into the call that it is leaving, unless a handler runs.
+pub fn goes_on(regs: &Regs) -> bool {
+    regs.call >= 0 && RESTARTS.contains(&regs.rax)
 }
 
 /// Rewrites a thread's state so that a new process can continue it.
@@ -150,6 +149,11 @@ pub fn for_commit(wait: Option<&Wait>, regs: &mut Regs) -> Option<Wait> {
 impl Wait {
     fn waited(&self) -> Duration {
         self.waited + self.seen.elapsed()
+    }
+
+    /// The option that limits it, if it is on a socket and has moved nothing.
+    pub fn timeout_option(&self) -> Option<i32> {
+        socket_timeout(self.call).filter(|_| self.moved == 0)
     }
 
     pub fn is_sound(&self) -> bool {

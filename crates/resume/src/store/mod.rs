@@ -1,5 +1,6 @@
 //! The store of a process. `docs/resume-format.md` describes its files and the order of a commit.
 
+pub mod feed;
 pub mod head;
 pub mod log;
 pub mod pages;

@@ -224,6 +224,13 @@ impl Streams {
         same.into_iter().map(|stream| Match { fd: stream.fd, start: start(stream) }).collect()
     }
 
+    /// The streams that their inode does not tell apart, such as eventfds.
+    pub fn anonymous(&self) -> Vec<i32> {
+        let is_anonymous =
+            |s: &&Stream| s.found.name.as_os_str().as_encoded_bytes().starts_with(b"anon_inode:");
+        self.0.iter().filter(is_anonymous).map(|stream| stream.fd).collect()
+    }
+
     /// While the program is stopped. With no `kept`, as they are before it starts.
     pub fn save(&self, mut kept: Option<&mut KeptFiles>) -> Result<Vec<(i32, Saved)>> {
         let mut saved = Vec::new();

@@ -1,47 +1,54 @@
 //! What the tracer does at the system calls that its filters select.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 
 use libc::*;
+use storage::markers::COMMIT_REQUEST;
 
 use super::Supervisor;
 use crate::error::{Error, Result};
-use crate::files::calls::{self as file_calls, Afterwards as FileWork};
-use crate::files::found::Found;
-use crate::files::watch::{self, Watch};
+use crate::files::calls as file_calls;
+use crate::files::found::Place;
+use crate::files::watch::Watch;
 use crate::intercept::clocks::Clocks;
-use crate::intercept::{ids, owners, waits};
-use crate::state::mappings::ADVICE;
+use crate::intercept::{ids, ipc, owners, usage, waits};
+use crate::process::mappings::{ADVICE, INSTALL_GUARD};
+use crate::process::tracee::Afterwards;
 use crate::store::head::Waiting;
 use crate::sys::memory::Memory;
 use crate::sys::proc::{self, Fields};
+use crate::sys::settings::PROTECTION_QUERY;
+use crate::sys::signals::SignalInfo;
 use crate::sys::task::{Regs, Task};
 use crate::trace::filter::{Filter, Test};
-use crate::trace::remote::Remote;
-use storage::markers::COMMIT_REQUEST;
 
-const SPAWNS: [i64; 4] = [SYS_fork, SYS_vfork, SYS_clone, SYS_clone3];
 const CONFINES: [i64; 5] = [SYS_chroot, SYS_pivot_root, SYS_setns, SYS_unshare, SYS_seccomp];
-
-/// What remains to be done at the exit from a call.
-pub enum Afterwards {
-    File(FileWork),
-    /// The call itself tells.
-    Look,
-}
+/// These change what only the thread itself can tell.
+const PERSONAL: [i64; 3] = [SYS_sigaltstack, SYS_set_tid_address, SYS_set_mempolicy];
+const LOCKS: [i64; 3] = [SYS_mlock, SYS_mlock2, SYS_mlockall];
+/// What these have done is noted once they have succeeded.
+const NOTED: [i64; 8] = [
+    SYS_rt_sigtimedwait,
+    SYS_signalfd,
+    SYS_signalfd4,
+    SYS_socketpair,
+    SYS_inotify_add_watch,
+    SYS_pkey_alloc,
+    SYS_io_uring_setup,
+    SYS_io_setup,
+];
 
 /// The filter that every run starts with.
 pub fn filter() -> Filter {
     let mut filter = Filter::new();
     file_calls::select(&mut filter);
-    let signals = [SYS_rt_sigtimedwait, SYS_signalfd, SYS_signalfd4, SYS_sigaltstack];
-    let others =
-        [SYS_set_tid_address, SYS_socketpair, SYS_pkey_alloc, SYS_io_uring_setup, SYS_io_setup];
-    filter.select(&[&SPAWNS[..], &CONFINES, &signals, &others].concat(), &[]);
-    for option in [PR_SET_SECCOMP, COMMIT_REQUEST] {
+    ipc::select(&mut filter, false);
+    filter.select(&[&CONFINES[..], &PERSONAL, &LOCKS, &NOTED, &[SYS_connect]].concat(), &[]);
+    for option in [PR_SET_SECCOMP, PR_SET_PDEATHSIG, COMMIT_REQUEST, PROTECTION_QUERY] {
         filter.select(&[SYS_prctl], &[Test::Is(0, option)]);
     }
-    for (_, advice) in ADVICE {
+    for advice in ADVICE.map(|advice| advice.1).into_iter().chain([INSTALL_GUARD]) {
         filter.select(&[SYS_madvise], &[Test::Is(2, advice)]);
     }
     filter
@@ -50,53 +57,70 @@ pub fn filter() -> Filter {
 impl Supervisor {
     pub(super) fn selected(&mut self, task: Task) -> io::Result<()> {
         let original = task.regs()?;
-        let (mut regs, shift) = (original, self.member(task).shift);
+        let Some(process) = self.tree.process(task) else { return Ok(()) };
+        let (mut regs, shift) = (original, process.memory.shift);
         if !regs.is_64_bit() {
+            process.memory.obstacle = Some("a 32-bit process");
             self.or_gap::<()>(Err(Error::Unsaveable("a 32-bit process".into())));
             return Ok(());
         }
         // Bad arguments stay as they are, for the kernel to refuse.
-        if !self.ids.is_empty() {
-            let _ = self.ids.translate(task, &mut regs);
+        if !self.tree.ids.is_empty() {
+            let _ = self.tree.ids.translate(task, &mut regs);
         }
         if shift != Clocks::default() {
             let _ = shift.unshift(task, &mut regs);
         }
         let recorded = file_calls::before(&mut self.journal, task, regs.call, regs.args());
         let afterwards = self.or_gap(recorded).flatten().map(Afterwards::File);
-        let afterwards =
-            afterwards.or_else(|| self.other_call(task, &regs).then_some(Afterwards::Look));
-        let Some(tracee) = self.tracees.get_mut(&task) else { return Ok(()) };
+        let afterwards = afterwards
+            .or_else(|| {
+                self.tree.notes.ipc.before(task, &mut regs).map(|is_new| Afterwards::Ipc { is_new })
+            })
+            .or_else(|| self.other_call(task, &mut regs).then_some(Afterwards::Look));
+        let Some(tracee) = self.tree.tracee(task) else { return Ok(()) };
         tracee.afterwards = afterwards;
         tracee.change_call(task, &original, &regs)
     }
 
     /// Returns whether its outcome matters.
-    fn other_call(&mut self, task: Task, regs: &Regs) -> bool {
-        let is_own = self.is_own(task);
+    fn other_call(&mut self, task: Task, regs: &mut Regs) -> bool {
+        let ([first, second, third, ..], is_told) = (regs.args(), self.tree.ids.is_told_by(regs));
+        let Some(process) = self.tree.process(task) else { return false };
         match regs.call {
-            SYS_sigaltstack | SYS_set_tid_address => {
-                self.tracees.entry(task).and_modify(|tracee| tracee.facts = None);
+            call if PERSONAL.contains(&call)
+                || (call, first as i32) == (SYS_prctl, PR_SET_PDEATHSIG) =>
+            {
+                process.has_memory_policy |= call == SYS_set_mempolicy;
+                process.threads.entry(task).and_modify(|tracee| tracee.facts = None);
             }
-            SYS_madvise => self.space.has_advice |= is_own,
-            call if SPAWNS.contains(&call) => {
-                self.ids.avoid_collision();
-                // A script may never be without a child for longer than this. The interruption
-                // makes the kernel put off the fork.
-                self.commits.is_freezing |= is_own && self.can_commit_now();
+            SYS_madvise if third as i32 == INSTALL_GUARD => return true,
+            call if call == SYS_madvise || LOCKS.contains(&call) => {
+                process.memory.has_advice = true
             }
-            SYS_io_uring_setup | SYS_io_setup | SYS_chroot | SYS_pivot_root => return true,
-            call if ids::RETURNING.contains(&call) || owners::CALLS.contains(&call) => return true,
-            SYS_rt_sigtimedwait | SYS_signalfd | SYS_signalfd4 | SYS_read => return is_own,
-            SYS_socketpair | SYS_pkey_alloc | SYS_prctl => return is_own,
-            call => return is_own && CONFINES.contains(&call),
+            SYS_connect => {
+                let address = Memory(task).read_bytes(second, (third as u32).min(128) as usize);
+                address.iter().for_each(|address| self.tree.notes.sockets.dials(address));
+            }
+            call if ids::SPAWNS.contains(&call) => self.tree.ids.avoid_collision(),
+            SYS_rt_sigtimedwait => {
+                // The tracer needs to know the sender, even if the program does not.
+                regs.set_arg(1, signal_place(regs));
+                return true;
+            }
+            SYS_read | SYS_wait4 => return true,
+            SYS_prctl => return first as i32 != PR_SET_PTRACER,
+            call => {
+                let lists = [&NOTED[..], &CONFINES, &owners::CALLS, &usage::CALLS];
+                return is_told || lists.iter().any(|calls| calls.contains(&call));
+            }
         }
         false
     }
 
     /// At the exit from a call.
     pub(super) fn left(&mut self, task: Task) -> io::Result<()> {
-        let Some(tracee) = self.tracees.get_mut(&task) else { return Ok(()) };
+        let Some(tracee) = self.tree.tracee(task) else { return Ok(()) };
         let (original, afterwards) = (tracee.original.take(), tracee.afterwards.take());
         let mut regs = task.regs()?;
         let before = regs.rax;
@@ -105,24 +129,25 @@ impl Supervisor {
             regs.set_args(original.args());
         }
         waits::left(&mut tracee.wait, task, &mut regs)?;
+        tracee.is_idle &= waits::goes_on(&regs);
         let mut wanted = Ok(Vec::new());
-        match afterwards {
-            Some(Afterwards::Look) if owners::CALLS.contains(&regs.call) => {
+        match (afterwards, regs.call, regs.args()[0] as i32) {
+            (Some(Afterwards::Look), call, _) if owners::CALLS.contains(&call) => {
                 drop(owners::correct(task, &mut regs))
             }
-            Some(Afterwards::Look)
-                if regs.call == SYS_prctl && regs.args()[0] as i32 == COMMIT_REQUEST =>
-            {
+            (Some(Afterwards::Look), SYS_prctl, PROTECTION_QUERY) => regs.rax = 0,
+            (Some(Afterwards::Look), SYS_prctl, COMMIT_REQUEST) => {
                 regs.rax = 0;
                 self.commits.askers.push(task);
                 self.commits.is_freezing = true;
             }
-            Some(_) if (-4095..0).contains(&regs.rax) => {}
-            Some(Afterwards::Look) => wanted = self.succeeded(task, &mut regs),
-            Some(Afterwards::File(work)) => {
+            (None, ..) => {}
+            _ if (-4095..0).contains(&regs.rax) => {}
+            (Some(Afterwards::Look), ..) => wanted = self.succeeded(task, &mut regs),
+            (Some(Afterwards::Ipc { is_new }), ..) => self.used_ipc(task, &mut regs, is_new),
+            (Some(Afterwards::File(work)), ..) => {
                 wanted = self.finish_file_call(task, work, regs.rax as i32)
             }
-            None => {}
         }
         if original.is_some() || regs.rax != before {
             task.set_regs(&regs)?;
@@ -135,26 +160,32 @@ impl Supervisor {
         Ok(())
     }
 
+    fn used_ipc(&mut self, task: Task, regs: &mut Regs, is_new: bool) {
+        let Some(process) =
+            self.tree.owner(task).and_then(|owner| self.tree.processes.get_mut(&owner))
+        else {
+            return;
+        };
+        let registry = &mut self.tree.notes.ipc;
+        if registry.after(task, regs, is_new, &mut process.adjustments) {
+            self.legacy.leave(&registry.made);
+        }
+    }
+
     fn succeeded(&mut self, task: Task, regs: &mut Regs) -> Result<Vec<Watch>> {
-        let [first, second, _, fourth, ..] = regs.args();
+        let ([first, second, third, fourth, ..], memory) = (regs.args(), Memory(task));
+        let Some(process) = self.tree.process(task) else { return Ok(Vec::new()) };
         match regs.call {
-            SYS_getpid | SYS_gettid | SYS_getppid => {
-                regs.rax = self.ids.known(regs.rax as i32).into()
+            SYS_pkey_alloc => {
+                process.memory.protection_keys = process.memory.protection_keys.max(regs.rax)
             }
-            SYS_socketpair => drop(self.sockets.add_pair(task, Memory(task).read(fourth)?)),
-            SYS_pkey_alloc => self.space.protection_keys = self.space.protection_keys.max(regs.rax),
+            SYS_madvise => {
+                let pages = first..(first + second).next_multiple_of(storage::PAGE as u64);
+                process.memory.guards = crate::ranges::union(&process.memory.guards, &[pages]);
+            }
             SYS_signalfd | SYS_signalfd4 => return Ok(vec![Watch::Reads(regs.rax as i32)]),
-            SYS_rt_sigtimedwait => self.taken_by_call(regs.rax as i32, regs),
-            SYS_read => {
-                let is_signalfd = |fields: Fields| fields.all("sigmask").next().is_some();
-                if regs.rax == 128
-                    && Fields::of_descriptor(task, first as i32).is_ok_and(is_signalfd)
-                {
-                    self.taken_by_call(Memory(task).read(second)?, regs);
-                }
-            }
             SYS_io_uring_setup | SYS_io_setup => {
-                self.member(task).writes_unseen = true;
+                process.writes_unseen = true;
                 if regs.call == SYS_io_uring_setup {
                     let cause =
                         "it had an io_uring, whose changes to directories cannot be followed";
@@ -165,60 +196,88 @@ impl Supervisor {
                 }
             }
             SYS_seccomp if first > 1 => {}
-            SYS_seccomp | SYS_prctl => self.obstacle = Some("a seccomp filter of its own"),
+            SYS_seccomp | SYS_prctl => process.obstacle = Some("a seccomp filter of its own"),
             SYS_chroot | SYS_pivot_root => {
                 // From now on its paths mean other files to the tracer.
                 const ROOT: &str = "a root directory of its own";
-                self.obstacle = self.is_own(task).then_some(ROOT).or(self.obstacle);
+                process.obstacle = Some(ROOT);
                 return Err(Error::Unsaveable(ROOT.into()));
             }
-            _ => self.obstacle = Some("namespaces of its own"),
+            SYS_setns | SYS_unshare => process.obstacle = Some("namespaces of its own"),
+            SYS_socketpair => {
+                let inode = |fd| proc::fd_path(task, fd).metadata().map(|end| end.ino());
+                if let [Ok(first), Ok(second)] = memory.read::<[i32; 2]>(fourth)?.map(inode) {
+                    self.tree.notes.sockets.paired([first, second]);
+                }
+            }
+            SYS_inotify_add_watch => {
+                let follow = third as u32 & IN_DONT_FOLLOW == 0;
+                let found =
+                    Place::read(task, AT_FDCWD, second).and_then(|place| place.find(follow));
+                self.tree.notes.watched.extend(found.map(|found| (found.inode(), found.name)));
+            }
+            // A failure from here on concerns no file.
+            _ => drop(self.correct(task, regs)),
         }
         Ok(Vec::new())
     }
 
-    fn finish_file_call(&mut self, task: Task, work: FileWork, result: i32) -> Result<Vec<Watch>> {
-        match work {
-            FileWork::ReviewResult => self.review(task, result),
-            FileWork::Review(fd) => self.moved_back(task, fd),
-            FileWork::WatchMappings => Ok(vec![Watch::Mappings]),
-            FileWork::Renamed { from, to, exchange } => {
-                self.journal.renamed(&from, &to, exchange).map(|()| Vec::new())
+    /// Gives a call that has succeeded the outcome that it would have had without the tracer.
+    fn correct(&mut self, task: Task, regs: &mut Regs) -> io::Result<()> {
+        let ([first, second, _, fourth, ..], memory, tree) =
+            (regs.args(), Memory(task), &self.tree);
+        match regs.call {
+            SYS_rt_sigtimedwait => {
+                let (place, info) =
+                    (signal_place(regs), memory.read::<SignalInfo>(signal_place(regs))?);
+                memory.write(place, &info.renamed(|id| tree.ids.known(id)))?;
+                self.taken_by_call(task, info, regs);
             }
-            FileWork::Linked(name) => self.journal.linked(&name).map(|()| Vec::new()),
-        }
-    }
-
-    fn review(&mut self, task: Task, fd: i32) -> Result<Vec<Watch>> {
-        let wanted = watch::review(&mut self.journal, task, fd)?;
-        if self.member(task).writes_unseen && wanted.contains(&Watch::Seeks(fd)) {
-            self.journal.overwrites(&Found::descriptor(task, fd)?, 0..u64::MAX)?;
-        }
-        Ok(wanted)
-    }
-
-    /// The position of `fd` is that of its duplicates too, in this process and in others.
-    fn moved_back(&mut self, task: Task, fd: i32) -> Result<Vec<Watch>> {
-        let wanted = self.review(task, fd)?;
-        if !wanted.contains(&Watch::Writes(fd)) {
-            return Ok(wanted);
-        }
-        let Ok(file) = Found::descriptor(task, fd) else { return Ok(wanted) };
-        let process = self.tracees.get(&task).map(|tracee| tracee.process);
-        let mut others = self.members.iter().filter(|other| Some(*other.0) != process);
-        if others.any(|(&other, member)| !member.watches.overwriters(other, &file).is_empty()) {
-            self.journal.overwrites(&file, 0..u64::MAX)?;
-        }
-        Ok(self.member(task).watches.overwriters(task, &file).into_iter().chain(wanted).collect())
-    }
-
-    /// At the exit from a call, whose instruction serves for the further ones.
-    fn watch(&mut self, task: Task, regs: &Regs, wanted: Vec<Watch>) -> Result<()> {
-        let watches = &mut self.member(task).watches;
-        let missing = watches.missing(wanted);
-        if !missing.is_empty() {
-            watches.add(&Remote::new(task, regs.rip - 2, 0)?, missing)?;
+            SYS_read => {
+                let is_signalfd = |fields: Fields| fields.all("sigmask").next().is_some();
+                if regs.rax % 128 == 0
+                    && Fields::of_descriptor(task, first as i32).is_ok_and(is_signalfd)
+                {
+                    let [number, _, code, sender]: [i32; 4] = memory.read(second)?;
+                    for record in (second..second + regs.rax as u64).step_by(128) {
+                        tree.ids.correct_at(task, record + 12)?;
+                    }
+                    if regs.rax == 128 {
+                        self.taken_by_call(task, SignalInfo::new(number, code, sender), regs);
+                    }
+                }
+            }
+            call if usage::CALLS.contains(&call) => {
+                let process = &tree.processes[&tree.owner(task).expect("it has been met")];
+                let of_thread = |id: Option<i32>| {
+                    let is_it = |(other, tracee): &(&Task, &crate::process::tracee::Tracee)| {
+                        id.map_or(**other == task, |id| tracee.known_as == Some(id))
+                    };
+                    process
+                        .threads
+                        .iter()
+                        .find(is_it)
+                        .map(|thread| thread.1.used_before)
+                        .unwrap_or_default()
+                };
+                usage::correct(task, regs, process.used_before.0, of_thread)?;
+            }
+            call => {
+                tree.ids.correct(task, regs)?;
+                if let Some(used) = tree
+                    .used_before
+                    .get(&(regs.rax as i32))
+                    .filter(|_| call == SYS_wait4 && fourth != 0)
+                {
+                    used.add_to_record(task, fourth)?;
+                }
+            }
         }
         Ok(())
     }
+}
+
+/// Where `rt_sigtimedwait` is to describe the signal. A shortened timeout lies just above.
+fn signal_place(regs: &Regs) -> u64 {
+    Some(regs.args()[1]).filter(|&given| given != 0).unwrap_or(regs.spare_stack(256))
 }

@@ -1,19 +1,30 @@
 //! What the tracer does when a thread stops or ends.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 
-use super::{AddressSpace, Member, State, Supervisor, Tracee};
+use libc::*;
+
+use super::Supervisor;
 use crate::error::Result;
 use crate::files::found::Found;
-use crate::files::watch::Watches;
-use crate::intercept::clocks::Clocks;
 use crate::intercept::waits;
-use crate::sys::task::{Regs, Task};
+use crate::process::Origin;
+use crate::process::tracee::State;
+use crate::sys::memory::Memory;
+use crate::sys::task::Task;
 use crate::sys::wait::{self, Event};
 use crate::sys::{proc, signals};
 
 /// After this many reports, signals and commits get their turn.
 const BATCH: usize = 64;
+const NAMESPACES: i32 = CLONE_NEWNS
+    | CLONE_NEWPID
+    | CLONE_NEWUSER
+    | CLONE_NEWNET
+    | CLONE_NEWIPC
+    | CLONE_NEWUTS
+    | CLONE_NEWCGROUP;
 
 impl Supervisor {
     /// Returns whether no more are waiting.
@@ -28,8 +39,11 @@ impl Supervisor {
     /// A step fails if the thread has been killed, or has bad arguments. Either way it is let go.
     fn handle(&mut self, task: Task, event: Event) {
         if let Event::Ended(status) = event {
-            self.status = self.status.or((task == self.program).then_some(status));
-            return self.forget(task);
+            if task == self.tree.root {
+                self.signals.note_end();
+            }
+            self.roll.remove(task);
+            return self.tree.ended(task, status);
         }
         self.meet(task);
         let mut signal = 0;
@@ -37,152 +51,152 @@ impl Supervisor {
             Event::Selected => drop(self.selected(task)),
             Event::Entry => drop(self.entered(task)),
             Event::Exit => drop(self.left(task)),
-            Event::Exec => self.executed(task),
-            Event::Spawned => {
-                task.message().into_iter().for_each(|new| self.meet(Task(new as i32)))
+            Event::Exec => {
+                self.tree.executed(task);
+                self.note_program(task);
             }
+            Event::Spawned => drop(self.spawned(task)),
             Event::Signal(number) => {
                 signal = self.arriving(task, number);
                 let _ = self.interrupted(task, Some(signal).filter(|&signal| signal != 0));
             }
-            Event::Suspended(by) => return self.suspended(task, by),
-            Event::Trap => {
+            Event::Trap | Event::Suspended(_) => {
                 let _ = self.interrupted(task, None);
                 if self.must_freeze(task) {
                     return self.set_state(task, State::Frozen);
                 }
+                return if event == Event::Trap { self.step(task, 0) } else { self.suspend(task) };
             }
             Event::Ended(_) => unreachable!("handled above"),
         }
         self.release(task, signal);
     }
 
-    /// Lets a stopped thread go on.
+    /// Lets a stopped thread go on, unless job control has stopped it too.
     pub(super) fn release(&mut self, task: Task, signal: i32) {
+        if signal == 0 && task.is_in_group_stop() {
+            self.suspend(task);
+        } else {
+            self.step(task, signal);
+        }
+    }
+
+    fn step(&mut self, task: Task, signal: i32) {
         if self.must_freeze(task) {
             // Any stop cancels an interruption that was asked for before.
             let _ = task.interrupt();
         }
-        self.step(task, signal);
+        self.run_on(task, signal);
     }
 
-    pub(super) fn step(&mut self, task: Task, signal: i32) {
+    pub(super) fn run_on(&mut self, task: Task, signal: i32) {
         self.set_state(task, State::Running);
-        let has_business =
-            |t: &Tracee| t.original.is_some() || t.afterwards.is_some() || t.wait.is_some();
-        let step = if self.tracees.get(&task).is_some_and(has_business) {
-            Task::follow
-        } else {
-            Task::run
-        };
-        let _ = step(task, signal);
+        let is_followed = self.tree.tracee(task).is_some_and(|tracee| tracee.is_followed());
+        let _ = if is_followed { task.follow(signal) } else { task.run(signal) };
     }
 
-    fn must_freeze(&self, task: Task) -> bool {
-        (self.commits.is_freezing || self.signals.has_requests()) && self.is_own(task)
+    fn suspend(&mut self, task: Task) {
+        let by = task.signal().map_or(SIGSTOP, |info| info.number);
+        self.set_state(task, State::Suspended);
+        let _ = task.listen();
+        if self.must_freeze(task) {
+            let _ = task.interrupt();
+        }
+        // The shell waits for the tracer, and must see it stop for Ctrl-Z.
+        if by != SIGSTOP && self.tree.owner(task) == Some(self.tree.root) && self.is_suspended() {
+            signals::send_to_self(SIGSTOP);
+        }
+    }
+
+    /// Whether job control has stopped the process that was started.
+    pub(super) fn is_suspended(&self) -> bool {
+        let root = self.tree.processes.get(&self.tree.root).filter(|root| !root.threads.is_empty());
+        root.is_some_and(|root| {
+            root.threads.values().all(|tracee| tracee.state == State::Suspended)
+        })
+    }
+
+    fn must_freeze(&mut self, task: Task) -> bool {
+        self.commits.is_freezing
+            && self
+                .tree
+                .process(task)
+                .is_some_and(|process| process.memory.origin != Origin::Borrowed)
     }
 
     fn set_state(&mut self, task: Task, state: State) {
-        self.tracees.entry(task).and_modify(|tracee| tracee.state = state);
+        if let Some(tracee) = self.tree.tracee(task) {
+            tracee.state = state;
+        }
     }
 
-    /// Takes note of a thread, which may report before or after the one that started it.
-    fn meet(&mut self, task: Task) {
-        if self.tracees.contains_key(&task) {
-            return;
-        }
-        let Ok(status) = proc::status(task) else { return };
-        if status.tracerpid == 0 {
-            // Its end has been reported already.
-            self.ended_children.extend((status.tgid == task.0).then_some(task));
-            return;
-        }
-        self.tracees.insert(task, Tracee::new(Task(status.tgid)));
-        if status.tgid == task.0 {
-            // It has the filters of its parent too, but which they were at the fork is unknown.
-            let inherit = |parent: &Member| Member { watches: Watches::default(), ..*parent };
-            let member = self.members.get(&Task(status.ppid)).map(inherit);
-            self.members.insert(task, member.unwrap_or_default());
+    pub(super) fn meet(&mut self, task: Task) {
+        if self.tree.meet(task) {
             self.roll.add(task);
+            self.legacy.add(task, self.tree.processes.keys().copied());
         }
     }
 
-    fn forget(&mut self, task: Task) {
-        self.tracees.remove(&task);
-        self.roll.remove(task);
-        if task != self.program {
-            self.ids.remove(task);
-            if self.members.remove(&task).is_some() {
-                self.ended_children.retain(|&child| is_child(child, self.program));
-                self.ended_children.push(task);
+    /// `parent` has started a thread or process. Only its call tells what the two share.
+    fn spawned(&mut self, parent: Task) -> io::Result<()> {
+        let (child, regs) = (Task(parent.message()? as i32), parent.regs()?);
+        self.meet(child);
+        let flags = match regs.call {
+            SYS_vfork => CLONE_VM | CLONE_VFORK,
+            SYS_clone => regs.args()[0] as i32,
+            SYS_clone3 => Memory(parent).read(regs.args()[0])?,
+            _ => 0,
+        };
+        // Another thread could have had a filter added since the fork.
+        let watches = self
+            .tree
+            .process(parent)
+            .filter(|parent| parent.threads.len() == 1)
+            .map(|parent| parent.watches.clone());
+        let Some(process) = self.tree.processes.get_mut(&child) else { return Ok(()) };
+        watches.into_iter().for_each(|watches| process.watches.extend(watches));
+        if flags & NAMESPACES != 0 {
+            process.obstacle = Some("namespaces of its own");
+        }
+        // It may have reported first, and have executed a program already.
+        if process.memory.origin == Origin::Forked && flags & CLONE_VFORK != 0 {
+            process.memory.origin = Origin::Borrowed;
+            if process.threads.values().any(|tracee| tracee.state == State::Frozen) {
+                self.release(child, 0);
             }
+        } else if process.memory.origin == Origin::Forked
+            && flags & (CLONE_VM | CLONE_FILES | CLONE_FS) != 0
+        {
+            process.memory.obstacle =
+                Some("the memory, descriptors or directory of another process");
         }
-    }
-
-    /// Whether the program has a child, alive or not yet waited for, or any further descendant.
-    pub(super) fn has_children(&mut self) -> bool {
-        if self.members.len() > 1 {
-            return true;
-        }
-        self.ended_children.retain(|&child| is_child(child, self.program));
-        !self.ended_children.is_empty()
-    }
-
-    /// The thread that executes a program becomes the first, and the others are gone.
-    fn executed(&mut self, process: Task) {
-        let gone: Vec<_> =
-            self.tracees.iter().filter(|t| t.1.process == process).map(|t| *t.0).collect();
-        gone.into_iter().filter(|&task| task != process).for_each(|task| self.forget(task));
-        self.tracees.insert(process, Tracee::new(process));
-        self.member(process).shift = Clocks::default();
-        if process == self.program {
-            self.space = AddressSpace::default();
-        }
-        self.note_program(process);
+        Ok(())
     }
 
     pub(super) fn note_program(&mut self, task: Task) {
-        if let Ok(program) = Found::open(&proc::path(task, "exe"), true) {
-            self.journal.reads(&program);
-        }
-    }
-
-    fn suspended(&mut self, task: Task, by: i32) {
-        let _ = self.interrupted(task, None);
-        self.set_state(task, State::Suspended);
-        let _ = task.listen();
-        // The shell waits for the tracer, and must see it stop for Ctrl-Z.
-        let is_suspended = |task: &Task| self.tracees[task].state == State::Suspended;
-        if by != libc::SIGSTOP && self.is_own(task) && self.threads().iter().all(is_suspended) {
-            signals::send_to_self(libc::SIGSTOP);
+        let Ok(program) = Found::open(&proc::path(task, "exe"), true) else { return };
+        self.journal.reads(&program);
+        let (user, file) = (rustix::process::geteuid(), &program.metadata);
+        if let Some(process) = self.tree.process(task)
+            && file.mode() & S_ISUID != 0
+            && !user.is_root()
+            && file.uid() != user.as_raw()
+        {
+            process.memory.obstacle = Some("a set-user-id program");
         }
     }
 
     fn interrupted(&mut self, task: Task, signal: Option<i32>) -> io::Result<()> {
-        let Some(tracee) = self.tracees.get_mut(&task) else { return Ok(()) };
+        let Some(tracee) = self.tree.tracee(task) else { return Ok(()) };
+        tracee.is_idle &= signal.is_none();
         waits::interrupted(&mut tracee.wait, task, signal)
     }
 
     fn entered(&mut self, task: Task) -> io::Result<()> {
-        let Some(tracee) = self.tracees.get_mut(&task) else { return Ok(()) };
+        let Some(tracee) = self.tree.tracee(task) else { return Ok(()) };
         let original = task.regs()?;
         let mut regs = original;
         waits::entered(&mut tracee.wait, task, &mut regs)?;
         tracee.change_call(task, &original, &regs)
     }
-}
-
-impl Tracee {
-    /// Changes the arguments of a call, until its exit.
-    pub(super) fn change_call(&mut self, task: Task, from: &Regs, to: &Regs) -> io::Result<()> {
-        if (from.call, from.args()) == (to.call, to.args()) {
-            return Ok(());
-        }
-        self.original.get_or_insert(*from);
-        task.set_regs(to)
-    }
-}
-
-fn is_child(task: Task, parent: Task) -> bool {
-    proc::stat(task).is_ok_and(|stat| stat.ppid == parent.0)
 }

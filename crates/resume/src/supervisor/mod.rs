@@ -1,4 +1,4 @@
-//! Runs beside the program: follows its threads, commits when that is due, and relays signals.
+//! Runs beside the job: follows its threads, commits when that is due, and relays signals.
 
 mod calls;
 mod capture;
@@ -6,111 +6,51 @@ mod events;
 mod freeze;
 mod restore;
 mod signals;
+mod watching;
 
-use std::collections::HashMap;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::calls::Afterwards;
 pub use self::calls::filter;
 pub use self::restore::launch_for;
 use self::signals::Signals;
-use super::commit::pace::Pace;
-use super::commit::writer::{Outcome, Writer};
-use super::error::{Error, Result};
-use super::files::journal::Journal;
-use super::files::kept::KeptFiles;
-use super::files::watch::{self, Watches};
-use super::intercept::clocks::Clocks;
-use super::intercept::ids::Ids;
-use super::intercept::waits::Wait;
-use super::life::witness::Roll;
-use super::notice::{Once, say};
-use super::state::descriptors::KnownSockets;
-use super::state::process::{self, Limits};
-use super::state::thread::Facts;
-use super::state::vdso::Vdso;
-use super::store::Store;
-use super::store::head::{Gap, Head, HeadFile};
-use super::streams::Streams;
-use super::sys::task::{Regs, Task};
-use super::sys::{proc, settings};
-use super::trace::launch::Started;
-use super::trace::remote::Remote;
-use storage::pagemap::Tracker;
+use crate::commit::pace::Pace;
+use crate::commit::writer::{Outcome, Writer};
+use crate::error::{Error, Result};
+use crate::files::journal::Journal;
+use crate::files::kept::KeptFiles;
+use crate::life::witness::Roll;
+use crate::notice::{Once, say};
+use crate::predecessor::Legacy;
+use crate::process::tracee::State;
+use crate::store::Store;
+use crate::store::head::{Gap, Head, HeadFile};
+use crate::streams::Streams;
+use crate::sys::task::Task;
+use crate::sys::{proc, settings};
+use crate::trace::launch::Started;
+use crate::tree::Tree;
 
-/// How often a commit that is due looks whether the program's children are gone.
+/// How often a commit that is due looks whether its obstacle is gone.
 const RETRY: Duration = Duration::from_millis(20);
 /// After a run of this length, syncing its files costs little beside losing them.
 const LONG: Duration = Duration::from_secs(30);
 
-/// A traced thread, of the program or of a process that it started.
-struct Tracee {
-    process: Task,
-    state: State,
-    /// Its registers before the tracer changed the arguments of the call that it is in.
-    original: Option<Regs>,
-    afterwards: Option<Afterwards>,
-    wait: Option<Wait>,
-    facts: Option<Facts>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Running,
-    /// Held at a trap, for a commit.
-    Frozen,
-    /// Stopped by job control.
-    Suspended,
-}
-
-/// A traced process.
-#[derive(Default)]
-struct Member {
-    watches: Watches,
-    /// What its vDSO's stand-in adds to the clocks.
-    shift: Clocks,
-    /// Whether it can write to files without a system call that the tracer sees.
-    writes_unseen: bool,
-}
-
-/// What holds for the program until it executes another.
-#[derive(Default)]
-struct AddressSpace {
-    vdso: Option<Vdso>,
-    /// `None` until one has been tried for.
-    tracker: Option<Option<Tracker>>,
-    has_advice: bool,
-    protection_keys: i64,
-}
-
 pub struct Supervisor {
-    program: Task,
-    tracees: HashMap<Task, Tracee>,
-    members: HashMap<Task, Member>,
-    /// Children that have ended, and that the program may not have waited for yet.
-    ended_children: Vec<Task>,
-    status: Option<ExitStatus>,
-    space: AddressSpace,
-    /// Something that the program has done, after which it can never be saved.
-    obstacle: Option<&'static str>,
-    ids: Ids,
-    /// How far the program's time namespace is ahead.
-    ahead: Clocks,
-    first_limits: Limits,
+    tree: Tree,
     journal: Journal,
     /// Must list every process that is let run.
     roll: Roll,
     kept: KeptFiles,
-    sockets: KnownSockets,
     streams: Streams,
     signals: Signals,
     head: Arc<HeadFile>,
+    legacy: Legacy,
     pace: Pace,
     commits: Commits,
     said: Once,
-    _started: Started,
+    started: Started,
 }
 
 /// How commits are getting on.
@@ -129,7 +69,7 @@ struct Commits {
 /// How the program ended.
 pub struct End {
     pub status: ExitStatus,
-    /// Whether it had been asked to, by SIGTERM, SIGINT or SIGHUP.
+    /// Whether it had been asked to, by a signal from outside.
     pub was_asked: bool,
     /// Whether that was before any commit.
     pub is_early: bool,
@@ -149,32 +89,21 @@ impl Supervisor {
         kept: KeptFiles,
         roll: Roll,
     ) -> Result<Self> {
-        let program = started.task;
-        super::predecessor::record(store.storage(), program);
-        let first_limits = process::limits(program)?;
+        let tree = Tree::new(started.task)?;
         settings::allow_all_descriptors(proc::own())?;
         Ok(Self {
-            program,
-            tracees: HashMap::from([(program, Tracee::new(program))]),
-            members: HashMap::from([(program, Member::default())]),
-            ended_children: Vec::new(),
-            status: None,
-            space: AddressSpace::default(),
-            obstacle: None,
-            ids: Ids::default(),
-            ahead: Clocks::default(),
-            first_limits,
+            tree,
+            legacy: Legacy::new(store.storage())?,
             journal,
             roll,
             kept,
-            sockets: KnownSockets::default(),
             streams,
             signals: Signals::default(),
             head: Arc::clone(&store.head),
             pace: Pace::new(None),
             commits: Commits::default(),
             said: Once::default(),
-            _started: started,
+            started,
         })
     }
 
@@ -189,15 +118,17 @@ impl Supervisor {
         let began = Instant::now();
         self.start()?;
         self.pace = Pace::new(interval);
-        while self.status.is_none() {
+        let mut left_at = None;
+        while !self.tree.processes.is_empty() {
             let is_idle = self.handle_reports()?;
             if let Ok(outcome) = writer.outcomes.try_recv() {
                 self.take_outcome(outcome);
             }
             if self.signals.has_requests() || self.commits.is_freezing || self.can_commit_now() {
                 self.commit(&mut writer)?;
-            } else if self.status.is_none() {
+            } else if !self.tree.processes.is_empty() {
                 let until_due = self.pace.due.checked_duration_since(Instant::now());
+                let until_due = until_due.filter(|_| self.tree.status.is_none());
                 self.await_signal(if is_idle {
                     until_due.unwrap_or(RETRY)
                 } else {
@@ -207,15 +138,23 @@ impl Supervisor {
             if !self.signals.has_requests() {
                 self.streams.pass_on_ends();
             }
+            if self.tree.status.is_some() {
+                self.mention_leftovers(*left_at.get_or_insert_with(Instant::now));
+            }
         }
-        self.await_leftovers()?;
-        let (status, was_asked) = (self.status.expect("it has ended"), self.signals.was_asked);
+        self.signals.note_end();
+        self.started.reap();
+        let (status, was_asked) = (self.tree.status.expect("it has ended"), self.signals.was_asked);
         must_sync |= began.elapsed() >= LONG;
         // Only the commit that is under way syncs the files that were written before it.
         if let Some(outcome) = writer.stop(was_asked || !status.success() || must_sync) {
             self.take_outcome(outcome);
         }
         let is_early = self.head.get().commit.is_none();
+        if !was_asked && (status.success() || is_early && status.code().is_some()) {
+            // What a job that has finished leaves behind is meant to stay.
+            self.legacy.leave(&[]);
+        }
         Ok(End {
             status,
             was_asked,
@@ -228,41 +167,32 @@ impl Supervisor {
 
     fn start(&mut self) -> Result<()> {
         self.streams.start(&mut self.journal)?;
-        self.members.keys().for_each(|&process| self.roll.add(process));
-        let task = self.any_thread();
-        self.note_program(task);
-        let mut wanted = Vec::new();
-        for fd in proc::descriptors(task)? {
-            let reviewed = watch::review(&mut self.journal, task, fd);
-            wanted.extend(self.or_gap(reviewed).into_iter().flatten());
+        self.tree.processes.keys().for_each(|&process| self.roll.add(process));
+        if self.tree.processes.is_empty() {
+            self.meet(self.tree.root);
+            self.tree
+                .tracee(self.tree.root)
+                .into_iter()
+                .for_each(|root| root.state = State::Frozen);
         }
-        let remote = Remote::new(task, self.vdso(task)?.gadget(), 0)?;
-        self.member(task).watches.add(&remote, wanted)?;
-        drop(remote);
-        self.tracees.values_mut().for_each(|tracee| tracee.state = State::Frozen);
+        for process in Vec::from_iter(self.tree.processes.keys().copied()) {
+            self.watch_descriptors(process)?;
+        }
         self.thaw();
         Ok(())
     }
 
-    /// Processes that the program leaves behind cannot make their filtered calls with no tracer.
-    fn await_leftovers(&mut self) -> Result<()> {
-        let began = Instant::now();
-        loop {
-            let is_idle = self.handle_reports()?;
-            self.streams.pass_on_ends();
-            self.await_signal(if is_idle && !self.tracees.is_empty() {
-                RETRY
-            } else {
-                Duration::ZERO
-            })?;
-            let Some(left) = self.tracees.values().next() else { return Ok(()) };
-            if began.elapsed() > Duration::from_secs(1) {
-                let line = format!(
-                    "the program has ended; waiting for process {}, which it left running",
-                    left.process.0
-                );
-                self.said.say("left", line);
-            }
+    /// Processes that the program leaves behind are part of the job, whose end has to wait.
+    fn mention_leftovers(&mut self, since: Instant) {
+        if let Some(Task(id)) =
+            self.tree.processes.keys().next().filter(|_| since.elapsed() > Duration::from_secs(1))
+        {
+            self.said.say(
+                "left",
+                format_args!(
+                    "the program has ended; waiting for process {id}, which it left running"
+                ),
+            );
         }
     }
 
@@ -310,46 +240,5 @@ impl Supervisor {
             }
         }
         None
-    }
-
-    fn member(&mut self, task: Task) -> &mut Member {
-        let process = self.tracees.get(&task).map_or(self.program, |tracee| tracee.process);
-        self.members.entry(process).or_default()
-    }
-
-    /// The live threads of the program, its first one first.
-    fn threads(&self) -> Vec<Task> {
-        let own = self.tracees.iter().filter(|tracee| tracee.1.process == self.program);
-        let mut threads: Vec<_> = own.map(|tracee| *tracee.0).collect();
-        threads.sort_by_key(|&task| (task != self.program, task));
-        threads
-    }
-
-    fn any_thread(&self) -> Task {
-        self.threads().first().copied().unwrap_or(self.program)
-    }
-
-    fn is_own(&self, task: Task) -> bool {
-        self.tracees.get(&task).is_some_and(|tracee| tracee.process == self.program)
-    }
-
-    fn vdso(&mut self, task: Task) -> Result<&Vdso> {
-        if self.space.vdso.is_none() {
-            self.space.vdso = Some(Vdso::find(task, &proc::maps(task, false)?)?);
-        }
-        Ok(self.space.vdso.as_ref().expect("just found"))
-    }
-}
-
-impl Tracee {
-    fn new(process: Task) -> Self {
-        Self {
-            process,
-            state: State::Running,
-            original: None,
-            afterwards: None,
-            wait: None,
-            facts: None,
-        }
     }
 }

@@ -1,9 +1,15 @@
-//! Relays signals to the program, and puts a commit before those that ask it to end.
+//! Relays signals to the job, and puts a commit before those that may end it.
 //!
-//! A signal may reach the tracer, the program, or both: a terminal and `systemctl stop` send it to
-//! each. The program must get it once.
+//! A signal may reach the tracer, the job's processes, or all of them: a terminal, systemd and
+//! Slurm send it to each. Each process must get it once, and none before the commit.
+//!
+//! | The signal | For this long nothing is committed, and an end does not finish the job |
+//! |---|---|
+//! | SIGTERM or SIGHUP to the first process | [`SHUTDOWN`]; and no later end finishes it either |
+//! | SIGXCPU, and SIGUSR1 or SIGUSR2 under a batch system | [`SHUTDOWN`] |
+//! | Any other of [`ENDINGS`](crate::tree::ENDINGS), which programs often survive | [`REACTION`] |
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use libc::*;
@@ -11,27 +17,36 @@ use libc::*;
 use super::Supervisor;
 use crate::error::Result;
 use crate::intercept::waits;
-use crate::state::thread::TERMINATIONS;
 use crate::sys::proc;
 use crate::sys::signals::{self, SignalInfo, bit};
 use crate::sys::task::{Regs, Task};
+use crate::tree::ENDINGS;
 
 /// The same signal at the tracer and at the program within this time counts as one.
 const SAME_WITHIN: Duration = Duration::from_millis(250);
-/// For this long after a termination signal nothing is committed, since the program is probably
-/// shutting down, and a resumed one should not. systemd allows 90 seconds, and Slurm 30.
+/// A resumed program should not be one that was shutting down. systemd allows 90 s, and Slurm 30.
 const SHUTDOWN: Duration = Duration::from_secs(100);
+/// A program that is still there this long after Ctrl-C has taken it for something else.
+const REACTION: Duration = Duration::from_secs(3);
 const FROM_TERMINAL: [i32; 6] = [SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH];
+/// These systems send SIGUSR1 or SIGUSR2 some time before they end a job.
+const BATCH_SYSTEMS: [&str; 4] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_TASK_ID"];
+
+/// A signal and the process that it is for.
+type Addressed = (Task, i32);
 
 #[derive(Default)]
 pub struct Signals {
-    /// Termination signals that wait for their commit, as they came if that is known.
-    requests: Vec<(i32, Option<SignalInfo>)>,
-    /// Signals that the tracer has sent and that have not arrived.
-    relayed: HashMap<i32, Option<SignalInfo>>,
-    /// When each signal last came straight to the program.
+    /// Those that wait for their commit, as they came.
+    requests: HashMap<Addressed, SignalInfo>,
+    /// Those that the tracer has sent and that have not arrived.
+    relayed: HashMap<Addressed, SignalInfo>,
+    /// When each signal last came straight to a process that the tracer would relay it to.
     direct: HashMap<i32, Instant>,
-    asked_at: Option<Instant>,
+    /// Until when the job may be leaving, and on which signal.
+    leaving: Option<(Instant, i32)>,
+    /// SIGUSR1 and SIGUSR2, once the job has shown that they do not end it.
+    survived: HashSet<i32>,
     pub was_asked: bool,
 }
 
@@ -41,13 +56,25 @@ impl Signals {
     }
 
     pub fn is_shutting_down(&self) -> bool {
-        self.asked_at.is_some_and(|time| time.elapsed() < SHUTDOWN)
+        self.leaving.is_some_and(|leaving| Instant::now() < leaving.0)
     }
 
-    fn request(&mut self, signal: i32, info: Option<SignalInfo>) {
-        self.was_asked = true;
-        if self.requests.iter().all(|request| request.0 != signal) {
-            self.requests.push((signal, info));
+    /// The first process or the last has ended.
+    pub fn note_end(&mut self) {
+        self.was_asked |= self.is_shutting_down() || self.has_requests();
+    }
+
+    fn delivered(&mut self, signal: i32, is_to_first: bool) {
+        let is_final = is_to_first && [SIGTERM, SIGHUP].contains(&signal);
+        let is_warning = signal == SIGXCPU
+            || [SIGUSR1, SIGUSR2].contains(&signal)
+                && BATCH_SYSTEMS.iter().any(|name| std::env::var_os(name).is_some());
+        self.was_asked |= is_final;
+        if is_final || signal == SIGXCPU || !self.is_shutting_down() {
+            self.leaving = Some((
+                Instant::now() + if is_final || is_warning { SHUTDOWN } else { REACTION },
+                signal,
+            ));
         }
     }
 }
@@ -55,88 +82,106 @@ impl Signals {
 impl Supervisor {
     /// Waits at most `patience` for a signal to the tracer, such as the one for a thread's report.
     pub(super) fn await_signal(&mut self, patience: Duration) -> Result<()> {
-        let Some(info) = signals::take(!0, patience) else { return Ok(()) };
+        let Some(info) = signals::take(!0, patience).filter(|info| info.number != SIGCHLD) else {
+            return Ok(());
+        };
+        self.handle_reports()?;
         let (signal, sender) = (info.number, Task(info.sender));
-        let is_from_within =
-            info.has_sender() && (sender == proc::own() || self.members.contains_key(&sender));
-        if signal == SIGCHLD || is_from_within {
+        if info.has_sender() && (sender == proc::own() || self.tree.has_had(sender))
+            || self.signals.direct.remove(&signal).is_some_and(|time| time.elapsed() < SAME_WITHIN)
+        {
             return Ok(());
         }
-        self.handle_reports()?;
         let group = |task| proc::stat(task).map(|stat| stat.pgrp).ok();
         let is_for_group = info.code == SI_KERNEL && FROM_TERMINAL.contains(&signal);
-        let has_it_too =
-            self.signals.direct.remove(&signal).is_some_and(|time| time.elapsed() < SAME_WITHIN)
-                || is_for_group && group(self.program) == group(proc::own());
-        if self.asks_to_end(signal) && !has_it_too {
-            self.signals.request(signal, Some(info));
-        } else if !has_it_too {
-            self.relay(signal, Some(info));
+        let mut receivers: Vec<_> = self.tree.processes.keys().copied().collect();
+        receivers.retain(|&process| {
+            self.is_first(process) && !(is_for_group && group(process) == group(proc::own()))
+        });
+        for process in receivers {
+            if !(ENDINGS.contains(&signal) && self.holds_back(process, info)) {
+                self.relay(process, info);
+            }
         }
         Ok(())
     }
 
+    /// Whether signals to the tracer are meant for `process`. Once the process that was started
+    /// has ended, they are for all that it has left.
+    fn is_first(&self, process: Task) -> bool {
+        process == self.tree.root || self.tree.status.is_some()
+    }
+
     /// A thread is about to receive `signal`. Returns the signal that it may receive, or 0.
     pub(super) fn arriving(&mut self, task: Task, signal: i32) -> i32 {
-        let Ok(mut info) = task.signal() else { return signal };
-        let own_id = || proc::status(task).ok()?.nstgid?.last().copied();
-        if self.is_own(task) {
-            if let Some(first) = self.signals.relayed.remove(&signal) {
-                info = first.unwrap_or(info);
-            } else {
-                self.signals.direct.insert(signal, Instant::now());
-                // A signal that the program sends itself is part of what it does.
-                if self.asks_to_end(signal) && !(info.has_sender() && own_id() == Some(info.sender))
-                {
-                    self.signals.request(signal, Some(info));
-                    return 0;
-                }
-            }
-        }
-        if info.has_sender() {
-            info.sender = self.ids.known(info.sender);
-        }
-        let _ = task.set_signal(info);
+        let Ok(info) = task.signal() else { return signal };
+        let Some(info) = self.admit(task, info) else { return 0 };
+        let _ = task.set_signal(info.renamed(|id| self.tree.ids.known(id)));
         signal
     }
 
-    /// A call such as `sigwait` has taken `signal`. If a commit must come first, the call is
+    /// A call such as `sigwait` has taken a signal. If a commit must come first, the call is
     /// undone, and gets the signal again afterwards.
-    pub(super) fn taken_by_call(&mut self, signal: i32, regs: &mut Regs) {
-        if self.signals.relayed.remove(&signal).is_none() {
-            self.signals.direct.insert(signal, Instant::now());
-            if self.asks_to_end(signal) {
-                self.signals.request(signal, None);
-                regs.rax = waits::RESTART;
-            }
+    pub(super) fn taken_by_call(&mut self, task: Task, info: SignalInfo, regs: &mut Regs) {
+        if self.admit(task, info).is_none() {
+            regs.rax = waits::RESTART;
         }
+    }
+
+    /// The signal as it was first sent, unless it must wait for a commit.
+    fn admit(&mut self, task: Task, info: SignalInfo) -> Option<SignalInfo> {
+        let Some(process) = self.tree.owner(task) else { return Some(info) };
+        if let Some(first) = self.signals.relayed.remove(&(process, info.number)) {
+            return Some(first);
+        }
+        if self.is_first(process) {
+            self.signals.direct.insert(info.number, Instant::now());
+        }
+        (!(self.tree.is_ending(task, &info) && self.holds_back(process, info))).then_some(info)
+    }
+
+    /// Keeps a signal for after the next commit, unless it cannot end the process.
+    fn holds_back(&mut self, process: Task, info: SignalInfo) -> bool {
+        let signals = &mut self.signals;
+        if !signals.is_shutting_down()
+            && let Some((_, signal @ (SIGUSR1 | SIGUSR2))) = signals.leaving.take()
+        {
+            signals.survived.insert(signal);
+        }
+        // One that is ignored, as SIGHUP under `nohup`, asks for nothing.
+        let is_harmless = proc::status(process).is_ok_and(|status| {
+            let is_known =
+                signals.survived.contains(&info.number) && status.sigcgt & bit(info.number) != 0;
+            is_known || status.sigign & bit(info.number) != 0
+        });
+        if !is_harmless {
+            signals.requests.entry((process, info.number)).or_insert(info);
+            self.commits.is_freezing = true;
+        }
+        !is_harmless
     }
 
     /// Sends on the signals that have waited for a commit.
     pub(super) fn deliver_requests(&mut self) {
-        for (signal, info) in std::mem::take(&mut self.signals.requests) {
-            self.signals.asked_at = Some(Instant::now());
+        for ((process, signal), info) in std::mem::take(&mut self.signals.requests) {
+            let is_first = self.is_first(process);
+            self.signals.delivered(signal, is_first);
             // The tracer's own copy may have waited for as long as the commit took, or be yet to come.
-            if self.signals.direct.remove(&signal).is_some()
+            if is_first
+                && self.signals.direct.remove(&signal).is_some()
                 && signals::take(bit(signal), Duration::ZERO).is_none()
             {
                 self.signals.direct.insert(signal, Instant::now());
             }
-            self.relay(signal, info);
+            self.relay(process, info);
         }
     }
 
-    /// A signal that the program ignores, as SIGHUP under `nohup`, asks for nothing.
-    fn asks_to_end(&self, signal: i32) -> bool {
-        let ignores =
-            || proc::status(self.program).is_ok_and(|status| status.sigign & bit(signal) != 0);
-        TERMINATIONS.contains(&signal) && self.status.is_none() && !ignores()
-    }
-
-    /// Once the program has ended, to the processes that it has left.
-    fn relay(&mut self, signal: i32, info: Option<SignalInfo>) {
-        self.signals.relayed.insert(signal, info);
-        let wanted = |process: &&Task| self.status.is_some() != (**process == self.program);
-        self.members.keys().filter(wanted).for_each(|&process| signals::send(process, signal));
+    fn relay(&mut self, process: Task, info: SignalInfo) {
+        self.signals.relayed.retain(|(process, _), _| self.tree.processes.contains_key(process));
+        if self.tree.processes.contains_key(&process) {
+            self.signals.relayed.insert((process, info.number), info);
+            signals::send(process, info.number);
+        }
     }
 }

@@ -41,6 +41,18 @@ static LAYOUT: LazyLock<Vec<Range<usize>>> = LazyLock::new(|| {
     (0..32).map(place).collect()
 });
 
+/// The component that holds the tiles of AMX, for which a process needs a permission.
+pub const TILES: u64 = 18;
+
+pub fn has_tiles() -> bool {
+    !LAYOUT[TILES as usize].is_empty()
+}
+
+/// The bytes that `xsave` writes when glibc saves the registers around the binding of a symbol.
+pub fn binding_area() -> usize {
+    [2, 3, 5, 6, 7, 19].map(|component| LAYOUT[component].end).into_iter().fold(576, usize::max)
+}
+
 /// The vector and floating-point registers of a thread.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Extended {
@@ -55,6 +67,11 @@ impl Extended {
             legacy: area[..LEGACY].into(),
             components: used.map(|index| (index, area[LAYOUT[index].clone()].into())).collect(),
         }
+    }
+
+    /// A new thread has no room for them until it has used them itself.
+    pub fn has_tiles(&self) -> bool {
+        self.components.iter().any(|component| component.0 as u64 == TILES)
     }
 
     pub fn is_sound(&self) -> bool {

@@ -55,18 +55,23 @@ impl Memory {
 
     /// Fills `buffer` from `ranges` of whole pages, whatever their protection. A page with nothing
     /// behind it, such as one past the end of its file, reads as zeros.
-    pub fn gather(self, ranges: &[Range<u64>], mut buffer: &mut [u8]) -> io::Result<()> {
+    ///
+    /// The quick way pins pages, and so copies those that a fork has left shared. `may_share`
+    /// avoids it.
+    pub fn gather(
+        self,
+        ranges: &[Range<u64>],
+        mut buffer: &mut [u8],
+        may_share: bool,
+    ) -> io::Result<()> {
         for batch in ranges.chunks(BATCH) {
-            let part = buffer.split_off_mut(..total(batch)).expect("the buffer holds the ranges");
-            let done = self.read_ranges(batch, part).unwrap_or(0) / PAGE;
-            if done * PAGE < part.len() {
+            let mut part =
+                buffer.split_off_mut(..total(batch)).expect("the buffer holds the ranges");
+            if may_share || self.read_ranges(batch, part).ok() != Some(part.len()) {
                 let forced = self.forced()?;
-                let addresses = batch.iter().flat_map(|range| range.clone().step_by(PAGE));
-                for (address, page) in addresses.zip(part.chunks_mut(PAGE)).skip(done) {
-                    match forced.read_exact_at(page, address) {
-                        Err(error) if error.raw_os_error() == Some(libc::EIO) => page.fill(0),
-                        outcome => outcome?,
-                    }
+                for range in batch {
+                    let piece = part.split_off_mut(..(range.end - range.start) as usize);
+                    read_or_zeros(&forced, range.start, piece.expect("the part holds its ranges"))?;
                 }
             }
         }
@@ -114,9 +119,32 @@ impl Memory {
     }
 
     /// The slower way in, which ignores page protection.
-    fn forced(self) -> io::Result<File> {
+    pub fn forced(self) -> io::Result<File> {
         File::options().read(true).write(true).open(proc::path(self.0, "mem"))
     }
+}
+
+fn read_or_zeros(memory: &File, mut address: u64, mut pages: &mut [u8]) -> io::Result<()> {
+    while !pages.is_empty() {
+        let len = match memory.read_at(pages, address) {
+            Ok(0) => return Err(io::Error::from_raw_os_error(libc::ESRCH)),
+            Err(error) if error.raw_os_error() == Some(libc::EIO) => {
+                pages[..PAGE].fill(0);
+                PAGE
+            }
+            len => len?,
+        };
+        (address, pages) = (address + len as u64, &mut pages[len..]);
+    }
+    Ok(())
+}
+
+/// The device that `/proc/ID/maps` shows for a mapping of the file at `path`.
+pub fn device_in_maps(path: &std::path::Path) -> io::Result<(i32, i32)> {
+    let mapping = memmap2::MmapOptions::new().len(PAGE).map_raw_read_only(&File::open(path)?)?;
+    let (address, maps) = (mapping.as_ptr() as u64, proc::maps(proc::own(), false)?);
+    let found = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address));
+    found.map(|map| map.dev).ok_or(io::ErrorKind::NotFound.into())
 }
 
 /// Adds `range` to an ascending list, joining it to the last one if they touch.

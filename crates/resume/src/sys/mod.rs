@@ -2,6 +2,8 @@
 
 pub mod companion;
 pub mod cpu;
+pub mod descriptor;
+pub mod ipc;
 pub mod memory;
 pub mod proc;
 pub mod settings;

@@ -36,6 +36,25 @@ pub fn stat(task: Task) -> io::Result<Stat> {
     parse(task, "stat")
 }
 
+/// Unlike [`stat`], it has the processor time of this thread alone.
+pub fn thread_stat(task: Task) -> io::Result<Stat> {
+    parse(task, &format!("task/{}/stat", task.0))
+}
+
+/// Of the ids that `status` lists for nested pid namespaces, the one that the process itself sees.
+pub fn innermost(ids: &Option<Vec<i32>>, real: i32) -> i32 {
+    ids.as_ref().and_then(|ids| ids.last()).copied().unwrap_or(real)
+}
+
+/// The device that `stat` gives for one that `fdinfo` shows in the kernel's own form.
+pub fn device(shown: u64) -> u64 {
+    libc::makedev((shown >> 20) as u32, shown as u32 & 0xf_ffff)
+}
+
+pub fn has_swap() -> bool {
+    fs::read_to_string("/proc/swaps").is_ok_and(|areas| areas.lines().count() > 1)
+}
+
 /// The mappings in the user's half of the address space. `with_flags` costs a walk of all pages.
 pub fn maps(task: Task, with_flags: bool) -> io::Result<Vec<MemoryMap>> {
     let mut maps = parse::<MemoryMaps>(task, if with_flags { "smaps" } else { "maps" })?.0;

@@ -55,6 +55,31 @@ pub fn affinity(task: Task) -> Option<Affinity> {
     (result > 0).then_some(set)
 }
 
+/// The kernel's `sched_attr` of a thread: its policy, niceness and priority.
+pub fn scheduling(task: Task) -> Option<[u64; 6]> {
+    let mut attributes = [0u64; 6];
+    // SAFETY: the call is told the size of `attributes`.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_sched_getattr,
+            task.0,
+            &raw mut attributes,
+            size_of_val(&attributes),
+            0,
+        )
+    };
+    (result == 0).then_some(attributes)
+}
+
+/// An option of `prctl` that the kernel refuses and the tracer grants.
+pub const PROTECTION_QUERY: i32 = storage::markers::COMMIT_REQUEST + 1;
+
+/// Whether this process is part of a job that is being committed.
+pub fn is_protected() -> bool {
+    // SAFETY: the call takes no memory.
+    unsafe { libc::prctl(PROTECTION_QUERY, 0, 0, 0, 0) == 0 }
+}
+
 /// Whether someone holds a lock on `file` that conflicts with `request`, a `struct flock`.
 pub fn is_locked(file: &File, mut request: [u64; 4]) -> bool {
     // SAFETY: `request` has the size of a `struct flock`.

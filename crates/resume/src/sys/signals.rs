@@ -25,6 +25,18 @@ pub struct SignalInfo {
 const _: () = assert!(size_of::<SignalInfo>() == size_of::<libc::siginfo_t>());
 
 impl SignalInfo {
+    pub fn new(number: i32, code: i32, sender: i32) -> Self {
+        Self { number, code, sender, ..Self::new_zeroed() }
+    }
+
+    /// With another id for the sender, or for the child that it tells of.
+    pub fn renamed(mut self, other: impl Fn(i32) -> i32) -> Self {
+        if self.has_sender() || self.number == libc::SIGCHLD {
+            self.sender = other(self.sender);
+        }
+        self
+    }
+
     /// Whether a process sent it.
     pub fn has_sender(&self) -> bool {
         [libc::SI_USER, libc::SI_TKILL, libc::SI_QUEUE].contains(&self.code)

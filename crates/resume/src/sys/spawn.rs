@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::ptr::null;
 
@@ -34,6 +34,8 @@ pub struct Launch<'a> {
 pub struct Namespaces {
     /// The id that the program gets.
     pub pid: i32,
+    /// New processes get ids above this one, and so none that the job still remembers.
+    pub last_id: String,
     /// The text for `timens_offsets`.
     pub clock_offsets: String,
     /// The texts for `uid_map` and `gid_map`, if a user namespace must grant the right.
@@ -43,8 +45,8 @@ pub struct Namespaces {
 /// A process that waits to execute the program. If that fails, its status is the `errno`.
 pub struct Child {
     pub task: Task,
-    /// Dropping it ends the namespaces' first process, and with that the namespaces.
-    pub lifeline: Option<PipeWriter>,
+    /// The namespaces' first process, a child of the tracer. It ends when all others have.
+    pub reaper: Option<Task>,
     go: PipeWriter,
 }
 
@@ -73,15 +75,17 @@ impl Launch<'_> {
             Err(io::Error::last_os_error())
         };
         let Some(namespaces) = namespaces else {
-            return Ok(Child { task: fork(become_program)?, lifeline: None, go });
+            return Ok(Child { task: fork(become_program)?, reaper: None, go });
         };
-        let ((hold, lifeline), (mut report, reporter)) = (io::pipe()?, io::pipe()?);
+        let (mut report, reporter) = io::pipe()?;
         let report_and_become_program = || {
             // The old `/proc` still tells the id that the tracer knows this process by.
             let mut id = [0; 16];
             rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self", &mut id[..])?;
             let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
             rustix::mount::mount(c"proc", c"/proc", c"proc", flags, None)?;
+            // Without it, an id is only used again sooner.
+            let _ = set(c"/proc/sys/kernel/ns_last_pid", &namespaces.last_id);
             (&reporter).write_all(&id)?;
             become_program()
         };
@@ -89,7 +93,7 @@ impl Launch<'_> {
         // end without waiting for the machine's own first process.
         let first_process = || {
             fork_with_id(namespaces.pid, 0, report_and_become_program)?;
-            reap_until_closed(&hold)
+            reap_all()
         };
         let builder = fork(|| {
             namespaces.enter()?;
@@ -109,7 +113,8 @@ impl Launch<'_> {
             .trim_end_matches('\0')
             .parse()
             .map_err(io::Error::other)?;
-        Ok(Child { task: Task(id), lifeline: Some(lifeline), go })
+        let reaper = Task(super::proc::stat(Task(id))?.ppid);
+        Ok(Child { task: Task(id), reaper: Some(reaper), go })
     }
 
     fn prepare(&self) -> io::Result<()> {
@@ -156,16 +161,20 @@ impl Namespaces {
     }
 }
 
-fn reap_until_closed(lifeline: &PipeReader) -> io::Result<()> {
-    // SAFETY: this process uses no descriptor but the one that it keeps, and no handler.
-    let kept = unsafe {
-        libc::signal(libc::SIGCHLD, libc::SIG_IGN);
-        libc::dup2(lifeline.as_raw_fd(), 0);
-        checked(libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0))?;
-        std::os::fd::BorrowedFd::borrow_raw(0)
-    };
-    rustix::io::read(kept, &mut [0])?;
+/// Waiting, unlike ignoring SIGCHLD, passes the processor time of the job on to the tracer.
+fn reap_all() -> io::Result<()> {
+    // SAFETY: this process uses no descriptor from now on.
+    checked(unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) })?;
+    // SAFETY: the call may be given no place for the status.
+    while unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::__WALL) } > 0 {}
     Ok(())
+}
+
+/// Does `work` with a process that ends at once, and then waits for that.
+pub fn with_ended_process<T>(work: impl FnOnce(Task) -> io::Result<T>) -> io::Result<T> {
+    let task = fork(|| Ok(()))?;
+    let outcome = work(task);
+    wait::next_of(task).and(outcome)
 }
 
 fn set(file: &CStr, text: &str) -> io::Result<()> {

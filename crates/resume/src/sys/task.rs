@@ -141,6 +141,13 @@ impl Task {
         self.exchange(libc::PTRACE_GETSIGINFO, 0, SignalInfo::new_zeroed())
     }
 
+    /// Whether it is at a trap, and job control has stopped its process.
+    pub fn is_in_group_stop(self) -> bool {
+        self.signal().is_ok_and(|info| {
+            info.code >> 8 == libc::PTRACE_EVENT_STOP && info.number != libc::SIGTRAP
+        })
+    }
+
     pub fn set_signal(self, info: SignalInfo) -> io::Result<()> {
         self.exchange(libc::PTRACE_SETSIGINFO, 0, info).map(drop)
     }

@@ -1,10 +1,10 @@
 //! Brings a new process up to its first instruction, in namespaces if they are wanted and allowed.
 
 use std::ffi::{CString, OsStr};
-use std::io::{self, PipeWriter};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::process::{getegid, geteuid};
+use rustix::process::{Pid, WaitOptions, getegid, geteuid, waitpid};
 
 use crate::error::{Context, Error, Result};
 use crate::sys::proc;
@@ -13,10 +13,21 @@ use crate::sys::spawn::{Child, Launch, Namespaces};
 use crate::sys::task::Task;
 use crate::sys::wait::{self, Event};
 
-/// A process that has just executed its program. Dropping it ends its namespaces.
+/// A process that has just executed its program.
 pub struct Started {
     pub task: Task,
-    _lifeline: Option<PipeWriter>,
+    reaper: Option<Task>,
+}
+
+impl Started {
+    /// Once the job has ended: waits for the first process of its namespaces, so that `time` counts
+    /// what the job has used.
+    pub fn reap(&self) {
+        if let Some(reaper) = self.reaper.and_then(|reaper| Pid::from_raw(reaper.0)) {
+            // It may have been waited for among the job's threads.
+            let _ = waitpid(Some(reaper), WaitOptions::from_bits_retain(libc::__WALL as u32));
+        }
+    }
 }
 
 pub fn c_string(text: impl AsRef<OsStr>) -> Result<CString> {
@@ -49,7 +60,7 @@ pub fn start(mut child: Child) -> Result<Started> {
         };
         return Err(io::Error::other(why)).to("run the program");
     }
-    Ok(Started { task, _lifeline: child.lifeline })
+    Ok(Started { task, reaper: child.reaper })
 }
 
 /// Namespaces in which a process has the id `pid`, and the clocks have these offsets.
@@ -61,7 +72,7 @@ pub fn namespaces(pid: i32, highest_id: i32, clock_offsets: String) -> io::Resul
     // In a user namespace, a privileged program would lose its rights over the machine.
     let id_maps = (proc::status(proc::own())?.capeff == 0)
         .then(|| [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("{id} {id} 1")));
-    Ok(Namespaces { pid, clock_offsets, id_maps })
+    Ok(Namespaces { pid, last_id: highest_id.to_string(), clock_offsets, id_maps })
 }
 
 /// Whether this user may make the namespaces.

@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::ExitStatus;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -92,6 +94,10 @@ impl Remote {
     pub fn call(&self, number: i64, args: &[u64]) -> io::Result<u64> {
         self.begin(number, args)?;
         self.advance_to(Event::Exit, Task::follow)?;
+        self.result()
+    }
+
+    fn result(&self) -> io::Result<u64> {
         match self.task.regs()?.rax {
             errno @ -4095..0 => Err(io::Error::from_raw_os_error(-errno as i32)),
             result => Ok(result as u64),
@@ -113,19 +119,103 @@ impl Remote {
         self.call(libc::SYS_close, &[fd]).map(drop)
     }
 
+    /// Gives descriptor `from` the number `to`.
+    pub fn renumber(&self, from: u64, to: u64) -> io::Result<()> {
+        if from == to {
+            Ok(())
+        } else {
+            self.call(libc::SYS_dup2, &[from, to]).and_then(|_| self.close(from))
+        }
+    }
+
     /// Starts a thread, stopped at a trap. Only in a pid namespace can it be given an `id`.
     pub fn spawn_thread(&self, id: Option<i32>) -> io::Result<Task> {
         let shared = libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SYSVSEM;
-        let flags = (shared | libc::CLONE_SIGHAND | libc::CLONE_THREAD) as u64;
+        self.spawn(shared | libc::CLONE_SIGHAND | libc::CLONE_THREAD, id, 0)
+    }
+
+    /// Forks the process, and borrows the child, whose end sends `end_signal`.
+    pub fn fork(&self, id: Option<i32>, end_signal: i32) -> io::Result<Self> {
+        self.sibling(self.spawn(0, id, end_signal)?)
+    }
+
+    fn spawn(&self, flags: i32, id: Option<i32>, end_signal: i32) -> io::Result<Task> {
         if let Some(id) = id {
-            let request = [flags, 0, 0, 0, 0, 0, 0, 0, self.put(&id)?, 1];
+            let request = [flags as u64, 0, 0, 0, end_signal as u64, 0, 0, 0, self.put(&id)?, 1];
             self.call(libc::SYS_clone3, &[self.put(&request)?, size_of_val(&request) as u64])?;
         } else {
-            self.call(libc::SYS_clone, &[flags])?;
+            self.call(libc::SYS_clone, &[(flags | end_signal & 0xff) as u64])?;
         }
         let task = Task(self.spawned.get());
         wait::next_of(task)?;
         Ok(task)
+    }
+
+    /// Leaves the thread stopped as it is, for a caller that replaces its memory and registers.
+    pub fn abandon(self) {
+        std::mem::forget(self);
+    }
+
+    /// Makes the process execute `program`, and leaves it stopped before its first instruction.
+    pub fn execute(self, program: &Path) -> io::Result<()> {
+        let path = self.put_path(program)?;
+        let arguments = self.put(&[path, 0])?;
+        self.begin(libc::SYS_execve, &[path, arguments, arguments + 8])?;
+        loop {
+            self.task.follow(0)?;
+            match wait::next_of(self.task)? {
+                Event::Exit => break,
+                Event::Ended(_) => return Err(io::Error::from_raw_os_error(libc::ESRCH)),
+                _ => {}
+            }
+        }
+        self.result().map(|_| self.abandon())
+    }
+
+    /// Ends the process with `status`, and passes that end on to its parent.
+    pub fn end(self, status: ExitStatus) -> io::Result<()> {
+        if let Some(signal) = status.signal() {
+            self.call(libc::SYS_prctl, &[libc::PR_SET_DUMPABLE as u64, 0])?;
+            self.task.block(!signals::bit(signal))?;
+            signals::send(self.task, signal);
+        }
+        let (task, mut signal) = (self.task, 0);
+        // A process that has been killed just now takes no orders, and need not.
+        let _ = self.begin(libc::SYS_exit_group, &[status.code().unwrap_or(1) as u64]);
+        self.abandon();
+        loop {
+            let _ = task.run(signal);
+            signal = match wait::next_of(task)? {
+                Event::Ended(_) => return Ok(()),
+                Event::Signal(signal) => signal,
+                _ => 0,
+            };
+        }
+    }
+
+    /// Stops the process as job control would. It still runs calls for the tracer.
+    pub fn stop(&self) -> io::Result<()> {
+        self.begin(libc::SYS_getpid, &[])?;
+        signals::send(self.task, libc::SIGSTOP);
+        let mut signal = 0;
+        loop {
+            self.task.run(signal)?;
+            signal = match wait::next_of(self.task)? {
+                Event::Suspended(_) => return Ok(()),
+                Event::Signal(signal) => signal,
+                Event::Ended(_) => return Err(io::Error::from_raw_os_error(libc::ESRCH)),
+                _ => 0,
+            };
+        }
+    }
+
+    /// Waits for the report that `child` has stopped, with further `flags`. Returns whether there
+    /// was one.
+    pub fn take_stop(&self, child: u64, flags: i32) -> io::Result<bool> {
+        let (info, flags) =
+            (self.room(128)?, flags | libc::WSTOPPED | libc::WNOHANG | libc::__WALL);
+        self.call(libc::SYS_waitid, &[libc::P_PID.into(), child, info, flags as u64])?;
+        Ok(self.memory().read::<i32>(info + 16)? != 0)
     }
 
     /// Makes the thread exit once it is given back.
@@ -166,10 +256,8 @@ impl Remote {
             step(self.task, 0)?;
             match wait::next_of(self.task)? {
                 event if event == goal => return Ok(()),
-                Event::Suspended(_) if goal == Event::Trap => {
-                    self.missed_stop.set(true);
-                    return Ok(());
-                }
+                // In a process that job control has stopped, this is what a trap looks like.
+                Event::Suspended(_) if goal == Event::Trap => return Ok(()),
                 event @ (Event::Ended(_) | Event::Exec) => {
                     wait::put_back(self.task, event);
                     return Err(io::Error::from_raw_os_error(libc::ESRCH));

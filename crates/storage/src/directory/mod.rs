@@ -34,6 +34,7 @@ const OWN_FILES: &[&str] = &[
     "state",
     "state.alive",
     "state.command",
+    "state.ipc",
     "state.process",
     "state.result",
 ];

@@ -2,6 +2,7 @@
 
 pub mod files;
 pub mod head;
+pub mod image;
 pub mod streams;
 
 /// The bytes of a path.
