@@ -1,9 +1,11 @@
-//! What `process` costs a program with 1 GiB of memory. Run times are in the `ports` benchmark.
+//! What `process` costs a program with 1 GiB of memory, and a job of many processes. Run times
+//! are in the `ports` benchmark. `cargo bench --bench resume -- trees` runs only the second part.
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 #[path = "../rounds/mod.rs"]
 mod rounds;
+mod trees;
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -21,30 +23,29 @@ const ROUNDS: usize = 3;
 const GIB: usize = 1 << 30;
 
 fn main() {
+    if !std::env::args().any(|word| word == "trees") {
+        one_process();
+    }
+    trees::main();
+}
+
+fn one_process() {
     let (scratch, program) = (Scratch::new(), compile("benches/resume/gibibyte.c", &[]));
     let start = || scratch.nvthreads(["run", "--store", "store", "--"]).arg(&program).start();
-    let await_commits = |count| {
-        let wanted = inspect(&scratch.path("store")).map_or(0, |report| report.commits) + count;
-        wait_until("it commits", || {
-            inspect(&scratch.path("store")).is_ok_and(|now| now.commits >= wanted)
-        });
-    };
     let running = start();
     running.wait_for("round 0\n");
-    await_commits(3);
+    await_commits(&scratch, 3);
     let (mut pauses, mut bytes, mut writes) = (Vec::new(), Vec::new(), Vec::new());
     for round in 1..=2 * ROUNDS + 1 {
         let before = written(&running);
         running.signal(Signal::ALARM);
         running.wait_for(&format!("round {round}\n"));
-        await_commits(1);
+        await_commits(&scratch, 1);
         pauses.push(report(&scratch).last_pause.as_secs_f64() * 1e3);
         bytes.push((written(&running) - before) as f64 / (GIB / 100) as f64);
     }
     running.kill();
-    let size =
-        |entry: std::io::Result<fs::DirEntry>| entry.unwrap().metadata().unwrap().blocks() * 512;
-    let store = fs::read_dir(scratch.path("store")).unwrap().map(size).sum::<u64>() as f64;
+    let store = store_bytes(&scratch);
     let (pages, mut reads, mut resumes) = (scratch.path("store/pages"), Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         writes.push(write_image(scratch.dir()));
@@ -104,4 +105,15 @@ fn uncache(path: &Path) {
 
 fn report(scratch: &Scratch) -> Report {
     inspect(&scratch.path("store")).unwrap()
+}
+
+fn await_commits(scratch: &Scratch, count: u64) {
+    let commits = || inspect(&scratch.path("store")).map_or(0, |report| report.commits);
+    let wanted = commits() + count;
+    wait_until("it commits", || commits() >= wanted);
+}
+
+fn store_bytes(scratch: &Scratch) -> f64 {
+    let size = |entry: std::io::Result<fs::DirEntry>| entry.unwrap().metadata().unwrap().blocks() * 512;
+    fs::read_dir(scratch.path("store")).unwrap().map(size).sum::<u64>() as f64
 }
