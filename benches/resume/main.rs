@@ -114,6 +114,7 @@ fn await_commits(scratch: &Scratch, count: u64) {
 }
 
 fn store_bytes(scratch: &Scratch) -> f64 {
-    let size = |entry: std::io::Result<fs::DirEntry>| entry.unwrap().metadata().unwrap().blocks() * 512;
+    let size =
+        |entry: std::io::Result<fs::DirEntry>| entry.unwrap().metadata().unwrap().blocks() * 512;
     fs::read_dir(scratch.path("store")).unwrap().map(size).sum::<u64>() as f64
 }

@@ -11,7 +11,9 @@ pub fn main() {
     let mut turns = [8, 64].repeat(3);
     fastrand::shuffle(&mut turns);
     let pauses: Vec<_> = turns.into_iter().map(|count| (count, pause(&program, count))).collect();
-    let [few, many] = [8, 64].map(|count| rounds::median(pauses.iter().filter(|turn| turn.0 == count).map(|turn| turn.1)));
+    let [few, many] = [8, 64].map(|count| {
+        rounds::median(pauses.iter().filter(|turn| turn.0 == count).map(|turn| turn.1))
+    });
     println!("pause for idle processes: {few:.1} ms for 8, {many:.1} ms for 64 (target 50)");
     println!("64 take {:.1} times as long as 8 (target 10)", many / few);
 }
@@ -32,11 +34,14 @@ fn forked(program: &Path) {
     wait_until("it resumes", || running.errors().contains("resuming from"));
     await_commits(&scratch, 2);
     let share = |id: rustix::process::Pid| {
-        let rollup = procfs::process::Process::new(id.as_raw_pid()).unwrap().smaps_rollup().unwrap();
+        let rollup =
+            procfs::process::Process::new(id.as_raw_pid()).unwrap().smaps_rollup().unwrap();
         rollup.memory_map_rollup.0[0].extension.map["Pss"]
     };
     let memory = running.processes().into_iter().map(share).sum::<u64>() as f64 / GIB as f64;
-    println!("8 workers forked from 1 GiB: {store:.3} GiB of store (target 1.2), longest pause {longest:.1?}");
+    println!(
+        "8 workers forked from 1 GiB: {store:.3} GiB of store (target 1.2), longest pause {longest:.1?}"
+    );
     println!("after a resume, with the tracer: {memory:.3} GiB of memory (target 1.2)");
 }
 

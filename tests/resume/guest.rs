@@ -15,12 +15,13 @@ const POWER_CUT: i32 = 123;
 /// tells them to end, and compares their files with those of undisturbed runs of as many steps.
 const SCRIPT: &str = r#"
     commits() { $NV inspect /disk/$1/store 2>/dev/null | awk '/^commits/ {n = $2} END {print n + 0}'; }
-    shuffle="$SHUFFLE 7" workers="$WORKERS"
-    for job in shuffle workers; do
+    [ -e /disk/script ] || echo '$WORKERS $1 | busybox tee copy | busybox cat' > /disk/script
+    shuffle="$SHUFFLE 7" pipeline="busybox sh /disk/script"
+    for job in shuffle pipeline; do
         mkdir -p /disk/$job; sync; cd /disk/$job; eval "before_$job=$(commits $job) words=\$$job"
         $NV run --store store --sync 200ms --once -- $words 0 > out & pids="$pids $!"
     done
-    until [ $(commits shuffle) -gt $((before_shuffle + 1)) -a $(commits workers) -gt $((before_workers + 1)) ]; do
+    until [ $(commits shuffle) -gt $((before_shuffle + 1)) -a $(commits pipeline) -gt $((before_pipeline + 1)) ]; do
         for pid in $pids; do kill -0 $pid 2>/dev/null || { wait $pid; exit; }; done
         sleep 0.2
     done
@@ -28,7 +29,7 @@ const SCRIPT: &str = r#"
     touch /disk/enough
     for pid in $pids; do wait $pid || exit; done
     list() { find . -name store -prune -o -type f -exec md5sum {} + | sort; }
-    for job in shuffle workers; do
+    for job in shuffle pipeline; do
         mkdir /disk/plain-$job; cd /disk/plain-$job
         eval "\$$job $(wc -l < /disk/$job/out)" > out; expected=$(list)
         cd /disk/$job; [ "$(list)" = "$expected" ] && echo "$job is right"
@@ -62,7 +63,7 @@ fn jobs_survive_power_cuts_and_a_change_of_kernel() {
         assert_eq!(resumes(ended), if turn == 0 { 0 } else { 2 });
     }
     let ended = boot(&scratch, &["--kernel", "6.12"], "").success();
-    assert!(ended.text().ends_with("shuffle is right\nworkers is right\n"), "{ended}");
+    assert!(ended.text().ends_with("shuffle is right\npipeline is right\n"), "{ended}");
     assert_eq!(resumes(ended), 2);
 }
 

@@ -65,7 +65,6 @@ fn multiprocessing_by_spawn_and_by_a_server() {
     pool("forkserver");
 }
 
-/// Builds zlib's example programs, or else the C programs of these tests.
 #[test]
 #[ignore = "slow"]
 fn make() {

@@ -108,8 +108,8 @@ int main(void) {
     CHECK(write(pair[1], "back", 4) == 4);
     expect(pair[0], "back");
 
-    expect(served, "");
-    expect(client, "");
+    CHECK(write(client, "connected", 9) == 9);
+    expect(served, "connected");
     CHECK(write(connection(AF_INET, &port, sizeof port), "by port", 7) == 7);
     expect(accept(tcp, NULL, NULL), "by port");
     CHECK(write(connection(AF_UNIX, &path, sizeof path), "by path", 7) == 7);

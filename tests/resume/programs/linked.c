@@ -1,14 +1,13 @@
 /* Uses the library under --persist process, where nvmalloc gives ordinary memory. */
 #include "steps.h"
 #include <nvthreads.h>
-#include <sys/wait.h>
+#include <sys/socket.h>
 
 int main(void) {
     int *count = nvmalloc(sizeof *count, "count");
     CHECK(count && !nvthreads_crashed());
-    if (fork() == 0)
-        _exit(0);
-    CHECK(nvcheckpoint() == -1 && errno == EBUSY && wait(NULL) > 0);
+    int kernel = socket(AF_NETLINK, SOCK_RAW, 0);
+    CHECK(kernel >= 0 && nvcheckpoint() == -1 && errno == EBUSY && close(kernel) == 0);
     *count = 41;
     CHECK(nvcheckpoint() == 0);
     ++*count;

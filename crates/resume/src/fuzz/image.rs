@@ -47,7 +47,8 @@ pub fn image(input: &[u8]) -> bool {
     assert!(humantime::format_rfc3339_seconds(commit.time).to_string().ends_with('Z'));
     let pages = store.pages().unwrap();
     let image = Image::load(&pages).unwrap();
-    let _ = (image.machine.verify(), image.machine.clocks_ran_on(), image.processes[0].vdso.span());
+    let _ =
+        (image.machine.verify(true), image.machine.clocks_ran_on(), image.processes[0].vdso.span());
     for unlinked in &image.objects.unlinked {
         let file = std::fs::File::from(
             rustix::fs::memfd_create("unlinked", rustix::fs::MemfdFlags::CLOEXEC).unwrap(),

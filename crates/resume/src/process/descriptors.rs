@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Context, Result};
 use crate::files::found::Found;
 use crate::files::watch::{self, Watch};
+use crate::notice::say;
 use crate::objects::events::Interest;
 use crate::objects::locks::{self, Lock};
 use crate::objects::open::{Directory, Opened};
@@ -77,8 +78,17 @@ pub fn restore(
     courier.move_to(remote, unused.expect("the table ends") as u64)?;
     for &Descriptor { fd, description, closes_on_exec, .. } in table {
         let file = opened.description(description, directory, notes)?;
-        let given = courier.give(remote, &*file).and_then(|new| remote.renumber(new, fd as u64));
-        given.to(&format!("restore descriptor {fd}"))?;
+        let what = || format!("restore descriptor {fd}");
+        let new = courier.give(remote, &*file).to(&what())?;
+        if let Err(error) = remote.renumber(new, fd as u64) {
+            // A descriptor can be inherited with a number that the limit lets nobody give.
+            if !matches!(opened.saved.descriptions[description].target, Target::Stream(3..)) {
+                return Err(error).to(&what());
+            }
+            say(format_args!("warning: inherited descriptor {fd} is above the limit, and closed"));
+            remote.close(new)?;
+            continue;
+        }
         if closes_on_exec {
             remote.call(SYS_fcntl, &[fd as u64, F_SETFD as u64, FD_CLOEXEC as u64])?;
         }

@@ -197,6 +197,13 @@ impl Process {
 }
 
 impl Saved {
+    /// Whether it runs code from more than one file.
+    pub fn has_libraries(&self) -> bool {
+        let code = self.mappings.iter().filter(|mapping| mapping.access & libc::PROT_EXEC != 0);
+        let mut files = code.filter(|mapping| mapping.has_file()).map(|mapping| &mapping.backing);
+        files.next().is_some_and(|first| files.any(|other| other != first))
+    }
+
     pub fn is_sound(&self, objects: &Objects) -> bool {
         let are_sound = |ranges: &Ranges| {
             ranges

@@ -89,3 +89,18 @@ pub fn open(path: &std::path::Path, flags: i32) -> io::Result<std::fs::File> {
         rustix::fs::OFlags::from_bits_retain((flags | libc::O_CLOEXEC | libc::O_NOCTTY) as u32);
     Ok(rustix::fs::open(path, flags, rustix::fs::Mode::from_raw_mode(0o600))?.into())
 }
+
+/// Where the write began that holds unread byte `index` of a Unix stream. A peek into memory that
+/// ends before that byte counts only the writes that fit whole.
+pub fn start_of_write(socket: impl AsFd, index: usize) -> usize {
+    let mut room = vec![0u8; index];
+    let mut parts = [(room.as_mut_ptr(), index), (std::ptr::null_mut(), 1)]
+        .map(|(start, iov_len)| libc::iovec { iov_base: start.cast(), iov_len });
+    // SAFETY: zeros are a valid header, `room` is ours, and the kernel refuses the null address.
+    let got = unsafe {
+        let header = &mut std::mem::zeroed::<libc::msghdr>();
+        (header.msg_iov, header.msg_iovlen) = (parts.as_mut_ptr(), parts.len() as _);
+        libc::recvmsg(socket.as_fd().as_raw_fd(), header, libc::MSG_PEEK | libc::MSG_DONTWAIT)
+    };
+    got.try_into().unwrap_or(0)
+}

@@ -54,7 +54,7 @@ impl Image {
 
     /// Refuses if this processor will not do, or another process has taken one of the job's locks.
     pub fn verify(&self) -> Result<()> {
-        self.machine.verify()?;
+        self.machine.verify(self.processes.iter().any(Saved::has_libraries))?;
         let mut descriptors = self.processes.iter().flat_map(|process| &process.descriptors);
         descriptors.try_for_each(|descriptor| descriptor.verify(&self.objects))
     }

@@ -43,18 +43,16 @@ impl Machine {
         [self.clocks.monotonic, self.clocks.boottime].iter().all(|nanos| nanos >> 62 == 0)
     }
 
-    pub fn verify(&self) -> Result<()> {
+    /// `has_libraries` tells whether a dynamic loader is at work in the job.
+    pub fn verify(&self, has_libraries: bool) -> Result<()> {
         let here = cpu::features();
         let missing: Vec<_> =
             self.features.iter().filter(|name| !here.contains(name)).cloned().collect();
-        // Without `xsavec`, glibc saves all registers that there are, in the room that it chose at
-        // the start.
+        // Without `xsavec`, glibc's loader saves all registers that there are, in the room that it
+        // chose at the start.
         let has = |feature: &str| self.features.iter().any(|name| name == feature);
-        if missing.is_empty()
-            && has("xsave")
-            && !has("xsavec")
-            && cpu::binding_area() > self.binding_area
-        {
+        let saves_all = has_libraries && has("xsave") && !has("xsavec");
+        if missing.is_empty() && saves_all && cpu::binding_area() > self.binding_area {
             let why = "this processor has more registers than the program has made room for (XSAVE); use one of the old kind";
             return Err(Error::Refused(why.into()));
         }
@@ -89,19 +87,20 @@ mod tests {
     fn a_larger_xsave_area_is_refused_unless_the_old_processor_compacted_it() {
         let mut machine = Machine::save(Clocks::default());
         machine.binding_area -= 1;
-        assert_eq!(machine.verify().is_ok(), machine.features.contains(&"xsavec".into()));
+        assert_eq!(machine.verify(true).is_ok(), machine.features.contains(&"xsavec".into()));
         machine.features.retain(|name| name != "xsavec");
-        assert!(machine.verify().unwrap_err().to_string().contains("XSAVE"));
+        assert!(machine.verify(true).unwrap_err().to_string().contains("XSAVE"));
+        assert!(machine.verify(false).is_ok());
         machine.binding_area += 1;
-        assert!(machine.verify().is_ok());
+        assert!(machine.verify(true).is_ok());
     }
 
     #[test]
     fn a_missing_feature_is_named_and_a_further_one_is_welcome() {
         let mut machine = Machine::save(Clocks::default());
         machine.features.pop();
-        assert!(machine.verify().is_ok());
+        assert!(machine.verify(true).is_ok());
         machine.features.push("avx1024".into());
-        assert!(machine.verify().unwrap_err().to_string().contains("lacks avx1024,"));
+        assert!(machine.verify(true).unwrap_err().to_string().contains("lacks avx1024,"));
     }
 }

@@ -261,8 +261,17 @@ fn peek(file: &File, socket: &Socket) -> io::Result<(Vec<Message>, Rights)> {
                 set_option(file, SOL_SOCKET, SO_PEEK_OFF, [total as u64, 0])?;
             }
             Ok((got, files)) => {
+                // Descriptors belong to the last of the writes that a stream has run together.
+                let mut earlier = 0;
+                if is_stream && !files.is_empty() {
+                    set_option(file, SOL_SOCKET, SO_PEEK_OFF, [total as u64, 0])?;
+                    earlier = descriptor::start_of_write(file, got.saturating_sub(1));
+                    set_option(file, SOL_SOCKET, SO_PEEK_OFF, [(total + got) as u64, 0])?;
+                }
+                let message = |bytes: &[u8]| Message { bytes: bytes.into(), rights: Vec::new() };
+                messages.extend((earlier > 0).then(|| message(&buffer[..earlier])));
                 rights.extend(files.into_iter().map(|file| (messages.len(), file)));
-                messages.push(Message { bytes: buffer[..got].into(), rights: Vec::new() });
+                messages.push(message(&buffer[earlier..got]));
                 total += got;
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => break Ok(()),
