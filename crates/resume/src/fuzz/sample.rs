@@ -47,7 +47,7 @@ fn first_image() -> Vec<u8> {
     );
     let table =
         (descriptors, vec![(0u32, 65536usize, "waiting")], vec![("/gone", UNLINKED, 0o600u32)]);
-    let streams = vec![(1i32, 5u32, "/job/out", [0u64; 2], Some(OUTPUT), 10u64)];
+    let streams = vec![(1i32, 4u32, "/job/out", [0u64; 2], Some(OUTPUT), 10u64)];
     let mappings = (2u8, anonymous, of_unlinked);
     encode(&(machine, process, vec![thread], timers, mappings, vdso, 0i64, table, streams))
 }
