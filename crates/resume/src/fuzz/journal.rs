@@ -15,6 +15,7 @@ use crate::files::found::Found;
 use crate::files::journal::Journal;
 use crate::files::manifest::Usage;
 use crate::files::record::{Record, Remains};
+use crate::files::rollback::{Rollback, Terms};
 use crate::files::survey::Writing;
 use crate::name::Name;
 use crate::store::decode;
@@ -164,7 +165,7 @@ fn scratch() -> (tempfile::TempDir, Job) {
 }
 
 /// Forged records are refused or undone. Damage to the journal or the stash with no checksum
-/// mended gives an error or the right files.
+/// mended refuses a resume, or gives the right files.
 pub fn rollback(input: &[u8]) -> bool {
     let ((_scratch, job), mut expected, mut bodies) = (scratch(), Tree::new(), Vec::new());
     job.make();
@@ -197,7 +198,10 @@ pub fn rollback(input: &[u8]) -> bool {
         patch.apply(&mut bytes);
         fs::File::options().write(true).open(path).unwrap().write_all_at(&bytes, 0).unwrap();
     }
-    let is_undone = roll_back(&job.store().unwrap()).is_ok();
+    let store = job.store().unwrap();
+    let resume = |files| Rollback::plan(&store, &files, &Terms::default())?.verify(true);
+    let would_resume = crate::recover::manifest(&store).and_then(resume).is_ok();
+    let is_undone = roll_back(&store).is_ok() && would_resume;
     assert!(!is_undone || !forgeries.is_empty() || job.tree() == expected);
     is_undone
 }
