@@ -31,27 +31,38 @@ pub struct Summary {
     pub further: Vec<(&'static str, Value)>,
 }
 
+impl Summary {
+    pub fn of(store: &Path) -> Result<Self> {
+        Ok(if stored::is_process(store)? { process::inspect(store)? } else { of_heap(store)? })
+    }
+
+    /// All but the objects.
+    fn fields(&self, store: &Path) -> Vec<(&'static str, Value)> {
+        let mut fields = vec![
+            ("mode", json!(self.mode)),
+            ("state", json!(self.state.name())),
+            ("commits", json!(self.commits)),
+            ("logged_bytes", json!(self.logged_bytes)),
+            ("disk_bytes", json!(disk_bytes(store))),
+        ];
+        fields.extend(self.further.iter().cloned());
+        fields
+    }
+
+    pub fn json(&self, store: &Path) -> Value {
+        let objects = self.objects.iter().map(|(name, size)| json!({"name": name, "size": size}));
+        let fields = self.fields(store).into_iter().chain([("objects", objects.collect())]);
+        fields.map(|(key, value)| (key.to_owned(), value)).collect::<Map<_, _>>().into()
+    }
+}
+
 pub fn main(args: Args) -> Result<ExitCode> {
-    let summary = match stored::is_process(&args.store)? {
-        true => process::inspect(&args.store)?,
-        false => of_heap(&args.store)?,
-    };
-    let mut fields = vec![
-        ("mode", json!(summary.mode)),
-        ("state", json!(summary.state.name())),
-        ("commits", json!(summary.commits)),
-        ("logged_bytes", json!(summary.logged_bytes)),
-        ("disk_bytes", json!(disk_bytes(&args.store))),
-    ];
-    fields.extend(summary.further);
+    let summary = Summary::of(&args.store)?;
     if args.json {
-        let objects = summary.objects.iter();
-        let objects = objects.map(|(name, size)| json!({"name": name, "size": size}));
-        fields.push(("objects", objects.collect()));
-        let fields = fields.into_iter().map(|(key, value)| (key.to_owned(), value));
-        println!("{:#}", Value::from(fields.collect::<Map<_, _>>()));
+        println!("{:#}", summary.json(&args.store));
         return Ok(ExitCode::SUCCESS);
     }
+    let mut fields = summary.fields(&args.store);
     fields.push(("named objects", json!(summary.objects.len())));
     for (key, value) in fields {
         if let ("processes", Some(processes)) = (key, value.as_array()) {

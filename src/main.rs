@@ -3,6 +3,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `carried` | The library and headers inside this binary, and a place to load the library from. |
+//! | `control` | The subcommands `commit` and `stop`. |
 //! | `failure` | Messages and exit statuses. |
 //! | `process` | Running and inspecting in the `process` mode. |
 //! | `sigpipe` | Handing the caller's SIGPIPE setting on to the program. |
@@ -10,15 +11,18 @@
 
 mod carried;
 mod check;
+mod control;
 mod crashtest;
 mod doctor;
 mod export;
 mod failure;
 mod inspect;
 mod install;
+mod list;
 mod pool;
 mod process;
 mod recover;
+mod rm;
 mod run;
 mod sigpipe;
 mod stored;
@@ -41,13 +45,25 @@ enum Subcommand {
     /// Run a program so that its memory survives a crash
     ///
     /// Stdin, stdout, signals and the exit status pass through. The status is 125 if nvthreads
-    /// itself fails, 126 if the program cannot be executed, and 127 if it is not found.
+    /// itself fails, 126 if the program cannot be executed, and 127 if it is not found. It is 75
+    /// if the job was stopped.
     ///
     /// An option that is not given comes from its variable, if it has one: NVTHREADS_STORE,
     /// NVTHREADS_PERSIST, NVTHREADS_FILE, NVTHREADS_SYNC, NVTHREADS_COMMIT,
     /// NVTHREADS_PRIVATE_STACKS, NVTHREADS_PRIVATE_HEAPS, NVTHREADS_KEY, NVTHREADS_KEEP,
-    /// NVTHREADS_ACCEPT or NVTHREADS_SUCCESS.
+    /// NVTHREADS_ACCEPT, NVTHREADS_SUCCESS, NVTHREADS_STOP_AFTER, NVTHREADS_STOP_ON or
+    /// NVTHREADS_MUST_COMMIT.
     Run(run::Args),
+    /// Show the stores here: their state, last commit, size and command
+    List(list::Args),
+    /// Commit a running job now, and wait for the disk
+    Commit(control::Args),
+    /// Commit a running job, and end it without its noticing
+    ///
+    /// Its run exits 75, and the same command continues it. A job that cannot be committed runs on.
+    Stop(control::Args),
+    /// Delete stores that are not in use
+    Rm(rm::Args),
     /// Show a store's state, named objects, commits and sizes
     Inspect(inspect::Args),
     /// Write one named object's committed bytes to stdout
@@ -83,6 +99,10 @@ fn main() -> ExitCode {
     }
     let outcome = match subcommand {
         Subcommand::Run(args) => run::main(args),
+        Subcommand::List(args) => list::main(args),
+        Subcommand::Commit(args) => control::commit(args),
+        Subcommand::Stop(args) => control::stop(args),
+        Subcommand::Rm(args) => rm::main(args),
         Subcommand::Inspect(args) => inspect::main(args),
         Subcommand::Export(args) => export::main(args),
         Subcommand::Check(args) => check::main(args),

@@ -22,6 +22,11 @@ use crate::{carried, progress, sigpipe};
 pub fn run(plan: &Plan) -> Result<ExitCode> {
     let job = job(plan)?;
     if resume::is_protected() {
+        if let Some(option) = plan.control_option() {
+            eprintln!(
+                "nvthreads: warning: {option} has no effect inside another job; give it to that one"
+            );
+        }
         // The job around this one commits it, and will not repeat it once it has ended.
         sigpipe::restore();
         let mut program = Command::new(&job.program);
@@ -68,6 +73,9 @@ fn job(plan: &Plan) -> Result<Job> {
     let Options { key, keep, accept, success, .. } = plan.options.clone();
     (job.key, job.keep, job.accept) = (key, keep, accept);
     job.success = success.map_or(job.success, |statuses| statuses.0);
+    job.stop_after = plan.options.stop_after.map(|span| span.0);
+    job.stop_on = plan.options.stop_on.clone().map_or(Vec::new(), |signals| signals.0);
+    job.must_commit = plan.options.must_commit.map(|span| span.0);
     if plan.has_default_store {
         job.choose_store(&plan.store);
     }
@@ -113,6 +121,12 @@ pub fn inspect(store: &Path) -> Result<Summary> {
         ]);
     }
     further.extend(report.waiting.map(|cause| ("commits_wait", json!(cause))));
+    further.extend(report.gap.map(|cause| ("cannot_resume", json!(cause))));
+    further.extend(report.finished.map(|status| ("exit_status", json!(status.code()))));
+    let is_running = directory::is_running(store)?;
+    if let Some((host, pid)) = report.runner.filter(|_| is_running) {
+        further.extend([("host", json!(host)), ("pid", json!(pid))]);
+    }
     further.extend([
         ("last_pause_ms", milliseconds(report.last_pause)),
         ("max_pause_ms", milliseconds(report.longest_pause)),
@@ -125,7 +139,7 @@ pub fn inspect(store: &Path) -> Result<Summary> {
     if let Ok(members) = resume::members(store) {
         further.push(("processes", members.into_iter().map(describe).collect()));
     }
-    let state = match (directory::is_running(store)?, report.is_unfinished) {
+    let state = match (is_running, report.is_unfinished) {
         (true, _) => State::Running,
         (false, true) => State::Crashed,
         (false, false) => State::Clean,

@@ -13,7 +13,7 @@ use anyhow::{Result, bail, ensure};
 use clap::ValueHint;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use nvthreads::options::{
-    self, BadOption, Commit, Options, Persist, Privacy, Statuses, SyncPolicy,
+    self, BadOption, Commit, Options, Persist, Privacy, Signals, Span, Statuses, SyncPolicy,
 };
 use nvthreads::program::{Program, Runtime};
 
@@ -77,6 +77,15 @@ pub struct Args {
     /// The exit statuses that mean finished [default: 0]
     #[arg(long, value_name = "STATUS,...")]
     pub success: Vec<Statuses>,
+    /// Commit the job and end it, with status 75, after this much time in this run
+    #[arg(long, value_name = "DURATION")]
+    pub stop_after: Option<Span>,
+    /// Do the same on this signal, which the job never sees
+    #[arg(long, value_name = "SIGNAL")]
+    pub stop_on: Vec<Signals>,
+    /// End the job, with status 125 and the reason, once commits have waited this long
+    #[arg(long, value_name = "DURATION")]
+    pub must_commit: Option<Span>,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
@@ -151,6 +160,12 @@ impl Plan {
             options.success =
                 Some(Statuses(args.success.into_iter().flat_map(|list| list.0).collect()));
         }
+        options.stop_after = args.stop_after.or(options.stop_after);
+        options.must_commit = args.must_commit.or(options.must_commit);
+        if !args.stop_on.is_empty() {
+            options.stop_on =
+                Some(Signals(args.stop_on.into_iter().flat_map(|list| list.0).collect()));
+        }
         options.check()?;
         let program = Program::find(&args.command[0])?;
         let mode = options.mode(program.runtime != Runtime::Absent);
@@ -162,6 +177,16 @@ impl Plan {
         Ok(Self { program, command, mode, store, has_default_store, options, fresh, once })
     }
 
+    /// One of the options that only a whole run of a `process` job can follow, if any is given.
+    pub fn control_option(&self) -> Option<&'static str> {
+        let given = [
+            ("--stop-after", self.options.stop_after.is_some()),
+            ("--stop-on", self.options.stop_on.is_some()),
+            ("--must-commit", self.options.must_commit.is_some()),
+        ];
+        given.into_iter().find_map(|(option, is_given)| is_given.then_some(option))
+    }
+
     /// The command that runs the program in `heap` or `named` mode.
     fn preloaded(&self) -> Result<Command> {
         let mode = self.mode;
@@ -171,6 +196,9 @@ impl Plan {
             key.is_none() && keep.is_empty() && accept.is_empty() && success.is_none(),
             "--key, --keep, --accept and --success need --persist process: {mode} resumes no job"
         );
+        if let Some(option) = self.control_option() {
+            bail!("{option} needs --persist process: {mode} resumes no job");
+        }
         if let Some(refusal) = self.program.refusal_of(&self.options, mode) {
             bail!(refusal);
         }

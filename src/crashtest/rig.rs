@@ -50,6 +50,9 @@ impl<'a> Rig<'a> {
         let mut plan = Plan::new(args.run.clone())?;
         let whole = plan.mode == Persist::Process;
         ensure!(!plan.once, "--once would leave crashtest nothing to run");
+        if let Some(option) = plan.control_option() {
+            anyhow::bail!("crashtest ends the program by itself, and takes no {option}");
+        }
         ensure!(!(whole && args.power_cut), "--power-cut needs --persist heap or named");
         if plan.fresh {
             crate::process::discard(&plan.store)?;

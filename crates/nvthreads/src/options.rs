@@ -7,9 +7,28 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+mod stopping;
+
+pub use stopping::{Signals, Span};
+
 /// The variables that configure a preloaded or linked program.
-pub const VARIABLES: [&str; 12] =
-    [STORE, PERSIST, FILE, SYNC, COMMIT, STACKS, HEAPS, TRACE, KEY, KEEP, ACCEPT, SUCCESS];
+pub const VARIABLES: [&str; 15] = [
+    STORE,
+    PERSIST,
+    FILE,
+    SYNC,
+    COMMIT,
+    STACKS,
+    HEAPS,
+    TRACE,
+    KEY,
+    KEEP,
+    ACCEPT,
+    SUCCESS,
+    STOP_AFTER,
+    STOP_ON,
+    MUST_COMMIT,
+];
 const STORE: &str = "NVTHREADS_STORE";
 const PERSIST: &str = "NVTHREADS_PERSIST";
 const FILE: &str = "NVTHREADS_FILE";
@@ -22,6 +41,9 @@ const KEY: &str = "NVTHREADS_KEY";
 const KEEP: &str = "NVTHREADS_KEEP";
 const ACCEPT: &str = "NVTHREADS_ACCEPT";
 const SUCCESS: &str = "NVTHREADS_SUCCESS";
+const STOP_AFTER: &str = "NVTHREADS_STOP_AFTER";
+const STOP_ON: &str = "NVTHREADS_STOP_ON";
+const MUST_COMMIT: &str = "NVTHREADS_MUST_COMMIT";
 
 /// An option whose value makes no sense.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -101,6 +123,12 @@ pub struct Options {
     pub accept: Vec<PathBuf>,
     /// The statuses that mean that it is finished.
     pub success: Option<Statuses>,
+    /// After how long it is committed and stopped.
+    pub stop_after: Option<Span>,
+    /// The signals on which it is.
+    pub stop_on: Option<Signals>,
+    /// For how long its commits may wait.
+    pub must_commit: Option<Span>,
 }
 
 impl Options {
@@ -119,6 +147,9 @@ impl Options {
             keep: paths(KEEP),
             accept: paths(ACCEPT),
             success: parsed(SUCCESS)?,
+            stop_after: parsed(STOP_AFTER)?,
+            stop_on: parsed(STOP_ON)?,
+            must_commit: parsed(MUST_COMMIT)?,
         })
     }
 
@@ -138,6 +169,9 @@ impl Options {
             (KEEP, list(&self.keep)),
             (ACCEPT, list(&self.accept)),
             (SUCCESS, self.success.as_ref().map(|statuses| statuses.to_string().into())),
+            (STOP_AFTER, self.stop_after.map(|span| span.to_string().into())),
+            (STOP_ON, self.stop_on.as_ref().map(|signals| signals.to_string().into())),
+            (MUST_COMMIT, self.must_commit.map(|span| span.to_string().into())),
         ]
         .into_iter()
         .filter_map(|(name, value)| Some((name, value?)))

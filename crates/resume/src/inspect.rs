@@ -1,6 +1,8 @@
 //! Looks at a store, and at what the machine offers, without running anything.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -8,6 +10,7 @@ use storage::Disk;
 use storage::directory::{self};
 
 use super::command::Command;
+use super::control::presence::Presence;
 use super::error::Result;
 use super::files::manifest::Manifest;
 use super::files::rollback::Rollback;
@@ -40,6 +43,12 @@ pub struct Report {
     pub total_pause: Duration,
     /// Why no commit has followed the last one, if something stands in the way.
     pub waiting: Option<String>,
+    /// The exit status of its run, if that has finished.
+    pub finished: Option<ExitStatus>,
+    /// Why the last commit cannot be resumed, if a change to a file went unrecorded.
+    pub gap: Option<String>,
+    /// The host and the process of its last run, unless that has ended in order.
+    pub runner: Option<(String, i32)>,
 }
 
 /// Reads the head of a store, which may be in use.
@@ -61,6 +70,12 @@ pub fn inspect(path: &Path) -> Result<Report> {
         longest_pause: head.figures.longest_pause,
         total_pause: head.figures.total_pause,
         waiting: head.waiting.map(|waiting| waiting.cause),
+        finished: match head.phase {
+            Phase::Finished { status, .. } => Some(ExitStatus::from_raw(status)),
+            _ => None,
+        },
+        gap: head.gap.map(|gap| gap.cause),
+        runner: Presence::read(path).map(|run| (run.host, run.process)),
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::identity::Identity;
 
@@ -30,9 +30,19 @@ pub struct Job {
     pub accept: Vec<PathBuf>,
     /// The exit statuses that mean that the job is finished.
     pub success: Vec<u8>,
+    /// How long after [`Job::new`] to commit it and end it, with the status [`Job::STOPPED`].
+    pub stop_after: Option<Duration>,
+    /// The signals on which to do the same. The job never sees one that comes from outside.
+    pub stop_on: Vec<i32>,
+    /// For how long commits may wait before the job is killed and the run fails.
+    pub must_commit: Option<Duration>,
+    pub(crate) began: Instant,
 }
 
 impl Job {
+    /// The exit status of a run that was stopped: `EX_TEMPFAIL`.
+    pub const STOPPED: u8 = 75;
+
     /// A job with this process's environment and the default settings.
     pub fn new(program: PathBuf, command: Vec<OsString>, store: PathBuf) -> Self {
         Self {
@@ -46,6 +56,10 @@ impl Job {
             keep: Vec::new(),
             accept: Vec::new(),
             success: vec![0],
+            stop_after: None,
+            stop_on: Vec::new(),
+            must_commit: None,
+            began: Instant::now(),
         }
     }
 

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `run` | Start, resume or refuse; record the end |
 //! | `supervisor` | Follow the running job, stop it for commits, and relay signals |
+//! | `control` | Carry the owner's requests to a running job |
 //! | `tree` | Capture and restore all its processes together |
 //! | `process` | Capture and restore one |
 //! | `objects` | What processes share: open files, pipes, sockets, terminals, memory |
@@ -22,6 +23,7 @@
 mod command;
 mod commit;
 mod conclusion;
+mod control;
 mod environment;
 mod error;
 mod files;
@@ -54,6 +56,9 @@ mod trace;
 mod tree;
 mod volume;
 
+#[doc(hidden)]
+pub use control::client::require_owner;
+pub use control::client::{commit, stop};
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use inspect::{Mechanisms, mechanisms};

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use storage::directory::{self, Directory, Kind};
 
 use crate::command::{self, Command};
+use crate::control::presence::Presence;
 use crate::error::{Error, Result};
 use crate::files::aside::Aside;
 use crate::files::manifest::Manifest;
@@ -39,6 +40,7 @@ pub fn recover_with(path: &Path, keep: &[PathBuf], accept: &[PathBuf]) -> Result
 
 /// Opens a store once nothing is left of its last run.
 pub(crate) fn open(path: &Path) -> Result<Store> {
+    Presence::require_none(path)?;
     let store = Store::open(Directory::open(path, Kind::Process)?)?;
     crate::predecessor::await_end(store.storage())?;
     Witness::await_earlier(store.path());
@@ -131,7 +133,7 @@ pub fn rescue(path: &Path) -> Result<()> {
     });
     match planned {
         Ok(rescued) => rescued?,
-        Err(error @ Error::File(storage::Error::InUse { .. })) => return Err(error),
+        Err(Error::File(error)) if error.errno() == libc::EBUSY => return Err(error.into()),
         // A damaged store no longer tells what the removed files were called.
         Err(_) => {
             for kept in path.join(STASH).read_dir().into_iter().flatten().flatten() {

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 
 use crate::command::Command;
 use crate::commit::writer::Writer;
+use crate::control::{self, listener::Listener};
 use crate::error::{Context, Error, Result};
 use crate::files::aside::Aside;
 use crate::files::journal::Journal;
@@ -36,7 +37,7 @@ use crate::store::Store;
 use crate::store::head::{Commit, FinalOutput, Phase};
 use crate::store::pages::Pages;
 use crate::streams::{Cutting, Streams};
-use crate::supervisor::{self, Supervisor};
+use crate::supervisor::{self, Halt, Orders, Supervisor};
 use crate::sys::signals::{self, Inherited};
 use crate::sys::spawn::Launch;
 use crate::trace::launch::{self, c_string};
@@ -63,6 +64,8 @@ impl Job {
         )?;
         streams.logs().for_each(|log| terms.keep.add(log));
         let store = recover::open(&self.store)?;
+        // A job may ask for its own commit.
+        terms.keep.add(&control::directory(&store.path().canonicalize().on(store.path(), "find")?));
         let command = Command::of(self, &streams, store.path())?;
         let run = Run { job: self, store, terms, command, signals: Inherited::take_over() };
         let head = run.store.head.get();
@@ -235,12 +238,14 @@ impl Run<'_> {
 
     fn supervise(
         &self,
-        supervisor: Supervisor,
+        mut supervisor: Supervisor,
         witness: Witness,
         pages: Pages,
         manifest: Manifest,
         must_sync: bool,
     ) -> Result<ExitStatus> {
+        let (_listener, requests) = Listener::start(self.store.path());
+        supervisor.take_orders(Orders::new(self.job, requests), &self.job.stop_on);
         let manifest = Arc::new(Mutex::new(manifest));
         let writer = Writer::start(self.store.head.clone(), pages, Arc::clone(&manifest));
         let mut end = supervisor.run(writer, self.job.interval, must_sync)?;
@@ -248,7 +253,16 @@ impl Run<'_> {
         let patience = if end.was_asked { Duration::from_secs(1) } else { Duration::MAX };
         signals::interruptible(&self.signals, || end.streams.flush(patience));
         let manifest = std::mem::take(&mut *manifest.lock());
-        Ok(conclusion::conclude(self.job, &self.store, end, manifest, witness))
+        let halt = end.halt.take();
+        let status = conclusion::conclude(self.job, &self.store, end, manifest, witness);
+        match halt {
+            None => Ok(status),
+            Some(Halt::Uncommitted(time, cause)) => Err(Error::Uncommitted(time, cause)),
+            Some(Halt::Stopped) => {
+                say("the job is committed and stopped; the same command continues it");
+                Ok(ExitStatus::from_raw(i32::from(Job::STOPPED) << 8))
+            }
+        }
     }
 
     fn journal(&self) -> Result<Journal> {

@@ -65,6 +65,7 @@ impl Supervisor {
                 }
             }
         }
+        self.obey(writer, is_made);
         self.answer_askers(writer, is_made)?;
         let is_tracked = self.tree.processes.values().any(|process| process.is_tracked());
         self.pace.attempted(began, if is_tracked { writer.feed.count } else { 0 });
@@ -97,7 +98,7 @@ impl Supervisor {
         Ok(())
     }
 
-    fn await_writer(&mut self, writer: &Writer) {
+    pub(super) fn await_writer(&mut self, writer: &Writer) {
         if self.commits.is_writing {
             self.take_outcome(writer.outcomes.recv().expect("the writer reports on each commit"));
         }
@@ -138,6 +139,7 @@ impl Supervisor {
         let why = format!("{error}{place}. {remedy}");
         let is_obstacle = matches!(error, Error::Unsaveable(_) | Error::Passing(_));
         let patience = if is_obstacle { Waiting::OBSTACLE } else { Waiting::FAILURE };
+        self.orders.hinder(&why);
         self.head.note_waiting(self.commits.count, &why, patience);
         self.said.say(&error.to_string(), format_args!("commits wait: {why}"));
     }

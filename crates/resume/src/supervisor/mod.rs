@@ -4,6 +4,7 @@ mod calls;
 mod capture;
 mod events;
 mod freeze;
+mod orders;
 mod restore;
 mod signals;
 mod watching;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::calls::filter;
+pub use self::orders::{Halt, Orders};
 pub use self::restore::launch_for;
 use self::signals::Signals;
 use crate::commit::pace::Pace;
@@ -49,6 +51,7 @@ pub struct Supervisor {
     legacy: Legacy,
     pace: Pace,
     commits: Commits,
+    orders: Orders,
     said: Once,
     started: Started,
 }
@@ -75,6 +78,8 @@ pub struct End {
     pub is_early: bool,
     /// Whether its files must be durable before the store lets go of the last commit.
     pub must_sync: bool,
+    /// Why the tracer has ended it, if it has.
+    pub halt: Option<Halt>,
     pub journal: Journal,
     pub streams: Streams,
 }
@@ -102,9 +107,16 @@ impl Supervisor {
             head: Arc::clone(&store.head),
             pace: Pace::new(None),
             commits: Commits::default(),
+            orders: Orders::default(),
             said: Once::default(),
             started,
         })
+    }
+
+    /// Has it follow `orders`, and stop on the signals in `stop_on`.
+    pub fn take_orders(&mut self, orders: Orders, stop_on: &[i32]) {
+        self.orders = orders;
+        self.tree.stop_on = stop_on.into();
     }
 
     /// Lets the program run to its end, with commits `interval` apart or else as is cheap.
@@ -124,13 +136,18 @@ impl Supervisor {
             if let Ok(outcome) = writer.outcomes.try_recv() {
                 self.take_outcome(outcome);
             }
-            if self.signals.has_requests() || self.commits.is_freezing || self.can_commit_now() {
+            self.kill_if_halted();
+            if self.orders.are_due()
+                || self.signals.has_requests()
+                || self.commits.is_freezing
+                || self.can_commit_now()
+            {
                 self.commit(&mut writer)?;
             } else if !self.tree.processes.is_empty() {
                 let until_due = self.pace.due.checked_duration_since(Instant::now());
                 let until_due = until_due.filter(|_| self.tree.status.is_none());
                 self.await_signal(if is_idle {
-                    until_due.unwrap_or(RETRY)
+                    until_due.unwrap_or(RETRY).min(self.orders.until_due())
                 } else {
                     Duration::ZERO
                 })?;
@@ -160,6 +177,7 @@ impl Supervisor {
             was_asked,
             is_early,
             must_sync,
+            halt: self.orders.halt,
             journal: self.journal,
             streams: self.streams,
         })
@@ -198,6 +216,7 @@ impl Supervisor {
 
     fn take_outcome(&mut self, outcome: Outcome) {
         self.commits.is_writing = false;
+        self.orders.take_outcome(&outcome);
         match outcome {
             Outcome::Durable { journal, processor_time } => {
                 self.journal.committed(journal);

@@ -92,6 +92,10 @@ impl Supervisor {
         {
             return Ok(());
         }
+        if self.tree.stop_on.contains(&signal) {
+            self.orders.stop_now();
+            return Ok(());
+        }
         let group = |task| proc::stat(task).map(|stat| stat.pgrp).ok();
         let is_for_group = info.code == SI_KERNEL && FROM_TERMINAL.contains(&signal);
         let mut receivers: Vec<_> = self.tree.processes.keys().copied().collect();
@@ -128,11 +132,15 @@ impl Supervisor {
         }
     }
 
-    /// The signal as it was first sent, unless it must wait for a commit.
+    /// The signal as it was first sent, unless it must wait for a commit or stops the job.
     fn admit(&mut self, task: Task, info: SignalInfo) -> Option<SignalInfo> {
         let Some(process) = self.tree.owner(task) else { return Some(info) };
         if let Some(first) = self.signals.relayed.remove(&(process, info.number)) {
             return Some(first);
+        }
+        if self.tree.stop_on.contains(&info.number) && self.tree.is_ending(task, &info) {
+            self.orders.stop_now();
+            return None;
         }
         if self.is_first(process) {
             self.signals.direct.insert(info.number, Instant::now());

@@ -112,7 +112,8 @@ impl Tree {
         for (facts, stop) in live.iter().zip(stops) {
             let process = self.processes.get_mut(&facts.task).expect("it is live");
             let space = process.space().or_else(|| spaces.next()).expect("one is free");
-            let is_kept = |info: &_| !is_ending(facts.task, info, senders.iter().copied());
+            let is_kept =
+                |info: &_| !is_ending(facts.task, info, &self.stop_on, senders.iter().copied());
             let saved = process.save(
                 (kin(facts), &facts.status, &facts.stat),
                 space,

@@ -42,6 +42,8 @@ pub struct Tree {
     pub processes: BTreeMap<Task, Process>,
     pub ids: Ids,
     pub notes: Notes,
+    /// The signals that stop the job. They count among the [`ENDINGS`].
+    pub stop_on: Vec<i32>,
     /// What restored processes that have ended had used before the resume, with their children,
     /// by the ids that the job knows.
     pub used_before: HashMap<i32, Usage>,
@@ -84,6 +86,7 @@ impl Tree {
             processes: BTreeMap::new(),
             ids: Ids::default(),
             notes: Notes::default(),
+            stop_on: Vec::new(),
             used_before: HashMap::new(),
             root_id: None,
             owners: HashMap::new(),
@@ -203,14 +206,21 @@ impl Tree {
 
     /// Whether a signal to `task` is one of [`ENDINGS`], and no part of what the job does.
     pub fn is_ending(&self, task: Task, info: &SignalInfo) -> bool {
-        is_ending(task, info, self.senders())
+        is_ending(task, info, &self.stop_on, self.senders())
     }
 }
 
-fn is_ending(task: Task, info: &SignalInfo, mut senders: impl Iterator<Item = i32>) -> bool {
+fn is_ending(
+    task: Task,
+    info: &SignalInfo,
+    stop_on: &[i32],
+    mut senders: impl Iterator<Item = i32>,
+) -> bool {
     let session = |task| proc::stat(task).map(|stat| stat.session).ok();
-    ENDINGS.contains(&info.number)
+    (ENDINGS.contains(&info.number) || stop_on.contains(&info.number))
         && match info.code {
+            // The job's own timer.
+            libc::SI_KERNEL if info.number == libc::SIGALRM => false,
             // In another session, it comes from a terminal of the job's own.
             libc::SI_KERNEL => session(task) == session(proc::own()),
             _ => info.has_sender() && !senders.any(|id| id == info.sender),

@@ -26,6 +26,7 @@ use crate::{Error, Result};
 
 /// The names of a store's own files. Nothing else is ever deleted.
 const OWN_FILES: &[&str] = &[
+    "control",
     "image",
     "log",
     "seals",
@@ -35,6 +36,7 @@ const OWN_FILES: &[&str] = &[
     "state.alive",
     "state.command",
     "state.ipc",
+    "state.moves",
     "state.process",
     "state.result",
 ];

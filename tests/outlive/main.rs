@@ -1,0 +1,8 @@
+//! A job outlives its machine: it is controlled, moved, mirrored and requeued.
+//!
+//! The tests on a real Slurm and a real MinIO are `#[ignore]`d, and `.ci/run` runs them.
+
+mod control;
+#[path = "../harness/mod.rs"]
+mod harness;
+mod site;
