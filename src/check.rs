@@ -58,7 +58,8 @@ fn volatile_pointers(stored: &Stored<'_>, most: usize) -> pmo::Result<Vec<String
     }
     if count > 0 {
         lines.push(
-            "A pointer to a global, a stack, code or a vtable is void in the next run.".into(),
+            "A pointer to a global, a stack or a literal is void in the next run. One to a function \
+             or a vtable is mended in heap mode, and for C++.".into(),
         );
     }
     Ok(lines)

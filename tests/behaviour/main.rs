@@ -13,7 +13,7 @@ use harness::{Finished, Scratch, Watched, compile};
 fn build(scratch: &Scratch, name: &str) -> PathBuf {
     let source = format!("tests/behaviour/programs/{name}");
     let is_c = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("{source}.c")).exists();
-    if name == "dlopen" {
+    if ["dlopen", "deep_plugin"].contains(&name) {
         scratch.adopt(&compile("tests/behaviour/programs/plugin.c", &["-shared", "-fPIC"]));
     }
     let flags: &[&str] = if name == "openmp" { &["-fopenmp"] } else { &[] };
@@ -130,7 +130,7 @@ programs! {
         signal_thread signal_process signal_wait signal_all_handled signal_all_blocked
         signal_interrupts signal_discarded segv_handler
         getpid own_process fork fork_advice spawn wait_for_child exec exec_keeps
-        dlopen locale mmap_file mmap_anonymous many_mappings
+        dlopen deep_plugin locale mmap_file mmap_anonymous many_mappings
         fcntl_locks timers timer_thread process_state cpu_time
         system_calls close_descriptors sparse_gigabyte stdio
         malloc_family malloc_across_threads

@@ -9,6 +9,7 @@ mod commits;
 mod debian;
 mod examples;
 mod mapped_files;
+mod modern;
 mod objects;
 mod ports;
 mod steps;

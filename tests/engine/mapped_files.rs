@@ -103,6 +103,43 @@ fn a_file_that_takes_the_place_of_a_missing_one_stops_the_program() {
 }
 
 #[test]
+fn a_file_that_was_made_and_never_committed_is_gone_after_a_crash() {
+    let scratch = scratch_with_file();
+    std::fs::remove_file(scratch.path("data")).unwrap();
+    // Making the file fails if it is there.
+    crash(&scratch, "create map bump");
+    crash(&scratch, "create map bump");
+    scratch.nvthreads(["recover", "store"]).finish().success();
+    crash(&scratch, "create map bump msync");
+    let fresh = ["run", "--store", "store", "--fresh", "--file", "data", "./mapped", "create"];
+    scratch.nvthreads(fresh).finish().success();
+    std::fs::remove_file(scratch.path("data")).unwrap();
+    crash(&scratch, "create map bump msync");
+    assert!(recovered(&scratch) == [1; 8192]);
+}
+
+#[test]
+fn an_empty_file_that_was_there_before_stays() {
+    let scratch = scratch_with_file();
+    scratch.write("data", "");
+    crash(&scratch, "map append");
+    assert!(recovered(&scratch).is_empty());
+}
+
+#[test]
+fn a_second_run_on_the_file_is_refused_while_the_first_lives() {
+    let scratch = scratch_with_file();
+    let first = run(&scratch, "map bump msync pause").start();
+    first.wait_for("paused");
+    let second = ["run", "--store", "other", "--file", "./data", "./mapped", "map", "bump"];
+    scratch.nvthreads(second).finish().exits(125).says("data is in use");
+    first.kill();
+    assert!(recovered(&scratch) == [b'b'; 8192]);
+    scratch.nvthreads(second).finish().success();
+    assert!(scratch.read("data") == [b'c'; 8192]);
+}
+
+#[test]
 fn a_file_that_is_never_mapped_gets_a_warning() {
     run(&scratch_with_file(), "lock unlock").finish().success().says("data").says("never");
 }

@@ -27,7 +27,9 @@ pub fn compile(source: &str, flags: &[&str]) -> PathBuf {
     let shared = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/behaviour/programs");
     for dir in [source.parent().unwrap(), &include, &shared] {
         let entries = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-        inputs.extend(entries.filter(|path| path.extension().is_some_and(|end| end == "h")));
+        inputs.extend(
+            entries.filter(|path| path.extension().is_some_and(|end| end == "h" || end == "hpp")),
+        );
     }
     inputs.sort();
     let mut hash = pmo::checksum::Stream::default();

@@ -11,10 +11,12 @@ const FAMILIES: [&str; 5] = ["nv", "pmo_", "smv", "memdom_", "petamem_"];
 /// The libraries for whose functions it stands in.
 const INTERPOSED: [&str; 3] = ["libc.so.6", "libgomp.so.1", "libstdc++.so.6"];
 
-fn includes() -> Vec<String> {
+/// Of the headers for C, and with `cxx` of those for C++ too.
+fn includes(cxx: bool) -> Vec<String> {
     let headers = fs::read_dir(format!("{}/crates/ffi/include", crate::TOP)).unwrap();
     headers
         .map(|header| format!("#include <{}>\n", header.unwrap().file_name().display()))
+        .filter(|include| cxx || !include.contains(".hpp"))
         .collect()
 }
 
@@ -24,7 +26,7 @@ fn flags() -> String {
 
 /// The functions that the headers declare and do not define.
 fn declared(scratch: &Scratch) -> BTreeSet<String> {
-    scratch.write("all.c", includes().concat());
+    scratch.write("all.c", includes(false).concat());
     let script = format!("cc {} -fsyntax-only -aux-info list all.c; cat list", flags());
     let list = shell(scratch, &script).success().text();
     let ours = list.lines().filter(|line| line.contains(prefix().to_str().unwrap()));
@@ -58,10 +60,11 @@ fn the_library_exports_what_the_headers_declare_and_otherwise_only_stand_ins() {
 #[test]
 fn each_header_stands_alone_in_c99_and_in_cxx() {
     let scratch = Scratch::new();
-    for (index, include) in includes().iter().enumerate() {
-        scratch.write(format!("{index}.c"), format!("{include}{include}int unused;\n"));
-    }
     for compiler in ["cc -std=c99", "c++ -x c++ -std=c++11", "c++ -x c++ -std=c++20"] {
+        for include in includes(compiler.contains("++")) {
+            let name = include.trim().trim_start_matches("#include <").trim_end_matches('>');
+            scratch.write(format!("{name}.c"), format!("{include}{include}int unused;\n"));
+        }
         shell(&scratch, &format!("{compiler} {} -fsyntax-only *.c", flags())).success();
     }
 }
@@ -70,7 +73,28 @@ fn each_header_stands_alone_in_c99_and_in_cxx() {
 fn a_cxx_program_links_with_every_function() {
     let scratch = Scratch::new();
     let uses = declared(&scratch).into_iter().map(|name| format!("auto *use_{name} = &{name};\n"));
-    scratch.write("all.cc", includes().concat() + &uses.collect::<String>() + "int main() {}\n");
+    scratch
+        .write("all.cc", includes(true).concat() + &uses.collect::<String>() + "int main() {}\n");
     let library = prefix().join("lib/libnvthreads.so");
     shell(&scratch, &format!("c++ {} all.cc '{}'", flags(), library.display())).success();
+}
+
+#[test]
+fn nvrecovery_leaves_the_name_crashed_to_the_program_and_still_answers_the_call() {
+    let scratch = Scratch::new();
+    let program = "#include <nvrecovery.h>
+        static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+        bool crashed;
+        #ifdef __cplusplus
+        struct Job { bool crashed; Job() : crashed(false) {} };
+        #endif
+        int main(void) { crashed = crashed() || isCrashed(); return crashed + strlen(\"\") + pthread_mutex_lock(&lock); }
+    ";
+    scratch.write("old.c", program);
+    let lib = prefix().join("lib").display().to_string();
+    for compiler in ["cc -std=c99", "c++ -x c++ -std=c++11"] {
+        let build =
+            format!("{compiler} {} old.c -L'{lib}' -Wl,-rpath,'{lib}' -lnvthreads", flags());
+        shell(&scratch, &format!("{build} && rm -rf .nvthreads && ./a.out")).success();
+    }
 }

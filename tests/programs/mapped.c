@@ -55,6 +55,8 @@ static void take(const char *step) {
         mapped = mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
         CHECK(mapped != MAP_FAILED);
     }
+    ON("create") OK(ftruncate(open("data", O_RDWR | O_CREAT | O_EXCL, 0600), 2 * PAGE));
+    ON("pause") puts("paused"), fflush(stdout), pause();
     ON("bump") for (int i = 0; i < 2 * PAGE; i++) mapped[i]++;
     ON("append") CHECK(pwrite(file, "tail", 4, length()) == 4);
     ON("truncate") OK(ftruncate(file, 10));

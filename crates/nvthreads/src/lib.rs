@@ -34,6 +34,7 @@
 //! |---|---|
 //! | `os`, `layout` | system calls that bypass the gate, and fixed addresses |
 //! | `wait`, `token`, `commit` | the protocols between threads and the keeper, which loom checks |
+//! | `heap`, `code`, `journal`, `opening` | allocation, pointers to code, `--file` in the store, and opening that |
 //! | `isolated` | the engine of the `named` and `heap` modes: threads as processes |
 //! | `runtime`, `posix` | its Rust interface, and what `libnvthreads.so` does for C |
 //! | `resume` | the engine of the `process` mode |
@@ -44,11 +45,19 @@
 // loom builds only the protocols, and not all that uses them.
 #![cfg_attr(loom, allow(dead_code, unused_imports))]
 
+#[cfg(not(loom))]
+mod code;
 mod commit;
+#[cfg(not(loom))]
+mod heap;
 #[cfg(not(loom))]
 mod isolated;
 #[cfg(not(loom))]
+mod journal;
+#[cfg(not(loom))]
 mod layout;
+#[cfg(not(loom))]
+mod opening;
 #[doc(hidden)]
 pub mod options;
 #[cfg(not(loom))]
@@ -68,10 +77,10 @@ mod wait;
 
 #[cfg(fuzzing)]
 #[doc(hidden)]
-pub use isolated::files::journal::fuzz::journal as fuzz_journal;
+pub use journal::fuzz::journal as fuzz_journal;
 #[cfg(not(loom))]
 #[doc(hidden)]
-pub use isolated::files::journal::{discard, recover};
+pub use journal::{discard, recover};
 pub use options::{BadOption, Commit, SyncPolicy};
 #[cfg(feature = "runtime")]
 #[doc(hidden)]

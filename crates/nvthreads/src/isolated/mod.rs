@@ -10,16 +10,16 @@
 //! | `volatile` | sharing all other memory among the threads |
 //! | `tracking` | noticing, publishing and refreshing changes to persistent pages |
 //! | `sync` | locks and the other synchronization, with their commit points |
-//! | `heap` | allocation and names |
+//! | `allocation` | what the heap needs from an isolated thread |
 //! | `files` | mapped files that change only by whole regions |
 //! | `smv` | domains and views: which thread may touch which volatile memory |
 //! | `keeper`, `supervisor` | the process that owns the store and stands for the program |
 //! | `gate` | the signal handler, and the system calls that make processes pass for threads |
 //! | `start` | setting it all up |
 
-pub mod files;
+mod allocation;
+mod files;
 mod gate;
-pub mod heap;
 mod keeper;
 mod signal;
 pub mod smv;

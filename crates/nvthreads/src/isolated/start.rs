@@ -3,10 +3,9 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_void};
+use std::ffi::c_void;
 use std::fs::File;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -20,11 +19,11 @@ use crate::commit::NONE;
 use crate::layout::{
     ARENA, ENGINE, FRAMES, PRIVATE_TABLES, PUBLISHED, SHARED_TABLES, SIDE_STACK, TOP, WORKING,
 };
-use crate::options::{Commit, Options, Persist, SyncPolicy};
+use crate::options::Options;
 use crate::os::mapping::{self, MemoryFile};
 use crate::os::signal::{Action, RESERVED, set_action, set_mask};
 use crate::os::{Errno, PRIVATE, READ_WRITE, SHARED, input, output, stop, sys};
-use crate::settings::{MOST_FILES, SETTINGS, Settings, settings};
+use crate::settings::{MOST_FILES, Settings, settings};
 
 /// What guarded pools and spaces get from threads being processes.
 const HOST: domains::host::Host = domains::host::Host {
@@ -40,22 +39,14 @@ const PAGER: pmo::pool::Pager = pmo::pool::Pager {
 ///
 /// The options must name a store, and not the mode `process`. With no mode, the store waits for
 /// [`open_store`]. `library` is the preloaded file.
-pub fn start(mut options: Options, library: Option<std::ffi::OsString>) {
+pub fn start(mut options: Options, is_c: bool, library: Option<std::ffi::OsString>) {
     let mask = set_mask(u64::MAX);
     let file_size = getrlimit(Resource::Fsize);
     let prepared = make_absolute(&mut options).and_then(|()| reserve(file_size));
     prepared.unwrap_or_else(|cause| stop(format_args!("cannot start: {cause}")));
     domains::host::enter(HOST).unwrap_or_else(|cause| stop(format_args!("cannot start: {cause}")));
     PAGER.install();
-    let explicit = options.commit == Commit::Explicit;
-    let (heap, always) = (
-        options.persist == Some(Persist::Heap),
-        options.sync == Some(SyncPolicy::Always) && !explicit,
-    );
-    let files =
-        options.files.iter().flat_map(|path| CString::new(path.as_os_str().as_bytes())).collect();
-    let private = options.is_private();
-    SETTINGS.get_or_init(|| Settings { pid: sys::pid(), heap, explicit, always, files, private });
+    Settings::fix(&options, is_c);
     control().store_wanted.store(options.persist.is_some(), Relaxed);
     // SAFETY: the handler only sets a flag.
     unsafe { libc::atexit(note_exit) };

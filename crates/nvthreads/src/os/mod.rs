@@ -3,6 +3,7 @@
 pub mod last_words;
 pub mod mapping;
 pub mod native;
+pub mod objects;
 mod report;
 pub mod signal;
 pub mod sys;

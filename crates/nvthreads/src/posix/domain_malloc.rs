@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 
 use super::{malloc, set_errno};
-use crate::isolated::heap::ALIGN;
+use crate::heap::ALIGN;
 use crate::isolated::smv::{Refusal, heap};
 use crate::isolated::state::{Local, current};
 use crate::os::say;

@@ -8,9 +8,9 @@ use elf::abi;
 use libc::{Elf64_Rela, Elf64_Sym};
 use pmo::PAGE;
 
-use super::objects::{self, Object};
 use super::real::real;
 use crate::isolated::smv::{Globals, READ, WRITE};
+use crate::os::objects::{self, Object};
 
 /// `__libc_start_main`. The export has moved the stack pointer to the page below `first_stack`, so
 /// that no frame of `main` shares a page with the arguments and the environment.

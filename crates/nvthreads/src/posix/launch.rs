@@ -9,11 +9,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::named::Failure;
-use super::objects::{self, Object};
 use super::{malloc, smv};
 use crate::isolated::state::{Local, Stage, current, stage};
 use crate::isolated::{self, is_only_thread};
 use crate::options::{Options, Persist, VARIABLES};
+use crate::os::objects::{self, Object};
 use crate::os::stop;
 use crate::program::{Program, is_library};
 
@@ -35,7 +35,7 @@ fn options() -> Options {
 /// libraries run first and may make some.
 pub fn loaded() {
     static DONE: AtomicBool = AtomicBool::new(false);
-    if DONE.swap(true, Relaxed) || is_traced() {
+    if DONE.load(Relaxed) || DONE.swap(true, Relaxed) || is_traced() {
         return;
     }
     let (own, mut options) = (objects::own(), options());
@@ -108,7 +108,7 @@ pub(super) fn too_late(call: &str) -> Failure {
 fn start(mut options: Options, library: Option<OsString>) {
     options.store = Some(options.store_for(Persist::Named, &command()));
     malloc::exempt_runtimes();
-    isolated::start(options, library);
+    isolated::start(options, true, library);
 }
 
 /// The command line as it was typed: for a script, without the interpreter.

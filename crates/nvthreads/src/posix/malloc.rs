@@ -12,12 +12,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use pmo::heap::{Fault, Object};
 
 use super::real::real;
-use super::{domain_malloc, objects, set_errno};
-use crate::isolated::heap::{self, ALIGN};
+use super::{domain_malloc, set_errno};
+use crate::heap::{self, ALIGN, Thread};
 use crate::isolated::smv::{Target, holds};
 use crate::isolated::state::{Local, current};
 use crate::layout::is_persistent;
-use crate::os::{say, stop};
+use crate::os::{objects, say, stop};
 use crate::settings::settings;
 
 const RUNTIMES: [&str; 4] = ["libc.so", "ld-linux", "libgcc_s", "libgomp"];
@@ -105,7 +105,11 @@ fn pointer(object: Result<Object, Fault>) -> *mut c_void {
 
 #[inline]
 fn object(block: *mut c_void, function: &str) -> Object {
-    heap::object_at(current(), block.addr()).unwrap_or_else(|fault| {
+    let found = match current() {
+        Some(local) => heap::object_at(&local.memory(), block.addr()),
+        None => heap::object_at(&heap::Plain, block.addr()),
+    };
+    found.unwrap_or_else(|fault| {
         say(format_args!("{function}({block:p}): {fault}"));
         std::process::abort()
     })

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use pmo::heap::{Fault, MAX_NAME};
 
 use super::launch::{ensure_store, is_traced};
-use crate::isolated::heap;
+use crate::heap::{self, Thread};
 use crate::isolated::state::{Local, Stage, stage};
 
 /// Enough for any vector type and for a cache line.
@@ -68,7 +68,7 @@ impl Backend {
 
     fn find(&self, name: &[u8]) -> Result<Found, Failure> {
         let found = match self {
-            Self::Engine(local) => heap::find(local, name)?
+            Self::Engine(local) => heap::find(*local, name)?
                 .map(|name| (heap::address_of(&name.object), name.object.size as usize)),
             Self::Ordinary(ordinary) => ordinary.names.get(name).copied(),
         };
@@ -77,8 +77,8 @@ impl Backend {
 
     fn find_or_make(&mut self, name: Option<&[u8]>, size: usize) -> Result<Found, Failure> {
         let object = match (self, name) {
-            (Self::Engine(local), None) => heap::allocate(local, size, ALIGN, true)?,
-            (Self::Engine(local), Some(name)) => heap::named(local, name, size, ALIGN, 0)?.object,
+            (Self::Engine(local), None) => heap::allocate(*local, size, ALIGN, true)?,
+            (Self::Engine(local), Some(name)) => heap::named(*local, name, size, ALIGN, 0)?.object,
             (Self::Ordinary(ordinary), name) => return ordinary.find_or_make(name, size),
         };
         Ok((heap::address_of(&object), object.size as usize))
@@ -152,9 +152,10 @@ pub unsafe fn nvfree(object: *mut c_void) -> Result<c_int, Failure> {
     };
     match Backend::get()? {
         _ if object.is_null() => {}
-        Backend::Engine(local) => {
-            heap::free(local, &heap::object_at(Some(local), object.addr()).map_err(|_| unknown())?)?
-        }
+        Backend::Engine(local) => heap::free(
+            local,
+            &heap::object_at(&local.memory(), object.addr()).map_err(|_| unknown())?,
+        )?,
         Backend::Ordinary(mut ordinary) => ordinary.free(object.cast()).ok_or_else(unknown)?,
     }
     Ok(0)

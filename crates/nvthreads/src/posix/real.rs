@@ -1,9 +1,9 @@
 //! The definitions that this library's own have displaced.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
+use std::sync::OnceLock;
 
-use super::objects;
-use crate::os::stop;
+use crate::os::{objects, stop};
 
 /// The next definition of a function, looked up on first use.
 macro_rules! real {
@@ -28,24 +28,36 @@ macro_rules! any {
 
 pub(super) use {any, real};
 
+/// The definitions whose symbols have been made to lead to this library.
+pub(super) static DISPLACED: OnceLock<Vec<(CString, usize)>> = OnceLock::new();
+
 /// `name` ends in a zero byte.
 #[cold]
 pub(super) fn find(name: &str) -> usize {
     let symbol = CStr::from_bytes_with_nul(name.as_bytes()).unwrap_or_default();
+    if let Some(known) = DISPLACED.get().into_iter().flatten().find(|it| *it.0 == *symbol) {
+        return known.1;
+    }
+    let next = next(symbol);
+    let found = Some(next).filter(|next| !next.is_null()).or_else(|| elsewhere(symbol));
+    found.map_or_else(
+        || stop(format_args!("no library defines {symbol:?}")),
+        |found| found.expose_provenance(),
+    )
+}
+
+/// The next definition in the global scope, or null.
+pub(super) fn next(symbol: &CStr) -> *mut c_void {
+    let name = symbol.to_str().unwrap_or_default();
     // SAFETY: these only look the symbol up.
-    let next = unsafe {
+    unsafe {
         // Without a version, older loaders return the condition variables of LinuxThreads.
         let versioned = name.starts_with("pthread_cond_") && !name.contains("clock");
         match versioned {
             true => libc::dlvsym(libc::RTLD_NEXT, symbol.as_ptr(), c"GLIBC_2.3.2".as_ptr()),
             false => libc::dlsym(libc::RTLD_NEXT, symbol.as_ptr()),
         }
-    };
-    let found = Some(next).filter(|next| !next.is_null()).or_else(|| elsewhere(symbol));
-    found.map_or_else(
-        || stop(format_args!("no library defines {symbol:?}")),
-        |found| found.expose_provenance(),
-    )
+    }
 }
 
 /// A plugin's runtime is outside the global scope, and the linker drops one that seems unused.

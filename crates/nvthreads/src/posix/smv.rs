@@ -9,7 +9,7 @@ use libc::{pthread_attr_t, pthread_t};
 use super::launch::{ensure_started, is_traced, too_late};
 use super::named::Failure;
 use super::{Stage, globals, locate, malloc, stage, thread};
-use crate::isolated::heap::ALIGN;
+use crate::heap::ALIGN;
 use crate::isolated::smv::{self, Intent, NO_VIEW, Refusal, Setup, heap};
 use crate::isolated::state::{Local, current, is_first_and_only};
 use crate::options::Privacy;

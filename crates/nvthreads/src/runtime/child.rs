@@ -49,7 +49,7 @@ pub(super) fn run<T: Serialize + DeserializeOwned>(
     let Some(child) = fork()? else {
         sys::die_with(parent);
         last_words.divert();
-        isolated::start(options, None);
+        isolated::start(options, false, None);
         finish(catch_unwind(AssertUnwindSafe(|| record_panics_of(work))), &result)
     };
     let waited =

@@ -8,7 +8,7 @@ use pmo::derive::layout;
 use pmo::heap::MAX_NAME;
 
 use super::{Error, Runtime, Stored, StoredSlice, engine};
-use crate::isolated::heap;
+use crate::heap;
 
 impl Runtime {
     /// The stored object of that name, or a new one that is all zeros.

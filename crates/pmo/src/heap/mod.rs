@@ -41,8 +41,7 @@ pub(crate) use map::{idle_pages, objects_in};
 pub use names::{MAX_NAME, Name, write_name};
 pub use object::{Object, mark, object_at, object_within, unmark};
 pub use pages::Pages;
-pub use reach::collect;
-pub(crate) use reach::words;
+pub use reach::{collect, words};
 pub use volatile::{VolatilePointer, record_volatile, volatile_pointers};
 
 /// The unit in which the heap is divided among slabs and large objects.

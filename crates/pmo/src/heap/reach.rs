@@ -76,7 +76,7 @@ pub(super) fn reached<M: Read>(map: &Map, memory: &M) -> Result<Marks, M::Error>
 /// Visits the offset and value of each word within `bytes` that starts at a multiple of `step`.
 /// Words within long runs of zeros may be passed over.
 #[inline]
-pub(crate) fn words<M: Read>(
+pub fn words<M: Read>(
     memory: &M,
     bytes: Range<u64>,
     step: usize,

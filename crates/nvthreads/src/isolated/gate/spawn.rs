@@ -22,7 +22,7 @@ use crate::isolated::state::{
     self, Areas, Local, Order, Stage, control, enter_stage, local, renew, threads, world,
 };
 use crate::isolated::supervisor::{self, Request};
-use crate::isolated::{smv, tracking, volatile};
+use crate::isolated::{allocation, smv, tracking, volatile};
 use crate::layout::{SHARED_TABLES, SIDE_STACK, WORKING, is_persistent};
 use crate::os::signal::{RESERVED, deaf, set_mask};
 use crate::os::{Errno, Outcome, PRIVATE, READ_WRITE, input, mapping, say, stop, sys};
@@ -145,7 +145,7 @@ pub fn become_thread(slot: u32, mask: u64, seen: Key) -> &'static Local {
         renew(|local| local.signals());
         renew(|local| local.tracker());
         renew(|local| local.holdings());
-        renew(|local| local.cache());
+        renew(|_| allocation::cache());
         renew(|local| local.smv());
     }
     let local = local();

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use pmo::Result;
 
-use crate::isolated::files::journal::Original;
 use crate::isolated::files::page_of;
+use crate::journal::Original;
 
 pub struct Files {
     originals: Vec<Original>,

@@ -11,8 +11,8 @@ use pmo::{PAGE, Result};
 
 use super::writer::SharedStore;
 use crate::isolated::files;
-use crate::isolated::files::journal::Original;
 use crate::isolated::tracking::{CHUNK_PAGES, Fill, fill_page, stored};
+use crate::journal::Original;
 
 /// A store of at most this many chunks is read at the start, which spares the program the faults.
 const SMALL: usize = 8;

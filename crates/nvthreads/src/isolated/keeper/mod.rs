@@ -52,7 +52,7 @@ impl Keeper {
         let (sender, receiver) = unbounded();
         OUTCOME.get_or_init(|| sender);
         spawn(move || {
-            opening::take_own_descriptors()?;
+            crate::opening::take_own_descriptors()?;
             if let Some(position) = idle::until_store_is_wanted() {
                 let (store, files) = opening::open(&options)?;
                 collector::run(store, files, &options, position)?;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::mutex::Robust;
 use crate::commit::{Batch, Key, Kind, NONE, Region, Trail};
-use crate::isolated::state::{Local, control, ring, threads};
+use crate::isolated::state::{Local, control, local, ring, threads};
 use crate::layout::{self, table};
 use crate::settings::settings;
 use crate::wait::spin::Spinner;
@@ -18,6 +18,8 @@ pub struct Holdings {
     pub finished: Cell<(u64, Key)>,
     /// Work to do once, before the next release compares the pages.
     pub before_release: Cell<Option<fn(&Local)>>,
+    /// The same, for a thread that has called `dlopen` since its last release.
+    pub after_loading: Cell<Option<fn(&'static Local)>>,
     count: Cell<u32>,
     pub(super) robust: Robust,
     /// The program asked for a sync inside the current region.
@@ -73,6 +75,7 @@ impl Local {
         // Under `--commit explicit` a checkpoint takes all that is published, so nothing is held back.
         let finish = finish || settings().explicit;
         self.critical(|| {
+            self.holdings().after_loading.take().inspect(|work| work(local()));
             self.holdings().before_release.take().inspect(|work| work(self));
             let (ring, mut region) = (ring(), self.holdings().region.borrow_mut());
             let may_join = finish && !region.is_open();

@@ -13,9 +13,9 @@ use super::{UNOWNED, page, stored};
 use crate::commit::{Kind, NONE};
 use crate::isolated::state::{Local, ring};
 
-/// Each access sees all that has been published. `None` is working memory of a forked child.
+/// Each access sees all that has been published.
 #[derive(Clone, Copy)]
-pub struct Memory(pub Option<&'static Local>);
+pub struct Memory(pub &'static Local);
 
 fn pages(offset: u64, length: usize) -> Range<usize> {
     offset as usize / PAGE..(offset as usize + length).div_ceil(PAGE)
@@ -24,8 +24,7 @@ fn pages(offset: u64, length: usize) -> Range<usize> {
 impl Memory {
     #[inline(always)]
     fn freshen(self, offset: u64, length: usize) {
-        let Some(local) = self.0 else { return };
-        let pages = pages(offset, length);
+        let (local, pages) = (self.0, pages(offset, length));
         if pages.len() > 1 || state(pages.start) != UNOWNED && is_stale(pages.start) {
             local.critical(|| local.tracker().refresh_pages(pages));
         }
@@ -48,11 +47,11 @@ impl Write for Memory {
     #[inline(always)]
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
         // The page may be taken before the critical stretch begins, so a patch looks again.
-        if let (Some(local), Ok(record)) = (self.0, bytes.try_into())
+        if let Ok(record) = bytes.try_into()
             && offset.is_multiple_of(4)
             && state(offset as usize / PAGE) == UNOWNED
             && !is_direct(offset as usize / PAGE)
-            && local.critical(|| local.tracker().try_patch((offset, record)))
+            && self.0.critical(|| self.0.tracker().try_patch((offset, record)))
         {
             return Ok(());
         }
@@ -73,7 +72,7 @@ impl Write for Memory {
     }
 
     fn formatted(&mut self, slab: u64) {
-        self.0.inspect(|local| local.tracker().offer_slab(slab as usize / PAGE));
+        self.0.tracker().offer_slab(slab as usize / PAGE);
     }
 
     fn discard(&mut self, range: Range<u64>) -> Result<(), Fault> {

@@ -2,6 +2,7 @@
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod lock;
 mod write_back;
 
 use std::ffi::OsStr;
@@ -11,14 +12,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
+pub use lock::FileLock;
 use pmo::store::{SEGMENT_PAGES, Store};
 use pmo::{Error, PAGE, Result, diff};
-pub use write_back::{discard, recover, write_back};
+pub use write_back::{discard, recover, remove_unused_files, write_back};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-use super::File;
 
 const PAGE_BYTES: u64 = PAGE as u64;
 
@@ -54,6 +53,8 @@ struct Manifest {
     levels: u64,
     /// While `WRITING`, a checksum of bytes that stay as they are.
     unchanged: u64,
+    /// 1 if there was no file when the run began.
+    was_missing: u64,
 }
 
 impl Manifest {
@@ -72,6 +73,7 @@ impl Manifest {
             common_length: common.as_os_str().len() as u64,
             levels,
             unchanged: 0,
+            was_missing: original.file.is_none().into(),
         })
     }
 
@@ -108,7 +110,7 @@ pub struct Original {
     path: PathBuf,
     /// `None` if it did not exist.
     file: Option<Arc<fs::File>>,
-    length: u64,
+    pub length: u64,
 }
 
 impl Original {
@@ -169,22 +171,20 @@ impl Original {
     }
 }
 
-/// Notes how the run finds a file. The note commits with the first change.
-pub fn begin(store: &mut Store, file: File) -> Result<Original> {
-    let path = file.path();
-    let original = Original::open(file.index, path).map_err(Error::io(path, "use as --file"))?;
+/// Notes how the run finds file `index`, which may have `most` bytes. The note commits with the
+/// first change, or at once if the program is yet to make the file.
+pub fn begin(store: &mut Store, index: usize, path: &Path, most: usize) -> Result<Original> {
+    let original = Original::open(index, path).map_err(Error::io(path, "use as --file"))?;
     // The changes will be laid over these bytes, so a power cut must not take them.
     original.file.iter().try_for_each(|file| file.sync_all()).map_err(Error::io(path, "sync"))?;
-    if original.length > file.replica().len() as u64 {
-        let limit = file.replica().len() >> 30;
-        return Err(Error::refused(
-            libc::EFBIG,
-            format!("{}: larger than {limit} GiB", path.display()),
-        ));
+    if original.length > most as u64 {
+        let refusal = format!("{}: larger than {} GiB", path.display(), most >> 30);
+        return Err(Error::refused(libc::EFBIG, refusal));
     }
-    put(store, file.index, &Manifest::of(&original, store)?)?;
-    file.shared().first_length.store(original.length as usize, Relaxed);
-    file.shared().length.store(original.length as usize, Relaxed);
+    put(store, index, &Manifest::of(&original, store)?)?;
+    if original.file.is_none() {
+        store.commit(0)?;
+    }
     Ok(original)
 }
 

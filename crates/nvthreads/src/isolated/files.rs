@@ -7,8 +7,6 @@
 
 #![allow(unsafe_code)]
 
-pub mod journal;
-
 use std::ffi::{CStr, OsStr};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -18,12 +16,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use pmo::PAGE;
+use pmo::store::Store;
 use rustix::fs::Stat;
 
-use super::heap;
 use super::state::Local;
 use super::tracking::{CHUNK_PAGES, pages_of};
 use crate::commit::Trail;
+use crate::heap;
+use crate::journal::{self, Original};
 use crate::layout::{self, PAGES, WORKING, table};
 use crate::os::{Errno, Outcome, input, output, stop, sys};
 use crate::settings::{MOST_FILES, settings};
@@ -132,6 +132,14 @@ impl File {
     pub fn stored_chunks(self) -> Range<usize> {
         let first = (self.replica().start - WORKING.start) / PAGE / CHUNK_PAGES;
         first..first + self.shared().first_length.load(Relaxed).div_ceil(CHUNK_PAGES * PAGE)
+    }
+
+    /// Notes in the store how the run finds the file.
+    pub fn begin(self, store: &mut Store) -> pmo::Result<Original> {
+        let original = journal::begin(store, self.index, self.path(), self.replica().len())?;
+        self.shared().first_length.store(original.length as usize, Relaxed);
+        self.shared().length.store(original.length as usize, Relaxed);
+        Ok(original)
     }
 
     pub fn was_mapped(self) -> bool {

@@ -5,6 +5,7 @@
 use std::ptr::with_exposed_provenance_mut as pointer;
 
 use pmo::PAGE;
+use pmo::heap::{BASE, CAPACITY, Fault, Read};
 
 /// Zeroes persistent bytes that are the caller's to change. Reading first spares the pages that are zero from being owned.
 #[inline]
@@ -29,4 +30,20 @@ pub fn prefetch(address: usize) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
     // SAFETY: a prefetch never faults, and every x86-64 has it.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(pointer(address)) };
+}
+
+/// Persistent memory as ordinary memory, which it is for a forked child and for shared threads.
+pub struct Plain;
+
+impl Read for Plain {
+    type Error = Fault;
+
+    #[inline(always)]
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
+        assert!(offset + out.len() as u64 <= CAPACITY);
+        let from = pointer((BASE + offset) as usize);
+        // SAFETY: the bytes are mapped, and the allocator's records have no other reference.
+        unsafe { out.as_mut_ptr().copy_from_nonoverlapping(from, out.len()) };
+        Ok(())
+    }
 }

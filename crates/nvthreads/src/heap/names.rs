@@ -8,10 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pmo::heap::{self, Class, Fault, Name, Object, Shape};
 
-use super::{NAMED, allocate, cache, central, heap_table, release};
+use super::{NAMED, Thread, allocate, cache, central, heap_table, release};
 use crate::commit::{Key, NONE};
-use crate::isolated::state::Local;
-use crate::isolated::tracking::Memory;
 
 #[derive(Default)]
 pub(super) struct Names {
@@ -21,9 +19,9 @@ pub(super) struct Names {
 }
 
 impl Names {
-    fn look_up(&self, local: &Local, name: &[u8]) -> Option<Name> {
+    fn look_up(&self, thread: impl Thread, name: &[u8]) -> Option<Name> {
         let (found, key) = self.by_name.get(name)?;
-        local.acquire(*key);
+        thread.acquire(*key);
         found.clone()
     }
 
@@ -32,22 +30,22 @@ impl Names {
         self.by_name.insert(name.name.clone(), (Some(name), key));
     }
 
-    fn take(&mut self, local: &Local, object: &Object) -> Option<Name> {
+    fn take(&mut self, thread: impl Thread, object: &Object) -> Option<Name> {
         let name = self.by_offset.remove(&object.offset)?;
-        self.look_up(local, &name)
+        self.look_up(thread, &name)
     }
 }
 
 fn with<R>(
-    local: &'static Local,
+    thread: impl Thread,
     work: impl FnOnce(&mut Names) -> Result<R, Fault>,
 ) -> Result<R, Fault> {
-    local.critical(|| {
+    thread.critical(|| {
         heap_table().names.with(|names| {
             let names = match names {
                 Some(names) => names,
                 None => {
-                    let stored = central::with(local, |central, _| Ok(central.stored.take()))?;
+                    let stored = central::with(thread, |central, _| Ok(central.stored.take()))?;
                     let names = names.insert(Box::default());
                     stored.into_iter().flatten().for_each(|name| names.insert(name, NONE));
                     names
@@ -60,51 +58,50 @@ fn with<R>(
     })
 }
 
-pub fn find(local: &'static Local, name: &[u8]) -> Result<Option<Name>, Fault> {
-    with(local, |names| Ok(names.look_up(local, name)))
+pub fn find(thread: impl Thread, name: &[u8]) -> Result<Option<Name>, Fault> {
+    with(thread, |names| Ok(names.look_up(thread, name)))
 }
 
 /// The object of that name, whatever its size, or else a new zeroed one.
 pub fn named(
-    local: &'static Local,
+    thread: impl Thread,
     name: &[u8],
     size: usize,
     align: usize,
     layout: u64,
 ) -> Result<Name, Fault> {
-    with(local, |names| {
-        if let Some(found) = names.look_up(local, name) {
+    with(thread, |names| {
+        if let Some(found) = names.look_up(thread, name) {
             return Ok(found);
         }
-        let memory = &mut Memory(Some(local));
-        let object = Object { tag: NAMED, ..allocate(local, size, align, true)? };
+        let memory = &mut thread.memory();
+        let object = Object { tag: NAMED, ..allocate(thread, size, align, true)? };
         let slot =
-            cache::with(local, |cache| cache.reserve(local, Shape::Slot(Class::NAME), 1, false));
-        let (slot, _) = slot.or_else(|full| release(local, &object).and(Err(full)))?;
+            cache::with(thread, |cache| cache.reserve(thread, Shape::Slot(Class::NAME), 1, false));
+        let (slot, _) = slot.or_else(|full| release(thread, &object).and(Err(full)))?;
         heap::mark(memory, &object)?;
         let name = heap::write_name(memory, slot, name, object, layout)?;
-        names.insert(name.clone(), local.release_in_company().unwrap_or(NONE));
+        names.insert(name.clone(), thread.release());
         Ok(name)
     })
 }
 
-pub(super) fn remove(local: &'static Local, object: &Object) -> Result<(), Fault> {
-    with(local, |names| {
-        if let Some(name) = names.take(local, object) {
-            release(local, &name.record)?;
-            names.by_name.insert(name.name, (None, local.release_in_company().unwrap_or(NONE)));
+pub(super) fn remove(thread: impl Thread, object: &Object) -> Result<(), Fault> {
+    with(thread, |names| {
+        if let Some(name) = names.take(thread, object) {
+            release(thread, &name.record)?;
+            names.by_name.insert(name.name, (None, thread.release()));
         }
         Ok(())
     })
 }
 
 /// Makes the name of `old` stand for `new`.
-pub(super) fn follow(local: &'static Local, old: &Object, new: Object) -> Result<(), Fault> {
-    with(local, |names| {
-        if let Some(Name { name, layout, record, .. }) = names.take(local, old) {
-            let name =
-                heap::write_name(&mut Memory(Some(local)), record.offset, &name, new, layout)?;
-            names.insert(name, local.release_in_company().unwrap_or(NONE));
+pub(super) fn follow(thread: impl Thread, old: &Object, new: Object) -> Result<(), Fault> {
+    with(thread, |names| {
+        if let Some(Name { name, layout, record, .. }) = names.take(thread, old) {
+            let name = heap::write_name(&mut thread.memory(), record.offset, &name, new, layout)?;
+            names.insert(name, thread.release());
         }
         Ok(())
     })

@@ -1,5 +1,8 @@
 //! The program and the libraries that the loader has mapped.
 
+#![allow(unsafe_code)]
+#![allow(unsafe_op_in_unsafe_fn, reason = "the bodies read what the loader has mapped")]
+
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 
@@ -56,6 +59,19 @@ pub fn loaded() -> Vec<Object> {
     // SAFETY: the callback gets the list that it expects.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut list).cast()) };
     list
+}
+
+/// Runs `work` while no library can be unloaded.
+pub fn holding_all<R>(work: impl FnOnce() -> R) -> R {
+    unsafe extern "C" fn run(_: *mut dl_phdr_info, _: usize, work: *mut c_void) -> c_int {
+        (*work.cast::<&mut dyn FnMut()>())();
+        1
+    }
+    let (mut work, mut result) = (Some(work), None);
+    let mut once: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
+    // SAFETY: the callback gets the closure that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(run), (&raw mut once).cast()) };
+    result.expect("the program itself is loaded")
 }
 
 /// The object that holds the code at `address`.

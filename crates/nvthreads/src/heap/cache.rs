@@ -1,13 +1,11 @@
 //! The free space that one thread holds, so that most calls take no lock.
 
-use std::cell::RefCell;
+use std::ops::Range;
 
-use pmo::PAGE;
 use pmo::heap::{BLOCK, Class, Extents, Fault, Shape, Write};
 
+use super::Thread;
 use super::central::{self, HUGE};
-use crate::isolated::state::Local;
-use crate::layout::{self, table};
 
 /// From this size on, zeroing by dropping pages is cheaper than writing them.
 const ZERO_BY_DISCARD: u64 = 1 << 20;
@@ -22,24 +20,13 @@ pub struct Cache {
     freed_after: Option<u64>,
 }
 
-impl Local {
-    table!(pub fn cache(&self) -> RefCell<Option<Box<Cache>>> = layout::CACHE);
-}
-
-/// Undoes what was stored in large objects that are free again, so that it is never logged.
-fn drop_dead_stores(local: &Local) {
-    for free in local.cache().borrow().iter().flat_map(|cache| cache.blocks.iter()) {
-        local.tracker().revert(free.start as usize / PAGE..free.end as usize / PAGE);
-    }
-}
-
 #[inline]
-pub(super) fn with<R>(local: &Local, work: impl FnOnce(&mut Cache) -> R) -> R {
+pub(super) fn with<R>(thread: impl Thread, work: impl FnOnce(&mut Cache) -> R) -> R {
     let fresh = || {
         let (lists, blocks) = (|| std::array::from_fn(|_| Vec::new()), Extents::default());
         Box::new(Cache { ready: lists(), slots: lists(), blocks, freed_after: None })
     };
-    local.critical(|| work(local.cache().borrow_mut().get_or_insert_with(fresh)))
+    thread.critical(|| work(thread.cache().borrow_mut().get_or_insert_with(fresh)))
 }
 
 /// How many slots a thread takes at a time. It keeps up to twice as many.
@@ -53,7 +40,7 @@ impl Cache {
     #[inline]
     pub(super) fn reserve(
         &mut self,
-        local: &'static Local,
+        thread: impl Thread,
         shape: Shape,
         align: u64,
         zeroed: bool,
@@ -61,22 +48,22 @@ impl Cache {
         match shape {
             Shape::Slot(class) => match self.ready[class.index()].pop() {
                 Some(slot) => Ok((slot, false)),
-                None => Ok((self.refill(local, class)?, false)),
+                None => Ok((self.refill(thread, class)?, false)),
             },
-            Shape::Blocks(bytes) => self.reserve_blocks(local, bytes, align, zeroed),
+            Shape::Blocks(bytes) => self.reserve_blocks(thread, bytes, align, zeroed),
         }
     }
 
-    fn refill(&mut self, local: &'static Local, class: Class) -> Result<u64, Fault> {
+    fn refill(&mut self, thread: impl Thread, class: Class) -> Result<u64, Fault> {
         if let Some(slot) = self.slots[class.index()].pop() {
             return Ok(slot);
         }
-        self.hand_on(local)?;
+        self.hand_on(thread)?;
         let ready = &mut self.ready[class.index()];
-        central::with(local, |central, memory| {
+        central::with(thread, |central, memory| {
             let mut take = || {
                 let slot = central.allocator.reserve(memory, Shape::Slot(class), 1)?;
-                central::acquire(local, slot..slot + class.size());
+                thread.take_space(slot..slot + class.size(), false);
                 Ok(slot)
             };
             let first = take()?;
@@ -88,7 +75,7 @@ impl Cache {
 
     fn reserve_blocks(
         &mut self,
-        local: &'static Local,
+        thread: impl Thread,
         bytes: u64,
         align: u64,
         zeroed: bool,
@@ -96,9 +83,9 @@ impl Cache {
         // What this thread freed may be revived by a crash, so it can only be zeroed by writing.
         let own = (!zeroed || bytes < 8 * HUGE).then(|| self.blocks.take(bytes, align)).flatten();
         if own.is_none() {
-            self.hand_on(local)?;
+            self.hand_on(thread)?;
         }
-        central::with(local, |central, memory| {
+        central::with(thread, |central, memory| {
             if let Some(offset) = own {
                 return central.allocator.prepare(memory, offset).map(|()| (offset, false));
             }
@@ -107,7 +94,7 @@ impl Cache {
             if discard {
                 memory.discard(offset..offset + bytes)?;
             }
-            central::acquire_blocks(local, offset..offset + bytes);
+            thread.take_space(offset..offset + bytes, true);
             Ok((offset, discard))
         })
     }
@@ -116,7 +103,7 @@ impl Cache {
     #[inline]
     pub(super) fn retire(
         &mut self,
-        local: &'static Local,
+        thread: impl Thread,
         shape: Shape,
         offset: u64,
     ) -> Result<(), Fault> {
@@ -126,26 +113,26 @@ impl Cache {
             self.ready[class.index()].push(offset);
             return Ok(());
         }
-        self.hand_on(local)?;
-        self.freed_after = Some(local.holdings().finished.get().0);
+        self.hand_on(thread)?;
+        self.freed_after = Some(thread.finished().0);
         match shape {
             Shape::Slot(class) => self.slots[class.index()].push(offset),
             Shape::Blocks(bytes) => {
-                if bytes >= HUGE {
-                    local
-                        .tracker()
-                        .forget(&(offset as usize / PAGE..(offset + bytes) as usize / PAGE));
-                }
+                thread.drop_blocks(offset..offset + bytes, bytes >= HUGE);
                 self.blocks.insert(offset..offset + bytes);
-                local.holdings().before_release.set(Some(drop_dead_stores));
             }
         }
         Ok(())
     }
 
+    /// The large objects that the thread has freed and still holds.
+    pub fn freed_blocks(&self) -> impl Iterator<Item = Range<u64>> {
+        self.blocks.iter()
+    }
+
     /// Gives the other threads what was freed in regions that are now finished.
-    fn hand_on(&mut self, local: &'static Local) -> Result<(), Fault> {
-        let (finished, key) = local.holdings().finished.get();
+    fn hand_on(&mut self, thread: impl Thread) -> Result<(), Fault> {
+        let (finished, key) = thread.finished();
         if self.freed_after.take_if(|&mut before| before != finished).is_none() {
             return Ok(());
         }
@@ -155,15 +142,15 @@ impl Cache {
         for (class, slots) in (0..).map_while(Class::new).zip(&mut self.slots) {
             spaces.extend(slots.drain(..).map(|slot| (Shape::Slot(class), slot)));
         }
-        central::with(local, |central, memory| central.take_back(memory, key, spaces))
+        central::with(thread, |central, memory| central.take_back(thread, memory, key, spaces))
     }
 
-    pub(super) fn dissolve(mut self, local: &'static Local) {
+    pub(super) fn dissolve(mut self, thread: impl Thread) {
         for (slots, ready) in self.slots.iter_mut().zip(&mut self.ready) {
             slots.append(ready);
         }
         self.freed_after = Some(u64::MAX);
         // Only a damaged heap refuses, which the next allocation reports.
-        let _ = self.hand_on(local);
+        let _ = self.hand_on(thread);
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! | The store has | The file is | Then |
 //! |---|---|---|
-//! | no changes | anything | it is left alone |
+//! | no changes, after a crash | empty, and the run had found none | it is removed |
+//! | no changes | anything else | it is left alone |
 //! | changes | as the run found it | the state becomes `WRITING`, and as in the next row |
 //! | changes, `WRITING` | the same but for those changes | they are written and synced, then dropped |
 //! | changes | otherwise | refused: someone else changed it |
@@ -17,8 +18,8 @@ use pmo::{Error, PAGE, Result};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{
-    CHANGED, LARGEST_HASHED, LENGTH, MANIFEST, Manifest, Original, PAGE_BYTES, RUNNING, WRITING,
-    put, segments,
+    CHANGED, FileLock, LARGEST_HASHED, LENGTH, MANIFEST, Manifest, Original, PAGE_BYTES, RUNNING,
+    WRITING, put, segments,
 };
 use crate::settings::MOST_FILES;
 
@@ -33,6 +34,8 @@ pub fn write_back(store: &mut Store) -> Result<Vec<PathBuf>> {
     }
     let changed = (0..MOST_FILES).filter_map(|index| Changes::read(store, index).transpose());
     let changed = changed.collect::<Result<Vec<_>>>()?;
+    let locks = changed.iter().map(|changes| FileLock::take(&changes.path));
+    let _locks = locks.collect::<Result<Vec<_>>>()?;
     // A file that cannot be written is not half written.
     let files = changed.iter().map(|changes| Disk::existing_or_new(&changes.path));
     let files = files.collect::<Result<Vec<_>>>()?;
@@ -45,6 +48,23 @@ pub fn write_back(store: &mut Store) -> Result<Vec<PathBuf>> {
     store.commit(0)?;
     store.checkpoint()?;
     Ok(changed.into_iter().map(|changes| changes.path).collect())
+}
+
+/// Removes each empty file that a run which crashed had made. Its bytes and its length were never
+/// committed, and many programs take an empty file for one that another process is just filling.
+/// [`write_back`] makes it again if anything of it was committed.
+pub fn remove_unused_files(store: &Contents, directory: &Path) -> Result<()> {
+    for index in (0..MOST_FILES).filter(|_| store.next_used(SEGMENT_PAGES).is_some()) {
+        let manifest = manifest(store, index)?;
+        let is_empty =
+            |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+        let path = manifest.file(directory).filter(|_| manifest.was_missing == 1).filter(is_empty);
+        // A file that another run is using looks empty too.
+        if let Some((path, Ok(_lock))) = path.as_ref().map(|path| (path, FileLock::take(path))) {
+            std::fs::remove_file(path).map_err(Error::io(path, "remove"))?;
+        }
+    }
+    Ok(())
 }
 
 fn manifest(store: &Contents, index: usize) -> Result<Manifest> {
@@ -148,6 +168,7 @@ fn checksum_of_rest(file: &Original, length: u64, changed: &[u64]) -> Result<u64
 pub fn recover(store: &Path, progress: Progress) -> Result<()> {
     let options = Options { progress, ..Default::default() };
     let mut store = Store::open(store, directory::kind(store)?, &options)?;
+    remove_unused_files(&store, store.directory().path())?;
     write_back(&mut store)?;
     if store.crashed() { Ok(()) } else { store.close_clean() }
 }
@@ -164,6 +185,12 @@ pub fn discard(store: &Path) -> Result<()> {
         && ![libc::ESTALE, libc::EBADMSG].contains(&error.errno())
     {
         return Err(error);
+    }
+    if matches!(directory::kind(store), Ok(Kind::Heap | Kind::Named))
+        && let Ok(snapshot) = Snapshot::open(store)
+    {
+        // Damage must not keep a store from being discarded.
+        let _ = remove_unused_files(&snapshot, store);
     }
     directory::discard(store)
 }

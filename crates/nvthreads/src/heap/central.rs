@@ -5,13 +5,11 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
-use pmo::PAGE;
-use pmo::heap::{Allocator, BLOCK, CAPACITY, Fault, Map, Object, Shape, Write};
+use pmo::heap::{Allocator, BLOCK, CAPACITY, Fault, Map, Object, Read, Shape, Write};
 
+use super::Thread;
 use super::names::Names;
 use crate::commit::Key;
-use crate::isolated::state::{Local, ring};
-use crate::isolated::tracking::Memory;
 use crate::layout::{self, table};
 use crate::settings::settings;
 use crate::token::Locked;
@@ -39,18 +37,18 @@ pub(super) struct Central {
 }
 
 /// Lends the free space, with all that has left quarantine.
-pub(super) fn with<R>(
-    local: &'static Local,
-    work: impl FnOnce(&mut Central, &mut Memory) -> Result<R, Fault>,
+pub(super) fn with<T: Thread, R>(
+    thread: T,
+    work: impl FnOnce(&mut Central, &mut T::Memory) -> Result<R, Fault>,
 ) -> Result<R, Fault> {
-    let mut memory = Memory(Some(local));
-    local.critical(|| {
+    let mut memory = thread.memory();
+    thread.critical(|| {
         heap_table().central.with(|central| {
             let central = match central {
                 Some(central) => central,
                 None => central.insert(Box::new(Central::load(&memory)?)),
             };
-            while central.quarantine.front().is_some_and(|&(key, _)| ring().is_kept(key))
+            while central.quarantine.front().is_some_and(|&(key, _)| thread.is_kept(key))
                 && let Some((_, spaces)) = central.quarantine.pop_front()
             {
                 central.give_back(&mut memory, spaces)?;
@@ -61,7 +59,7 @@ pub(super) fn with<R>(
 }
 
 impl Central {
-    fn load(memory: &Memory) -> Result<Self, Fault> {
+    fn load(memory: &impl Read<Error = Fault>) -> Result<Self, Fault> {
         let map = Map::load(memory)?;
         let (allocator, stored) =
             (Allocator::new(&map, settings().heap_limit()), Some(map.names(memory)?));
@@ -71,18 +69,23 @@ impl Central {
     /// Takes space that was freed by region `key` or before it.
     pub fn take_back(
         &mut self,
-        memory: &mut Memory,
+        thread: impl Thread,
+        memory: &mut impl Write<Error = Fault>,
         key: Key,
         spaces: Vec<(Shape, u64)>,
     ) -> Result<(), Fault> {
-        if ring().is_kept(key) {
+        if thread.is_kept(key) {
             return self.give_back(memory, spaces);
         }
         self.quarantine.push_back((key, spaces));
         Ok(())
     }
 
-    fn give_back(&mut self, memory: &mut Memory, spaces: Vec<(Shape, u64)>) -> Result<(), Fault> {
+    fn give_back(
+        &mut self,
+        memory: &mut impl Write<Error = Fault>,
+        spaces: Vec<(Shape, u64)>,
+    ) -> Result<(), Fault> {
         spaces.into_iter().try_for_each(|(shape, offset)| {
             if shape.size() >= HUGE {
                 memory.discard(offset..offset + shape.size())?;
@@ -92,24 +95,13 @@ impl Central {
     }
 }
 
-/// Taking space is an acquire: against a stale twin, a store of the twin's value would be lost.
-pub(super) fn acquire(local: &Local, space: Range<u64>) {
-    local.tracker().refresh_pages(space.start as usize / PAGE..(space.end as usize).div_ceil(PAGE));
-}
-
-/// Like [`acquire`], for the blocks of a large object.
-pub(super) fn acquire_blocks(local: &Local, blocks: Range<u64>) {
-    local.tracker().offer(blocks.start as usize / PAGE..blocks.end as usize / PAGE);
-    acquire(local, blocks);
-}
-
 /// Makes sure that the allocator has read the record of `object`, before that changes. Read later,
 /// its space would pass for free while a thread still holds it.
 #[inline]
-pub(super) fn adopt(local: &'static Local, object: &Object) -> Result<(), Fault> {
+pub(super) fn adopt(thread: impl Thread, object: &Object) -> Result<(), Fault> {
     let flag = &adopted()[(object.offset / BLOCK) as usize];
     if flag.load(Acquire) == 0 {
-        with(local, |central, memory| match object.shape {
+        with(thread, |central, memory| match object.shape {
             Shape::Slot(class) => central.allocator.adopt(memory, class, object.offset),
             Shape::Blocks(_) => Ok(()),
         })?;
@@ -119,11 +111,11 @@ pub(super) fn adopt(local: &'static Local, object: &Object) -> Result<(), Fault>
 }
 
 /// Reserves the blocks that follow a large object, if they are free.
-pub(super) fn extend(local: &'static Local, blocks: Range<u64>) -> Result<bool, Fault> {
-    with(local, |central, memory| {
+pub(super) fn extend(thread: impl Thread, blocks: Range<u64>) -> Result<bool, Fault> {
+    with(thread, |central, memory| {
         let taken = central.allocator.extend(memory, blocks.clone())?;
         if taken {
-            acquire_blocks(local, blocks);
+            thread.take_space(blocks, true);
         }
         Ok(taken)
     })
