@@ -14,6 +14,7 @@ use clap::ValueHint;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use nvthreads::options::{
     self, BadOption, Commit, Options, Persist, Privacy, Signals, Span, Statuses, SyncPolicy,
+    Threads,
 };
 use nvthreads::program::{Program, Runtime};
 
@@ -28,6 +29,14 @@ const MODES: &[(&str, &str)] = &[
 const COMMITS: &[(&str, &str)] = &[
     ("locks", "Each outermost unlock, and the other calls by which threads synchronize"),
     ("explicit", "Only nvcheckpoint and a clean exit"),
+];
+
+const THREADS: &[(&str, &str)] = &[
+    (
+        "isolated",
+        "Each has its own copy of persistent memory, and all that it stores commits whole",
+    ),
+    ("shared", "Ordinary threads, so atomics work; only what is stored under locks commits whole"),
 ];
 
 /// Parses one of `words`, which the help explains and shells complete.
@@ -57,6 +66,9 @@ pub struct Args {
     /// What commits, in heap and named [default: locks]
     #[arg(long, value_name = "WHEN", ignore_case = true, value_parser = one_of::<Commit>(COMMITS))]
     pub commit: Option<Commit>,
+    /// How threads see persistent memory, in heap and named [default: isolated]
+    #[arg(long, value_name = "KIND", ignore_case = true, value_parser = one_of::<Threads>(THREADS))]
+    pub threads: Option<Threads>,
     /// Keep each thread out of the others' stacks; with =report, only list who would be kept out
     #[arg(long, value_name = "enforce|report", num_args = 0..=1, require_equals = true, default_missing_value = "enforce")]
     pub private_stacks: Option<Privacy>,
@@ -149,6 +161,7 @@ impl Plan {
         options.persist = args.persist.or(options.persist);
         options.sync = args.sync.or(options.sync);
         options.commit = args.commit.unwrap_or(options.commit);
+        options.threads = args.threads.or(options.threads);
         options.private_stacks = args.private_stacks.or(options.private_stacks);
         options.private_heaps = args.private_heaps.or(options.private_heaps);
         if !args.files.is_empty() {
@@ -169,6 +182,10 @@ impl Plan {
         options.check()?;
         let program = Program::find(&args.command[0])?;
         let mode = options.mode(program.runtime != Runtime::Absent);
+        ensure!(
+            mode != Persist::Process || options.threads.is_none(),
+            "--threads needs --persist named or heap: process leaves threads as they are"
+        );
         let (store, has_default_store) =
             (options.store_for(mode, &args.command), options.store.is_none());
         options.persist = Some(mode).filter(|_| !options.is_only_private());

@@ -15,9 +15,6 @@ const CRATES: [(&str, &[&str]); 7] = [
     ("ffi", &["pmo", "nvthreads"]),
 ];
 
-/// Crates that still have circles inside.
-const TIED: [&str; 1] = ["nvthreads"];
-
 type Module = Vec<String>;
 /// The source of each module that has a file.
 type Sources = BTreeMap<Module, String>;
@@ -133,9 +130,7 @@ fn no_circle_of_imports_spans_two_folders() {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
     let crates = fs::read_dir(top.join("crates")).unwrap().map(|entry| entry.unwrap().path());
     let mut report = String::new();
-    for directory in
-        crates.filter(|path| !TIED.iter().any(|name| path.ends_with(name))).chain([top.into()])
-    {
+    for directory in crates.chain([top.into()]) {
         let mut sources = Sources::new();
         read(&directory.join("src"), &[], &mut sources);
         for import in circles(&sources) {

@@ -1,5 +1,5 @@
-//! Small programs, one per behaviour, each of which must end in `named` and `heap` mode as it does
-//! without nvthreads. To run one: `cargo test --test behaviour fork::heap`.
+//! Small programs, one per behaviour, each of which must end in `named` and `heap` mode, and with
+//! shared threads, as it does without nvthreads. To run one: `cargo test --test behaviour fork::heap`.
 
 #[path = "../harness/mod.rs"]
 mod harness;
@@ -21,7 +21,9 @@ fn build(scratch: &Scratch, name: &str) -> PathBuf {
 }
 
 fn run(scratch: &Scratch, program: &Path, mode: &str) -> Finished {
-    let mut run = scratch.nvthreads(["run", "--store", "store", "--persist", mode, "--"]);
+    let (mode, threads) = if mode == "shared" { ("heap", mode) } else { (mode, "isolated") };
+    let mut run = scratch.nvthreads(["run", "--store", "store", "--persist", mode]);
+    run.args(["--threads", threads, "--"]).env("TEST_THREADS", threads);
     run.arg(program).env("TEST_MODE", mode).start().within(Duration::from_secs(90)).finish()
 }
 
@@ -69,8 +71,14 @@ fn stopped_at_address(name: &str, mode: &str) {
     let scratch = Scratch::unprivileged();
     let done = run(&scratch, &build(&scratch, name), mode);
     let address = done.text();
-    done.exits(125).says(address.trim()).says("lock");
+    done.exits(125).says(address.trim()).says("lock").says("--threads shared");
     scratch.nvthreads(["check", "store"]).finish().success();
+}
+
+/// For a race, whose output may vary.
+fn runs(name: &str, mode: &str) {
+    let scratch = Scratch::unprivileged();
+    run(&scratch, &build(&scratch, name), mode).success();
 }
 
 #[test]
@@ -105,7 +113,7 @@ fn the_process_mode_takes_the_hard_ones_too() {
 }
 
 macro_rules! programs {
-    ($(named: $named:ident, heap: $heap:ident => [$($name:ident)*])*) => {$($(
+    ($(named: $named:ident, heap: $heap:ident, shared: $shared:ident => [$($name:ident)*])*) => {$($(
         mod $name {
             #[test]
             fn named() {
@@ -116,12 +124,17 @@ macro_rules! programs {
             fn heap() {
                 super::$heap(stringify!($name), "heap");
             }
+
+            #[test]
+            fn shared() {
+                super::$shared(stringify!($name), "shared");
+            }
         }
     )*)*};
 }
 
 programs! {
-    named: same, heap: same => [
+    named: same, heap: same, shared: same => [
         mutex_counter mutex_types mutex_many mutex_robust mutex_process_shared
         cond_queue cond_timed cond_old_version
         rwlock barrier spinlock semaphore semaphore_in_handler once
@@ -137,7 +150,8 @@ programs! {
         c11_threads openmp cxx_threads cxx_exceptions cxx_shared_mutex cxx_thread_local
         cxx_static_local long_transfers set_identity thread_names phases
     ]
-    named: same, heap: same_or_stopped => [coroutine own_allocator thread_own_stack race_on_shared_ptr future]
-    named: same_or_stopped, heap: same_or_stopped => [race_on_an_atomic]
-    named: stopped_at_address, heap: stopped_at_address => [race_on_a_byte]
+    named: same, heap: same_or_stopped, shared: same => [coroutine thread_own_stack race_on_shared_ptr future]
+    named: same, heap: same_or_stopped, shared: same_or_stopped => [own_allocator]
+    named: same_or_stopped, heap: same_or_stopped, shared: same => [race_on_an_atomic]
+    named: stopped_at_address, heap: stopped_at_address, shared: runs => [race_on_a_byte]
 }

@@ -115,7 +115,7 @@ macro_rules! workloads {
     ($($name:ident: $options:literal)*) => {$(
         mod $name {
             fn workload() -> super::Workload {
-                super::Workload::new(stringify!($name), $options)
+                super::Workload::new(stringify!($name).trim_start_matches("shared_"), $options)
             }
 
             #[test]
@@ -156,6 +156,11 @@ workloads! {
     phases: "--persist named --sync 5ms"
     hoard: "--persist heap --sync 5ms"
     receipts: "--persist named --sync always"
+    shared_nested: "--persist named --threads shared --sync 2ms"
+    shared_chained: "--persist named --threads shared --sync 2ms"
+    shared_conditions: "--persist named --threads shared --sync 1ms"
+    shared_list: "--persist heap --threads shared --sync 2ms"
+    shared_checkpoints: "--persist named --threads shared --commit explicit"
 }
 
 #[test]

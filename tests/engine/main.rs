@@ -12,5 +12,6 @@ mod mapped_files;
 mod modern;
 mod objects;
 mod ports;
+mod shared;
 mod steps;
 mod supervision;

@@ -3,7 +3,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `named`, `pools` and `upkeep`, `spaces`, `views` | `nvthreads.h`, `pmo.h`, `petamem.h`, `smv.h` |
-//! | `malloc`, `pthread`, `openmp`, `loader` | stand-ins for functions of glibc, libstdc++ and libgomp |
+//! | `malloc`, `pthread`, `openmp`, `loader`, `process` | stand-ins for functions of glibc, libstdc++ and libgomp |
 //! | `export`, `error`, `allocator` | how to export, to fail and to allocate |
 //!
 //! An export is declared in a header or is such a stand-in, and `tests/install` sees to that.
@@ -18,6 +18,7 @@ mod malloc;
 mod named;
 mod openmp;
 mod pools;
+mod process;
 mod pthread;
 mod spaces;
 mod upkeep;

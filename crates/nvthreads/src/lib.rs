@@ -35,8 +35,10 @@
 //! | `os`, `layout` | system calls that bypass the gate, and fixed addresses |
 //! | `wait`, `token`, `commit` | the protocols between threads and the keeper, which loom checks |
 //! | `heap`, `code`, `journal`, `opening` | allocation, pointers to code, `--file` in the store, and opening that |
-//! | `isolated` | the engine of the `named` and `heap` modes: threads as processes |
-//! | `runtime`, `posix` | its Rust interface, and what `libnvthreads.so` does for C |
+//! | `writer`, `relaunch` | logging on a thread of its own, and what an `exec` passes on |
+//! | `isolated`, `shared` | the engines of the `named` and `heap` modes: threads as processes, and as threads |
+//! | `engine` | whichever of the two is running |
+//! | `runtime`, `posix` | their Rust interface, and what `libnvthreads.so` does for C |
 //! | `resume` | the engine of the `process` mode |
 //! | `options`, `settings`, `program` | the options of a run, and what kind of program it starts |
 //!
@@ -48,6 +50,8 @@
 #[cfg(not(loom))]
 mod code;
 mod commit;
+#[cfg(not(loom))]
+mod engine;
 #[cfg(not(loom))]
 mod heap;
 #[cfg(not(loom))]
@@ -69,11 +73,17 @@ pub mod posix;
 pub mod program;
 #[doc(hidden)]
 pub mod progress;
+#[cfg(not(loom))]
+mod relaunch;
 #[cfg(all(feature = "runtime", not(loom)))]
 mod runtime;
 mod settings;
+#[cfg(not(loom))]
+mod shared;
 mod token;
 mod wait;
+#[cfg(not(loom))]
+mod writer;
 
 #[cfg(fuzzing)]
 #[doc(hidden)]
@@ -81,7 +91,7 @@ pub use journal::fuzz::journal as fuzz_journal;
 #[cfg(not(loom))]
 #[doc(hidden)]
 pub use journal::{discard, recover};
-pub use options::{BadOption, Commit, SyncPolicy};
+pub use options::{BadOption, Commit, SyncPolicy, Threads};
 #[cfg(feature = "runtime")]
 #[doc(hidden)]
 pub use pmo::derive::layout as fingerprint;

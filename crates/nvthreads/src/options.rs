@@ -12,8 +12,9 @@ mod stopping;
 pub use stopping::{Signals, Span};
 
 /// The variables that configure a preloaded or linked program.
-pub const VARIABLES: [&str; 15] = [
+pub const VARIABLES: [&str; 16] = [
     STORE,
+    THREADS,
     PERSIST,
     FILE,
     SYNC,
@@ -34,6 +35,7 @@ const PERSIST: &str = "NVTHREADS_PERSIST";
 const FILE: &str = "NVTHREADS_FILE";
 const SYNC: &str = "NVTHREADS_SYNC";
 const COMMIT: &str = "NVTHREADS_COMMIT";
+const THREADS: &str = "NVTHREADS_THREADS";
 const STACKS: &str = "NVTHREADS_PRIVATE_STACKS";
 const HEAPS: &str = "NVTHREADS_PRIVATE_HEAPS";
 const TRACE: &str = "NVTHREADS_TRACE";
@@ -82,6 +84,18 @@ pub enum Commit {
     Explicit,
 }
 
+/// How threads see persistent memory.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Threads {
+    /// Each has its own copy, and exchanges changes at locks. Every region commits whole.
+    #[default]
+    Isolated,
+    /// All use one mapping, which is committed at moments when no lock is held. A thread that holds a
+    /// lock for long delays every commit, and any crash loses the last moments' sections.
+    Shared,
+}
+
 /// What becomes of a thread's access to memory that is private to another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Privacy {
@@ -109,6 +123,8 @@ pub struct Options {
     pub sync: Option<SyncPolicy>,
     /// Which events commit.
     pub commit: Commit,
+    /// How threads see persistent memory.
+    pub threads: Option<Threads>,
     /// Each thread's stack is private. For programs that load `libnvthreads.so`.
     pub private_stacks: Option<Privacy>,
     /// What each thread but the first gets from `malloc` is private. For the same programs.
@@ -140,6 +156,7 @@ impl Options {
             files: paths(FILE),
             sync: parsed(SYNC)?,
             commit: parsed(COMMIT)?.unwrap_or_default(),
+            threads: parsed(THREADS)?,
             private_stacks: parsed(STACKS)?,
             private_heaps: parsed(HEAPS)?,
             trace: variable(TRACE).map(PathBuf::from),
@@ -162,6 +179,7 @@ impl Options {
             (FILE, list(&self.files)),
             (SYNC, self.sync.map(|sync| sync.to_string().into())),
             (COMMIT, Some(self.commit.to_string().into())),
+            (THREADS, self.threads.map(|threads| threads.to_string().into())),
             (STACKS, self.private_stacks.map(|privacy| privacy.to_string().into())),
             (HEAPS, self.private_heaps.map(|privacy| privacy.to_string().into())),
             (TRACE, self.trace.clone().map(OsString::from)),
@@ -199,7 +217,22 @@ impl Options {
 
     /// Fails if the options contradict each other.
     pub fn check(&self) -> Result<(), BadOption> {
+        let is_shared = self.threads == Some(Threads::Shared);
         let conflict = match self.persist {
+            _ if is_shared && self.is_private() => {
+                "--private-stacks and --private-heaps need threads that are processes: leave \
+                 --threads shared out"
+            }
+            _ if is_shared && !self.files.is_empty() => {
+                "--file needs to see every system call, which only --threads isolated does"
+            }
+            _ if is_shared
+                && self.sync == Some(SyncPolicy::Always)
+                && self.commit == Commit::Locks =>
+            {
+                "--sync always needs --threads isolated: shared threads commit only while none holds \
+                 a lock, so an unlock could wait for ever. Give a time, and call nvcheckpoint"
+            }
             Some(Persist::Process) if self.is_private() => {
                 "--private-stacks and --private-heaps need threads that are processes, which those of \
                  --persist process are not: leave --persist out, or use named"
@@ -298,6 +331,18 @@ impl FromStr for Commit {
     }
 }
 
+impl FromStr for Threads {
+    type Err = BadOption;
+
+    fn from_str(text: &str) -> Result<Self, BadOption> {
+        match text.trim().to_lowercase().as_str() {
+            "isolated" => Ok(Self::Isolated),
+            "shared" => Ok(Self::Shared),
+            _ => Err(BadOption(format!("{text:?} is not isolated or shared"))),
+        }
+    }
+}
+
 impl FromStr for Privacy {
     type Err = BadOption;
 
@@ -367,6 +412,15 @@ impl fmt::Display for Commit {
         out.write_str(match self {
             Self::Locks => "locks",
             Self::Explicit => "explicit",
+        })
+    }
+}
+
+impl fmt::Display for Threads {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Isolated => "isolated",
+            Self::Shared => "shared",
         })
     }
 }

@@ -1,8 +1,11 @@
-//! The options of a run, as the engine needs them.
+//! The options of a run, as the engine needs them, and how far it has come.
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use crate::options::{Commit, Options, Persist, SyncPolicy};
 
@@ -18,6 +21,8 @@ pub struct Settings {
     /// `malloc` is persistent.
     pub heap: bool,
     pub explicit: bool,
+    /// How much finished work a crash may lose.
+    pub sync: Duration,
     /// Each commit waits for stable storage.
     pub always: bool,
     /// The absolute path of each `--file`.
@@ -37,6 +42,10 @@ impl Settings {
             heap: options.persist == Some(Persist::Heap),
             explicit,
             always: options.sync == Some(SyncPolicy::Always) && !explicit,
+            sync: match options.sync {
+                Some(SyncPolicy::Within(time)) => time,
+                Some(SyncPolicy::Always) | None => Duration::from_millis(100),
+            },
             files: names.flat_map(CString::new).collect(),
             private: options.is_private(),
         });
@@ -59,4 +68,42 @@ static SETTINGS: OnceLock<Settings> = OnceLock::new();
 #[inline(always)]
 pub fn settings() -> &'static Settings {
     SETTINGS.get().expect("the engine has started")
+}
+
+/// How far the engine is in this address space.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Not started, or this is the supervisor.
+    Off,
+    /// Isolated threads run.
+    Running,
+    /// This is a child that an isolated thread forked, with a copy of everything and no store.
+    Detached,
+    /// Shared threads run, here or in the process that forked this one.
+    Shared,
+}
+
+static STAGE: AtomicU8 = AtomicU8::new(Stage::Off as u8);
+
+#[inline(always)]
+pub fn stage() -> Stage {
+    match STAGE.load(Relaxed) {
+        0 => Stage::Off,
+        1 => Stage::Running,
+        2 => Stage::Detached,
+        _ => Stage::Shared,
+    }
+}
+
+pub fn enter_stage(stage: Stage) {
+    STAGE.store(stage as u8, Relaxed);
+}
+
+/// How the program ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Clean,
+    Crash,
+    /// It goes on as another program, which has yet to learn whether the run before had crashed.
+    Exec,
 }

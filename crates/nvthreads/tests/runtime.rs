@@ -8,7 +8,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use nvthreads::{
-    Barrier, Builder, Commit, Condvar, Error, Mutex, Runtime, RwLock, Stored, SyncPolicy, thread,
+    Barrier, Builder, Commit, Condvar, Error, Mutex, Runtime, RwLock, Stored, SyncPolicy, Threads,
+    thread,
 };
 use rustix::process::{Signal, getpid, kill_process};
 use serde::Serialize;
@@ -228,4 +229,32 @@ fn a_foreign_store_is_an_error_that_names_it() {
     std::fs::write(store.1.path().join("thesis.tex"), "mine").unwrap();
     let (run, path) = (store.run(|_| Ok(())), store.1.path().to_str().unwrap());
     assert!(matches!(&run, Err(Error::Stopped(text)) if text.contains(path)), "{run:?}");
+}
+
+#[test]
+fn shared_threads_keep_whole_sections_in_the_same_store() {
+    let store = Store::new();
+    store
+        .run(|runtime| Ok(std::mem::replace(&mut *runtime.root::<Pair>("pair")?.a.lock(), 5)))
+        .unwrap();
+    let store = store.with(|builder| builder.threads(Threads::Shared));
+    store.crash(|runtime| {
+        let pair: &Pair = runtime.root("pair")?;
+        let copier = thread::spawn(|| {
+            let a = pair.changed.wait_while(pair.a.lock(), |a| *a == 5);
+            *pair.b.lock() = *a;
+        });
+        *pair.a.lock() += 1;
+        pair.changed.notify_one();
+        copier.join().unwrap();
+        runtime.checkpoint()?;
+        let mut a = pair.a.lock();
+        *a = 0;
+        std::thread::sleep(Duration::from_millis(300));
+        kill()
+    });
+    assert_eq!(store.pair(), (true, 6, 6));
+    assert_eq!(store.pair(), (false, 6, 6));
+    let always = store.with(|builder| builder.sync(SyncPolicy::Always));
+    assert!(matches!(always.run(|_| Ok(())), Err(Error::Option(_))));
 }

@@ -34,7 +34,8 @@ static void work(int self) {
         CHECK(pages[PAGES / 2].by_handler == round && pages[7].by_kernel == round);
         pthread_barrier_wait(&barrier);
     }
-    CHECK(self || !sealed == !getenv("TEST_MODE"));
+    const char *kind = getenv("TEST_THREADS");
+    CHECK(self || !sealed == (!kind || strcmp(kind, "shared") == 0));
 }
 
 static void *work_second(void *unused) { return work(1), unused; }

@@ -191,7 +191,7 @@ fn a_full_ring_and_a_wait_for_stability_both_wake_the_keeper() {
         assert_eq!(world.logged.load(crate::wait::Relaxed), 2);
     }
     fn serve(world: &World, keeper: &mut Keeper) {
-        let ring = world.notify();
+        let ring = world.ring();
         while keeper.log.len() < 2 {
             ring.rest(keeper.position, &Forever, || false).unwrap();
             keeper.drain(&ring);

@@ -15,6 +15,9 @@ pub use cache::Cache;
 pub use central::heap_table;
 pub use names::{find, named};
 use pmo::heap::{self, BASE, Fault, Object, Read, Shape};
+
+use crate::os::say;
+use crate::settings::settings;
 pub use thread::Thread;
 
 /// The tag of an object that has a name.
@@ -115,5 +118,12 @@ pub fn resize(thread: impl Thread, old: &Object, size: usize) -> Result<Object, 
 pub fn leave(thread: impl Thread) {
     if let Some(cache) = thread.cache().take() {
         cache.dissolve(thread);
+    }
+}
+
+/// At the end of a run: in `heap` mode the next start frees all that no name reaches.
+pub fn warn_if_nameless() {
+    if settings().heap && !heap_table().has_names.load(std::sync::atomic::Ordering::Relaxed) {
+        say(format_args!("the heap has no named object, so nothing will be kept"));
     }
 }

@@ -32,5 +32,5 @@ mod volatile;
 
 #[cfg(feature = "runtime")]
 pub use start::note_exit;
-pub use start::{crashed, has_store, is_only_thread, open_store, start};
+pub use start::{crashed, has_store, open_store, start};
 pub use volatile::is_shared_with_others;

@@ -12,8 +12,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::keeper::Keeper;
 use super::signal::{Actions, signal_table};
-use super::state::{Local, Stage, control, enter_stage, local, ring, stage, threads, world};
-use super::supervisor::{Relaunch, supervise};
+use super::state::{Local, control, local, ring, threads, world};
+use super::supervisor::supervise;
 use super::{gate, tracking, volatile};
 use crate::commit::NONE;
 use crate::layout::{
@@ -23,7 +23,8 @@ use crate::options::Options;
 use crate::os::mapping::{self, MemoryFile};
 use crate::os::signal::{Action, RESERVED, set_action, set_mask};
 use crate::os::{Errno, PRIVATE, READ_WRITE, SHARED, input, output, stop, sys};
-use crate::settings::{MOST_FILES, Settings, settings};
+use crate::relaunch::Relaunch;
+use crate::settings::{Stage, enter_stage, settings, stage};
 
 /// What guarded pools and spaces get from threads being processes.
 const HOST: domains::host::Host = domains::host::Host {
@@ -38,15 +39,14 @@ const PAGER: pmo::pool::Pager = pmo::pool::Pager {
 /// Exits with status 125 if the engine or the store cannot be had. The caller must be the only thread.
 ///
 /// The options must name a store, and not the mode `process`. With no mode, the store waits for
-/// [`open_store`]. `library` is the preloaded file.
-pub fn start(mut options: Options, is_c: bool, library: Option<std::ffi::OsString>) {
+/// [`open_store`].
+pub fn start(options: Options, relaunch: Relaunch) {
     let mask = set_mask(u64::MAX);
     let file_size = getrlimit(Resource::Fsize);
-    let prepared = make_absolute(&mut options).and_then(|()| reserve(file_size));
+    let prepared = reserve(file_size);
     prepared.unwrap_or_else(|cause| stop(format_args!("cannot start: {cause}")));
     domains::host::enter(HOST).unwrap_or_else(|cause| stop(format_args!("cannot start: {cause}")));
     PAGER.install();
-    Settings::fix(&options, is_c);
     control().store_wanted.store(options.persist.is_some(), Relaxed);
     // SAFETY: the handler only sets a flag.
     unsafe { libc::atexit(note_exit) };
@@ -65,7 +65,7 @@ pub fn start(mut options: Options, is_c: bool, library: Option<std::ffi::OsStrin
         Ok(0) => {
             become_first_thread(&actions, mask, clear_on_exit, file_size);
             // The supervisor's copies are the ones in use.
-            std::mem::forget((options, library));
+            std::mem::forget((options, relaunch));
         }
         Ok(_) => {
             let _ = setrlimit(Resource::Fsize, file_size);
@@ -73,7 +73,6 @@ pub fn start(mut options: Options, is_c: bool, library: Option<std::ffi::OsStrin
             volatile::drop_unforked_files(unsafe { world().abandoned() });
             control().supervised.store(true, Release);
             control().opened.notify();
-            let relaunch = Relaunch { variables: options.to_env(), library };
             supervise(Keeper::start(options), relaunch)
         }
         Err(cause) => stop(format_args!("cannot start: {cause}")),
@@ -106,34 +105,6 @@ pub fn open_store(local: &Local) -> bool {
         }
     });
     alone
-}
-
-/// A thread that has just been joined may take a moment to be gone.
-pub fn is_only_thread() -> bool {
-    let alone = || std::fs::read_dir("/proc/self/task").is_ok_and(|tasks| tasks.count() == 1);
-    (0..20).any(|attempt| {
-        std::thread::sleep(std::time::Duration::from_millis(attempt));
-        alone()
-    })
-}
-
-/// The program may change its directory.
-fn make_absolute(options: &mut Options) -> io::Result<()> {
-    for path in options.store.iter_mut().chain(&mut options.trace).chain(&mut options.files) {
-        *path = std::path::absolute(&*path)?;
-    }
-    // Two names of one file would give it two places in memory.
-    for path in &mut options.files {
-        *path = std::fs::canonicalize(&*path).unwrap_or_else(|_| path.clone());
-    }
-    options.files.sort();
-    options.files.dedup();
-    if options.files.len() > MOST_FILES {
-        return Err(io::Error::other(format!(
-            "--file can be given for at most {MOST_FILES} files"
-        )));
-    }
-    Ok(())
 }
 
 /// Reserves the engine's addresses, and maps what the supervisor shares.

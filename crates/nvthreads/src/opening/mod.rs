@@ -64,6 +64,19 @@ pub fn open(options: &Options, volatile: &[Range<u64>]) -> Result<Store> {
     Ok(store)
 }
 
+/// Joins sorted ranges that lie close together, so that the store has room for them.
+pub fn close_gaps(sorted: impl Iterator<Item = Range<usize>>) -> Vec<Range<u64>> {
+    const SMALL_GAP: u64 = 1 << 20;
+    let mut ranges = Vec::<Range<u64>>::new();
+    for Range { start, end } in sorted.map(|range| range.start as u64..range.end as u64) {
+        match ranges.last_mut() {
+            Some(last) if start - last.end <= SMALL_GAP => last.end = end,
+            _ => ranges.push(start..end),
+        }
+    }
+    ranges
+}
+
 fn prepare(store: &mut Store, volatile: &[Range<u64>]) -> Result<(), Failure> {
     if store.extent() > 0 {
         tidy(store)?;

@@ -3,10 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
+use std::fs::File;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-use super::sys::{self, Errno, Outcome, input};
+use pmo::PAGE;
+
+use super::sys::{self, Errno, Outcome, input, output};
 
 pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 pub const PRIVATE: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
@@ -191,4 +195,28 @@ pub unsafe fn transfer(number: i64, fd: i32, memory: &Range<usize>, offset: usiz
         }
     }
     Ok(done)
+}
+
+/// Visits the runs of pages in anonymous memory that have ever been touched.
+pub fn each_used(
+    pagemap: &File,
+    range: &Range<usize>,
+    mut visit: impl FnMut(&Range<usize>) -> Outcome,
+) -> Outcome {
+    const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+    let mut entries = [0_u64; 8192];
+    for start in range.clone().step_by(entries.len() * PAGE) {
+        let entries = &mut entries[..((range.end - start) / PAGE).min(8192)];
+        let room = output(entries)..output(entries) + size_of_val(entries);
+        // SAFETY: the kernel writes within `entries`.
+        unsafe { transfer(libc::SYS_pread64, pagemap.as_raw_fd(), &room, start / PAGE * 8) }?;
+        let (used, mut at) = (|entry: &u64| entry & PRESENT_OR_SWAPPED != 0, start);
+        for run in entries.chunk_by(|a, b| used(a) == used(b)) {
+            if used(&run[0]) {
+                visit(&(at..at + run.len() * PAGE))?;
+            }
+            at += run.len() * PAGE;
+        }
+    }
+    Ok(0)
 }

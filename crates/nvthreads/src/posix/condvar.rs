@@ -7,6 +7,7 @@ use libc::{c_int, clockid_t, pthread_cond_t, pthread_condattr_t, pthread_mutex_t
 use super::real::real;
 use super::{Patience, Server, Stage, deadline, field, mutex, server, stage};
 use crate::isolated::sync::{Wait, condvar, foreign};
+use crate::shared;
 
 /// The offset and bits of the field in which glibc notes an attribute. They vary with its version.
 struct Flag(usize, u32);
@@ -82,6 +83,7 @@ pub unsafe fn wait(
 ) -> c_int {
     if is_glibcs(object) && mutex::is_glibcs(lock) {
         foreign::unlocking(lock.addr());
+        shared::current().inspect(|thread| thread.leave());
         let _relocked = Relocked(lock);
         return match patience {
             Patience::Until(clock, time) => {
@@ -107,6 +109,7 @@ struct Relocked(*mut pthread_mutex_t);
 
 impl Drop for Relocked {
     fn drop(&mut self) {
+        shared::current().inspect(|thread| thread.enter());
         foreign::locked(self.0.addr());
     }
 }

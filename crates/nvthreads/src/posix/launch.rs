@@ -10,12 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::named::Failure;
 use super::{malloc, smv};
-use crate::isolated::state::{Local, Stage, current, stage};
-use crate::isolated::{self, is_only_thread};
-use crate::options::{Options, Persist, VARIABLES};
+use crate::engine::{self, Caller, caller, is_only_thread};
+use crate::options::{Options, Persist, Threads, VARIABLES};
 use crate::os::objects::{self, Object};
 use crate::os::stop;
 use crate::program::{Program, is_library};
+use crate::settings::{Stage, stage};
+use crate::{isolated, shared};
 
 const PRELOAD: &str = "LD_PRELOAD";
 
@@ -39,6 +40,10 @@ pub fn loaded() {
         return;
     }
     let (own, mut options) = (objects::own(), options());
+    if options.threads == Some(Threads::Shared) {
+        // Now, so that it comes after the destructors of the program's globals.
+        shared::end_at_exit();
+    }
     let preloaded = remove_from_preload(&own);
     let is_ours = |name: &CString| is_library(name.to_bytes());
     let mode = options.mode(
@@ -76,17 +81,24 @@ pub fn loaded() {
 }
 
 /// Starts the engine in `named` mode, unless it runs, and sees that it has a store.
-pub(super) fn ensure_store() -> Result<&'static Local, Failure> {
+pub(super) fn ensure_store() -> Result<Caller, Failure> {
     const CALL: &str = "the first call of an nv* function";
-    let local = ensure_started(Some(Persist::Named), CALL)?;
-    let is_open = isolated::has_store() || isolated::open_store(local);
-    is_open.then_some(local).ok_or_else(|| too_late(CALL))
+    match ensure_started(Some(Persist::Named), CALL)? {
+        Caller::Isolated(local) if !isolated::has_store() && !isolated::open_store(local) => {
+            Err(too_late(CALL))
+        }
+        caller => Ok(caller),
+    }
 }
 
 /// Starts the engine for `call`, unless it runs. With no mode it opens no store.
-pub(super) fn ensure_started(mode: Option<Persist>, call: &str) -> Result<&'static Local, Failure> {
+pub(super) fn ensure_started(mode: Option<Persist>, call: &str) -> Result<Caller, Failure> {
     loaded();
+    let is_shared = || stage() == Stage::Shared || options().threads == Some(Threads::Shared);
     match stage() {
+        _ if mode.is_none() && is_shared() => {
+            return Err(Failure::new(libc::ENOTSUP, format!("{call} needs --threads isolated")));
+        }
         Stage::Off if !is_only_thread() => return Err(too_late(call)),
         // The engine would copy their images, holes and all.
         Stage::Off if pmo::Spaces::are_open() => {
@@ -96,9 +108,9 @@ pub(super) fn ensure_started(mode: Option<Persist>, call: &str) -> Result<&'stat
             ));
         }
         Stage::Off => start(Options { persist: mode, ..options() }, None),
-        Stage::Running | Stage::Detached => {}
+        Stage::Running | Stage::Detached | Stage::Shared => {}
     }
-    current().ok_or_else(Failure::in_child)
+    caller().ok_or_else(Failure::in_child)
 }
 
 pub(super) fn too_late(call: &str) -> Failure {
@@ -108,7 +120,7 @@ pub(super) fn too_late(call: &str) -> Failure {
 fn start(mut options: Options, library: Option<OsString>) {
     options.store = Some(options.store_for(Persist::Named, &command()));
     malloc::exempt_runtimes();
-    isolated::start(options, true, library);
+    engine::start(options, true, library);
 }
 
 /// The command line as it was typed: for a script, without the interpreter.

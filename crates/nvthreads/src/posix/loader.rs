@@ -13,7 +13,7 @@ use super::real::{DISPLACED, find, next};
 use crate::isolated::state::current;
 use crate::os::objects::{self, Object};
 use crate::os::stop;
-use crate::{code, isolated};
+use crate::{code, isolated, shared};
 
 /// The libraries for whose functions this one stands in.
 const PROVIDERS: [&str; 3] = ["libc.so", "libgomp.so", "libstdc++.so"];
@@ -28,6 +28,7 @@ pub extern "C" fn before_dlopen(_path: usize, flags: c_int) -> usize {
     if let Some(local) = current().filter(|_| isolated::has_store() && code::is_mended()) {
         local.holdings().after_loading.set(Some(code::note_loaded));
     }
+    shared::note_loading();
     find("dlopen\0")
 }
 

@@ -13,27 +13,29 @@ use pmo::heap::{Fault, Object};
 
 use super::real::real;
 use super::{domain_malloc, set_errno};
-use crate::heap::{self, ALIGN, Thread};
+use crate::engine::{self, Caller};
+use crate::heap::{self, ALIGN};
 use crate::isolated::smv::{Target, holds};
 use crate::isolated::state::{Local, current};
 use crate::layout::is_persistent;
 use crate::os::{objects, say, stop};
-use crate::settings::settings;
+use crate::settings::{Stage, settings, stage};
 
 const RUNTIMES: [&str; 4] = ["libc.so", "ld-linux", "libgcc_s", "libgomp"];
 
-/// The start and length of each runtime's code.
-static EXEMPT: [[AtomicUsize; 2]; RUNTIMES.len()] =
+/// The start and length of each runtime's code, and last of this library's.
+static EXEMPT: [[AtomicUsize; 2]; RUNTIMES.len() + 1] =
     [const { [const { AtomicUsize::new(0) }; 2] }; _];
 
 /// Stands for the program itself as a caller.
 pub const PROGRAM: usize = 0;
 
 pub(super) fn exempt_runtimes() {
+    // Rust's `std` calls `malloc` for its handles of threads, past the global allocator.
+    let own = objects::own().code;
     for object in objects::loaded() {
-        if let Some(index) =
-            RUNTIMES.iter().position(|name| object.name().starts_with(name.as_bytes()))
-        {
+        let runtime = RUNTIMES.iter().position(|name| object.name().starts_with(name.as_bytes()));
+        if let Some(index) = runtime.or((object.code == own).then_some(RUNTIMES.len())) {
             EXEMPT[index][0].store(object.code.start, Relaxed);
             EXEMPT[index][1].store(object.code.len(), Relaxed);
         }
@@ -69,25 +71,28 @@ unsafe fn probe() -> bool {
 
 /// The calling thread, if what `caller` allocates is persistent or in a domain.
 #[inline]
-pub(super) fn special_for(caller: usize) -> Option<&'static Local> {
+pub(super) fn special_for(caller: usize) -> Option<Caller> {
     let is_exempt = || {
         EXEMPT
             .iter()
             .any(|[start, length]| caller.wrapping_sub(start.load(Relaxed)) < length.load(Relaxed))
     };
-    current().filter(|local| (settings().heap || has_domain(local)) && !is_exempt())
+    // A shared thread is found by a thread-local variable, for which the loader may be allocating.
+    let is_special = stage() != Stage::Off && (settings().heap || with_domain().is_some());
+    (is_special && !is_exempt()).then(engine::caller)?
+}
+
+/// The calling thread, if it has a default domain.
+#[inline]
+fn with_domain() -> Option<&'static Local> {
+    current().filter(|local| local.smv().target.get() != Target::Ordinary)
 }
 
 #[inline]
-fn has_domain(local: &Local) -> bool {
-    local.smv().target.get() != Target::Ordinary
-}
-
-#[inline]
-unsafe fn allocate(local: &'static Local, size: usize, align: usize, zeroed: bool) -> *mut c_void {
-    match has_domain(local) {
-        true => domain_malloc::malloc(local, size, align, zeroed),
-        false => pointer(heap::allocate(local, size, align, zeroed)),
+unsafe fn allocate(thread: Caller, size: usize, align: usize, zeroed: bool) -> *mut c_void {
+    match with_domain() {
+        Some(local) => domain_malloc::malloc(local, size, align, zeroed),
+        None => pointer(thread.allocate(size, align, zeroed)),
     }
 }
 
@@ -105,11 +110,7 @@ fn pointer(object: Result<Object, Fault>) -> *mut c_void {
 
 #[inline]
 fn object(block: *mut c_void, function: &str) -> Object {
-    let found = match current() {
-        Some(local) => heap::object_at(&local.memory(), block.addr()),
-        None => heap::object_at(&heap::Plain, block.addr()),
-    };
-    found.unwrap_or_else(|fault| {
+    engine::object_at(block.addr()).unwrap_or_else(|fault| {
         say(format_args!("{function}({block:p}): {fault}"));
         std::process::abort()
     })
@@ -118,7 +119,7 @@ fn object(block: *mut c_void, function: &str) -> Object {
 #[inline]
 pub unsafe fn malloc(size: usize, caller: usize) -> *mut c_void {
     match special_for(caller) {
-        Some(local) => allocate(local, size, ALIGN, false),
+        Some(thread) => allocate(thread, size, ALIGN, false),
         None => {
             if PROBED.load(Relaxed) == 1 {
                 PROBED.store(2, Relaxed);
@@ -130,14 +131,14 @@ pub unsafe fn malloc(size: usize, caller: usize) -> *mut c_void {
 
 pub unsafe fn calloc(count: usize, size: usize, caller: usize) -> *mut c_void {
     match special_for(caller) {
-        Some(local) => allocate(local, count.saturating_mul(size), ALIGN, true),
+        Some(thread) => allocate(thread, count.saturating_mul(size), ALIGN, true),
         None => real!(calloc(count, size) -> *mut c_void),
     }
 }
 
 pub unsafe fn memalign(align: usize, size: usize, caller: usize) -> *mut c_void {
     match (special_for(caller), align.max(ALIGN).checked_next_power_of_two()) {
-        (Some(local), Some(align)) => allocate(local, size, align, false),
+        (Some(thread), Some(align)) => allocate(thread, size, align, false),
         _ => real!(memalign(align, size) -> *mut c_void),
     }
 }
@@ -167,9 +168,8 @@ pub unsafe fn free(block: *mut c_void) {
         return real!(free(block) -> ());
     }
     // A forked child leaves its copy of the heap as it is.
-    if let Some(local) = current() {
-        heap::free(local, &object(block, "free"))
-            .unwrap_or_else(|fault| stop(format_args!("{fault}")));
+    if let Some(thread) = engine::caller() {
+        thread.free(&object(block, "free")).unwrap_or_else(|fault| stop(format_args!("{fault}")));
     }
 }
 
@@ -178,15 +178,15 @@ pub unsafe fn realloc(block: *mut c_void, size: usize, caller: usize) -> *mut c_
         return malloc(size, caller);
     } else if holds(block.addr()) {
         return domain_malloc::realloc(block, size);
-    } else if !is_ours(block) && special_for(caller).is_none_or(has_domain) {
+    } else if !is_ours(block) && (special_for(caller).is_none() || with_domain().is_some()) {
         // Other threads may know this block, so a default domain does not take it from them.
         return real!(realloc(block, size) -> *mut c_void);
     } else if size == 0 {
         free(block);
         return null_mut();
-    } else if let Some(local) = current().filter(|_| is_ours(block)) {
+    } else if let Some(thread) = engine::caller().filter(|_| is_ours(block)) {
         heap::prefetch(block.addr());
-        return pointer(heap::resize(local, &object(block, "realloc"), size));
+        return pointer(thread.resize(&object(block, "realloc"), size));
     }
     relocate(block, size, caller)
 }
@@ -223,5 +223,5 @@ pub(super) fn is_special(block: *const c_void) -> bool {
 /// While the engine is off, another allocator may be using its addresses.
 #[inline]
 pub(super) fn is_ours(block: *const c_void) -> bool {
-    is_persistent(block.addr()) && super::stage() != super::Stage::Off
+    is_persistent(block.addr()) && stage() != Stage::Off
 }

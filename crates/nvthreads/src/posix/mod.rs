@@ -18,6 +18,7 @@ pub mod malloc;
 pub mod mutex;
 pub mod named;
 pub mod openmp;
+pub mod process;
 mod real;
 pub mod rwlock;
 pub mod semaphore;
@@ -29,10 +30,10 @@ pub use globals::start_main;
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, EINVAL, c_int, clockid_t, timespec};
 
 use crate::isolated::is_shared_with_others;
-use crate::isolated::state::{Stage, stage};
 use crate::isolated::sync::Wait;
 use crate::layout;
 use crate::os::sys;
+use crate::settings::{Stage, stage};
 use crate::wait::futex::Deadline;
 
 /// Who carries out an operation on a synchronization object.
@@ -55,6 +56,13 @@ fn server<T>(object: *const T, marked_shared: bool) -> Server {
         }
         _ => Server::Token,
     }
+}
+
+/// Shared threads use glibc's locks, all of which are free whenever they commit. Their other objects
+/// may have waiters then, who must not be stored.
+#[inline]
+fn lock_server<T>(object: *const T, marked_shared: bool) -> Server {
+    if stage() == Stage::Shared { Server::Glibc } else { server(object, marked_shared) }
 }
 
 /// A 32-bit field of one of glibc's objects. Static initializers make these offsets part of its ABI.

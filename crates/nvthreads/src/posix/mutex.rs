@@ -3,18 +3,21 @@
 use libc::{EBUSY, EOWNERDEAD, c_int, pthread_mutex_t, pthread_mutexattr_t, pthread_spinlock_t};
 
 use super::real::real;
-use super::{Patience, Server, field, server};
+use super::{Patience, Server, field, lock_server};
 use crate::isolated::sync::foreign;
 use crate::isolated::sync::mutex::{self, Type};
+use crate::settings::{Stage, stage};
+use crate::{engine, shared};
 
 const LOCK_WORD: usize = 0;
+const OWNER: usize = 8;
 const KIND: usize = 16;
 
 #[inline]
 unsafe fn examine(object: *mut pthread_mutex_t) -> (Server, Type) {
     let kind = field(object, KIND);
     let (recursive, checked) = (kind & 3 == 1, kind & 3 == 2);
-    (server(object, kind & 128 != 0), Type { recursive, checked, robust: kind & 16 != 0 })
+    (lock_server(object, kind & 128 != 0), Type { recursive, checked, robust: kind & 16 != 0 })
 }
 
 pub unsafe fn init(object: *mut pthread_mutex_t, attributes: *const pthread_mutexattr_t) -> c_int {
@@ -39,7 +42,7 @@ pub unsafe fn destroy(object: *mut pthread_mutex_t) -> c_int {
 pub unsafe fn lock(object: *mut pthread_mutex_t, patience: Patience) -> c_int {
     let (server, kind) = examine(object);
     if server == Server::Glibc {
-        let result = lock_in_glibc(object, patience);
+        let result = engine::locking(|| lock_in_glibc(object, patience));
         if result == 0 || result == EOWNERDEAD {
             foreign::locked(object.addr());
         }
@@ -67,13 +70,36 @@ unsafe fn lock_in_glibc(object: *mut pthread_mutex_t, patience: Patience) -> c_i
 
 #[inline]
 pub unsafe fn unlock(object: *mut pthread_mutex_t) -> c_int {
+    if let Some(thread) = shared::current() {
+        let result = unlock_shared(thread, object);
+        shared::settle(thread);
+        return result;
+    }
     let result = unlock_unsettled(object);
     foreign::settle();
     result
 }
 
+#[inline(always)]
+unsafe fn unlock_shared(thread: &shared::Thread, object: *mut pthread_mutex_t) -> c_int {
+    // The field has this value while a robust mutex is being repaired, or is beyond repair.
+    const UNSOUND: i32 = i32::MAX - 1;
+    let owner = field(object, OWNER) as i32;
+    let result = real!(pthread_mutex_unlock(object) -> c_int);
+    match owner {
+        _ if result != 0 => {}
+        0 => {}
+        UNSOUND.. => thread.leave(),
+        owner => thread.leave_for(owner),
+    }
+    result
+}
+
 #[inline]
 pub(super) unsafe fn unlock_unsettled(object: *mut pthread_mutex_t) -> c_int {
+    if let Some(thread) = shared::current() {
+        return unlock_shared(thread, object);
+    }
     let (server, kind) = examine(object);
     if server == Server::Glibc {
         foreign::unlocking(object.addr());
@@ -100,7 +126,7 @@ pub(super) unsafe fn is_glibcs(object: *mut pthread_mutex_t) -> bool {
 
 /// A spinlock does not say whether it is shared, so only a persistent one needs a token.
 fn has_token(object: *mut pthread_spinlock_t) -> bool {
-    super::malloc::is_ours(object.cast())
+    super::malloc::is_ours(object.cast()) && stage() != Stage::Shared
 }
 
 pub unsafe fn spin_init(object: *mut pthread_spinlock_t, shared: c_int) -> c_int {
@@ -115,8 +141,8 @@ pub unsafe fn spin_lock(object: *mut pthread_spinlock_t, patience: Patience) -> 
         _ if has_token(object) => {
             return patience.apply(|wait| mutex::lock(object.addr(), Type::default(), &wait));
         }
-        Patience::None => real!(pthread_spin_trylock(object) -> c_int),
-        _ => real!(pthread_spin_lock(object) -> c_int),
+        Patience::None => engine::locking(|| real!(pthread_spin_trylock(object) -> c_int)),
+        _ => engine::locking(|| real!(pthread_spin_lock(object) -> c_int)),
     };
     if result == 0 {
         foreign::locked(object.addr());
@@ -131,6 +157,6 @@ pub unsafe fn spin_unlock(object: *mut pthread_spinlock_t) -> c_int {
         foreign::unlocking(object.addr());
         real!(pthread_spin_unlock(object) -> c_int)
     };
-    foreign::settle();
+    engine::unlocked();
     result
 }

@@ -9,8 +9,9 @@ use parking_lot::{Mutex, MutexGuard};
 use pmo::heap::{Fault, MAX_NAME};
 
 use super::launch::{ensure_store, is_traced};
-use crate::heap::{self, Thread};
-use crate::isolated::state::{Local, Stage, stage};
+use crate::engine::{Caller, caller, object_at};
+use crate::heap;
+use crate::settings::{Stage, stage};
 
 /// Enough for any vector type and for a cache line.
 const ALIGN: usize = 64;
@@ -52,7 +53,7 @@ struct Ordinary {
 }
 
 enum Backend {
-    Engine(&'static Local),
+    Engine(Caller),
     Ordinary(MutexGuard<'static, Ordinary>),
 }
 
@@ -68,7 +69,8 @@ impl Backend {
 
     fn find(&self, name: &[u8]) -> Result<Found, Failure> {
         let found = match self {
-            Self::Engine(local) => heap::find(*local, name)?
+            Self::Engine(caller) => caller
+                .find(name)?
                 .map(|name| (heap::address_of(&name.object), name.object.size as usize)),
             Self::Ordinary(ordinary) => ordinary.names.get(name).copied(),
         };
@@ -77,8 +79,8 @@ impl Backend {
 
     fn find_or_make(&mut self, name: Option<&[u8]>, size: usize) -> Result<Found, Failure> {
         let object = match (self, name) {
-            (Self::Engine(local), None) => heap::allocate(*local, size, ALIGN, true)?,
-            (Self::Engine(local), Some(name)) => heap::named(*local, name, size, ALIGN, 0)?.object,
+            (Self::Engine(caller), None) => caller.allocate(size, ALIGN, true)?,
+            (Self::Engine(caller), Some(name)) => caller.named(name, size, ALIGN, 0)?.object,
             (Self::Ordinary(ordinary), name) => return ordinary.find_or_make(name, size),
         };
         Ok((heap::address_of(&object), object.size as usize))
@@ -152,10 +154,9 @@ pub unsafe fn nvfree(object: *mut c_void) -> Result<c_int, Failure> {
     };
     match Backend::get()? {
         _ if object.is_null() => {}
-        Backend::Engine(local) => heap::free(
-            local,
-            &heap::object_at(&local.memory(), object.addr()).map_err(|_| unknown())?,
-        )?,
+        Backend::Engine(caller) => {
+            caller.free(&object_at(object.addr()).map_err(|_| unknown())?)?
+        }
         Backend::Ordinary(mut ordinary) => ordinary.free(object.cast()).ok_or_else(unknown)?,
     }
     Ok(0)
@@ -182,10 +183,10 @@ pub unsafe fn nvrecover(
 }
 
 pub fn crashed() -> Result<bool, Failure> {
-    if stage() == Stage::Detached {
+    if stage() != Stage::Off && caller().is_none() {
         return Ok(false);
     }
-    Ok(matches!(Backend::get()?, Backend::Engine(_)) && crate::isolated::crashed())
+    Ok(matches!(Backend::get()?, Backend::Engine(caller) if caller.crashed()))
 }
 
 pub fn nvcheckpoint() -> Result<c_int, Failure> {
@@ -200,10 +201,9 @@ pub fn nvcheckpoint() -> Result<c_int, Failure> {
         };
     }
     match Backend::get()? {
-        Backend::Engine(local) if !local.checkpoint() => Err(Failure::new(
-            libc::EBUSY,
-            "nvcheckpoint cannot commit while the thread holds a lock; its outermost unlock will",
-        )),
-        _ => Ok(0),
+        Backend::Engine(caller) => caller.checkpoint().map(|()| 0).map_err(|cause| {
+            Failure::new(libc::EBUSY, format!("nvcheckpoint cannot commit while {cause}"))
+        }),
+        Backend::Ordinary(_) => Ok(0),
     }
 }

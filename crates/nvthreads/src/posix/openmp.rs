@@ -12,6 +12,7 @@ use crate::isolated::state::current;
 use crate::isolated::sync::mutex::{self, Type};
 use crate::isolated::sync::{barrier, foreign};
 use crate::os::stop;
+use crate::{engine, shared};
 
 /// No entry point takes more, and all take integers and pointers. Those that take fewer ignore the rest.
 pub type Arguments = [usize; 11];
@@ -85,6 +86,7 @@ fn between(work: impl FnOnce()) {
 pub unsafe fn exchange(entry: &Entry, arguments: Arguments) -> usize {
     foreign::release(everyone());
     let result = entry.call(arguments);
+    shared::note_commit_point();
     foreign::acquire(everyone());
     foreign::settle();
     result
@@ -104,6 +106,7 @@ pub unsafe fn barrier(entry: &Entry, arguments: Arguments) -> usize {
 
 /// The start of a critical, atomic or ordered block, whose name is `lock`.
 pub unsafe fn enter(entry: &Entry, lock: usize, arguments: Arguments) -> usize {
+    shared::current().inspect(|thread| thread.enter());
     let result = entry.call(arguments);
     foreign::locked(lock);
     result
@@ -112,7 +115,7 @@ pub unsafe fn enter(entry: &Entry, lock: usize, arguments: Arguments) -> usize {
 pub unsafe fn leave(entry: &Entry, lock: usize, arguments: Arguments) -> usize {
     foreign::unlocking(lock);
     let result = entry.call(arguments);
-    foreign::settle();
+    engine::unlocked();
     result
 }
 
@@ -168,7 +171,7 @@ pub unsafe fn set_lock(entry: &Entry, patience: Patience, arguments: Arguments) 
         return entry.call(arguments);
     }
     let kind = Type { recursive: entry.name.contains("nest"), ..Type::default() };
-    match patience.apply(|wait| mutex::lock(arguments[0], kind, &wait)) {
+    match engine::locking(|| patience.apply(|wait| mutex::lock(arguments[0], kind, &wait))) {
         0 => mutex::depth(arguments[0]),
         _ => 0,
     }
@@ -179,6 +182,6 @@ pub unsafe fn unset_lock(entry: &Entry, arguments: Arguments) -> usize {
     if stage() == Stage::Off || mutex::unlock(arguments[0], kind).is_none() {
         return entry.call(arguments);
     }
-    foreign::settle();
+    engine::unlocked();
     0
 }

@@ -3,7 +3,8 @@
 use libc::{c_int, pthread_rwlock_t, pthread_rwlockattr_t};
 
 use super::real::real;
-use super::{Patience, Server, field, server};
+use super::{Patience, Server, field, lock_server};
+use crate::engine;
 use crate::isolated::sync::foreign;
 use crate::isolated::sync::rwlock::{self, Want};
 
@@ -14,7 +15,7 @@ const PREFERENCE: usize = 48;
 const WRITERS_FIRST: u32 = 2;
 
 unsafe fn has_token(object: *mut pthread_rwlock_t) -> bool {
-    server(object, field(object, SHARED) != 0) == Server::Token
+    lock_server(object, field(object, SHARED) != 0) == Server::Token
 }
 
 pub unsafe fn init(
@@ -37,7 +38,7 @@ pub unsafe fn lock(object: *mut pthread_rwlock_t, write: bool, patience: Patienc
         };
         return patience.apply(|wait| rwlock::lock(object.addr(), want, &wait));
     }
-    let result = match (write, patience) {
+    let result = engine::locking(|| match (write, patience) {
         (false, Patience::None) => real!(pthread_rwlock_tryrdlock(object) -> c_int),
         (true, Patience::None) => real!(pthread_rwlock_trywrlock(object) -> c_int),
         (false, Patience::Forever) => real!(pthread_rwlock_rdlock(object) -> c_int),
@@ -48,7 +49,7 @@ pub unsafe fn lock(object: *mut pthread_rwlock_t, write: bool, patience: Patienc
         (true, Patience::Until(clock, time)) => {
             real!(pthread_rwlock_clockwrlock(object, clock, time) -> c_int)
         }
-    };
+    });
     if result == 0 {
         foreign::locked(object.addr());
     }
@@ -67,6 +68,6 @@ pub unsafe fn unlock(object: *mut pthread_rwlock_t) -> c_int {
     } else {
         libc::EPERM
     };
-    foreign::settle();
+    engine::unlocked();
     result
 }

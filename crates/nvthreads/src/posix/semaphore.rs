@@ -6,6 +6,7 @@ use super::real::real;
 use super::{Patience, Server, field, server, set_errno};
 use crate::isolated::sync::semaphore::{self, Semaphore};
 use crate::isolated::sync::{barrier, foreign};
+use crate::shared;
 
 const VALUE: usize = 0;
 const SHARED: usize = 8;
@@ -38,6 +39,7 @@ pub unsafe fn init(object: *mut sem_t, shared: c_int, value: c_uint) -> c_int {
 }
 
 pub unsafe fn post(object: *mut sem_t) -> c_int {
+    shared::note_commit_point();
     if let Some(token) = token(object) {
         return result(if token.post() { 0 } else { libc::EOVERFLOW });
     }
@@ -79,6 +81,7 @@ pub unsafe fn value(object: *mut sem_t, out: *mut c_int) -> c_int {
 }
 
 pub unsafe fn barrier_wait(object: *mut pthread_barrier_t) -> c_int {
+    shared::note_commit_point();
     if server(object, field(object, BARRIER_SHARED) != 0) == Server::Token {
         let last = barrier::wait(object.addr(), field(object, BARRIER_COUNT));
         return if last { libc::PTHREAD_BARRIER_SERIAL_THREAD } else { 0 };

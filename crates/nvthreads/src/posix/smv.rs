@@ -86,7 +86,8 @@ pub fn main_init(allow_global: bool) -> Result<c_int, Failure> {
              use --persist named",
         ));
     }
-    let local = ensure_started(None, CALL)?;
+    ensure_started(None, CALL)?;
+    let local = current().ok_or_else(Failure::in_child)?;
     if let Some(&before) = ALLOW_GLOBAL.get() {
         smv::check_master(local)?;
         let differs = "smv_main_init was called before, with the other value of allow_global";

@@ -8,6 +8,7 @@ use super::real::real;
 use super::{Patience, Stage, launch, malloc, stage};
 use crate::isolated::state::{Order, current, kernel_id, order};
 use crate::isolated::sync::{foreign, once};
+use crate::shared;
 
 /// The room for a thread's name and its terminator.
 const NAME_SIZE: usize = 16;
@@ -22,6 +23,7 @@ pub unsafe fn create(
     argument: *mut c_void,
 ) -> c_int {
     launch::loaded();
+    shared::note_commit_point();
     let roomy = attributes.as_ref().filter(|_| current().is_some()).and_then(|a| with_room(a));
     let attributes = roomy.as_ref().map_or(attributes, std::ptr::from_ref);
     super::smv::note_stack(attributes);
@@ -73,6 +75,7 @@ pub unsafe fn join(thread: pthread_t, out: *mut *mut c_void, patience: Patience)
         }
     };
     if result == 0 {
+        shared::note_commit_point();
         foreign::acquire(thread as usize);
         // Only now, or the store could meet an older one of the thread's to the same place.
         if !out.is_null() {

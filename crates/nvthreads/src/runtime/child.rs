@@ -15,11 +15,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use crate::isolated;
-use crate::isolated::state::{Stage, stage};
-use crate::options::Options;
+use crate::options::{Options, Threads};
 use crate::os::last_words::LastWords;
 use crate::os::{FAILURE, explain_end, sys};
+use crate::settings::{Stage, settings, stage};
+use crate::{engine, isolated, shared};
 
 /// Tells `nvthreads run` that the program starts the engine itself.
 #[used]
@@ -49,7 +49,10 @@ pub(super) fn run<T: Serialize + DeserializeOwned>(
     let Some(child) = fork()? else {
         sys::die_with(parent);
         last_words.divert();
-        isolated::start(options, false, None);
+        if options.threads == Some(Threads::Shared) {
+            shared::end_at_exit();
+        }
+        engine::start(options, false, None);
         finish(catch_unwind(AssertUnwindSafe(|| record_panics_of(work))), &result)
     };
     let waited =
@@ -105,7 +108,10 @@ fn finish<T: Serialize>(
     });
     let _ = (file.write_all(&encoded.unwrap_or_default()), io::stdout().flush());
     // The caller's exit handlers are not this process's to run.
-    isolated::note_exit();
+    match stage() {
+        Stage::Shared => shared::end(result.is_ok() || !settings().explicit),
+        _ => isolated::note_exit(),
+    }
     // SAFETY: nothing runs after this.
     unsafe { libc::_exit(result.is_err().into()) }
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::MutexGuard;
-use super::lock::{Anchor, CHECKED};
+use super::lock::{Anchor, CHECKED, take};
 use crate::isolated::sync::{Wait, barrier, condvar, mutex};
+use crate::shared;
 use crate::wait::futex::Deadline;
 
 /// A condition variable. A wait commits if its mutex is the only lock that the thread holds.
@@ -58,10 +59,12 @@ impl Condvar {
 
     fn sleep<T: ?Sized>(&self, guard: &mut MutexGuard<'_, T>, wait: Wait) -> i32 {
         let lock = MutexGuard::address(guard);
-        let unlock = || mutex::unlock(lock, CHECKED).unwrap_or(libc::EPERM);
-        condvar::wait(self.0.address(), &wait, unlock, || {
-            mutex::lock(lock, CHECKED, &Wait::FOREVER)
-        })
+        let unlock = || {
+            let result = mutex::unlock(lock, CHECKED).unwrap_or(libc::EPERM);
+            shared::current().inspect(|thread| thread.leave());
+            result
+        };
+        condvar::wait(self.0.address(), &wait, unlock, || take(lock, Wait::FOREVER))
     }
 }
 

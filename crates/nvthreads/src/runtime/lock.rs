@@ -9,6 +9,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::child::end_in_panic;
 use super::engine;
+use crate::engine::{locking, unlocked};
 use crate::isolated::sync::Wait;
 use crate::isolated::sync::mutex::{self, Type};
 use crate::isolated::sync::rwlock::{self, Want};
@@ -55,7 +56,7 @@ impl Section {
             end_in_panic();
         }
         unlock();
-        engine().settle();
+        unlocked();
     }
 }
 
@@ -180,17 +181,21 @@ guard! {
 pub(super) const CHECKED: Type = Type { recursive: false, checked: true, robust: false };
 const DEADLOCK: &str = "the thread already holds this lock";
 
+#[inline]
+pub(super) fn take(address: usize, wait: Wait) -> i32 {
+    locking(|| mutex::lock(address, CHECKED, &wait))
+}
+
 impl<T: ?Sized> Mutex<T> {
     /// Waits for the lock. Panics if this thread holds it.
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        MutexGuard::new(self, mutex::lock(self.anchor.address(), CHECKED, &Wait::FOREVER))
-            .expect(DEADLOCK)
+        MutexGuard::new(self, take(self.anchor.address(), Wait::FOREVER)).expect(DEADLOCK)
     }
 
     /// Takes the lock if it is free.
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        MutexGuard::new(self, mutex::lock(self.anchor.address(), CHECKED, &Wait::NEVER))
+        MutexGuard::new(self, take(self.anchor.address(), Wait::NEVER))
     }
 }
 
@@ -222,6 +227,7 @@ impl<T: ?Sized> RwLock<T> {
     }
 
     fn take(&self, want: Want, wait: Wait) -> i32 {
-        rwlock::lock(self.anchor.address(), want, &wait)
+        let address = self.anchor.address();
+        locking(|| rwlock::lock(address, want, &wait))
     }
 }

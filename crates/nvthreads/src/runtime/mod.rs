@@ -1,4 +1,4 @@
-//! The Rust interface to the isolated engine.
+//! The Rust interface.
 
 mod child;
 mod condvar;
@@ -17,14 +17,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use stored::{Stored, StoredSlice};
 
-use crate::isolated::state::{Local, current};
-use crate::options::{BadOption, Commit, Options, Persist, SyncPolicy};
+use crate::engine::{Caller, caller};
+use crate::options::{BadOption, Commit, Options, Persist, SyncPolicy, Threads};
 
 /// Why a run, or a call within it, failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// An `NVTHREADS_*` variable makes no sense.
+    /// An `NVTHREADS_*` variable makes no sense, or two options contradict each other.
     #[error(transparent)]
     Option(#[from] BadOption),
     /// The store could not be opened or written, or the engine stopped the run. The text says why.
@@ -80,6 +80,12 @@ impl Builder {
         self
     }
 
+    /// How threads see persistent memory. The default is [`Threads::Isolated`].
+    pub fn threads(mut self, threads: Threads) -> Self {
+        self.options.threads = Some(threads);
+        self
+    }
+
     /// Opens the store, runs `work` with it, and closes it.
     ///
     /// The closure runs in a child process, so this works beside other threads, as in `cargo test`,
@@ -103,6 +109,8 @@ impl Builder {
         if self.options.commit == Commit::Explicit {
             options.commit = Commit::Explicit;
         }
+        options.threads = options.threads.or(self.options.threads);
+        options.check()?;
         child::run(options, || work(&Runtime(())))
     }
 }
@@ -119,22 +127,21 @@ impl Runtime {
 
     /// Whether the last run on this store ended without returning.
     pub fn crashed(&self) -> bool {
-        crate::isolated::crashed()
+        engine().crashed()
     }
 
     /// Commits, and returns once the commit is on stable storage.
     ///
-    /// Fails while the thread holds a lock, unless the run commits [explicitly](Commit::Explicit).
+    /// Fails while the thread holds a lock, unless isolated threads commit [explicitly](Commit::Explicit).
     pub fn checkpoint(&self) -> Result<(), Error> {
-        let refusal =
-            "a checkpoint cannot commit while the thread holds a lock; its outermost unlock will";
-        engine().checkpoint().then_some(()).ok_or_else(|| Error::Refused(refusal.into()))
+        let refuse = |cause| Error::Refused(format!("a checkpoint cannot commit while {cause}"));
+        engine().checkpoint().map_err(refuse)
     }
 }
 
 /// The calling thread.
 #[inline]
 #[track_caller]
-fn engine() -> &'static Local {
-    current().expect("nvthreads' threads, locks and roots work only within Builder::run")
+fn engine() -> Caller {
+    caller().expect("nvthreads' threads, locks and roots work only within Builder::run")
 }

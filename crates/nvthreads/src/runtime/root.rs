@@ -42,7 +42,7 @@ fn named(name: &str, memory: Layout, fingerprint: u64) -> Result<*mut u8, Error>
         )));
     }
     let align = memory.align().max(heap::ALIGN);
-    let found = heap::named(engine(), name.as_bytes(), memory.size(), align, fingerprint);
+    let found = engine().named(name.as_bytes(), memory.size(), align, fingerprint);
     let found = found.map_err(|fault| Error::Refused(fault.to_string()))?;
     let address = heap::address_of(&found.object);
     if found.layout != fingerprint

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::Lock;
-use crate::wait::Notifier;
+use crate::wait::{Notifier, Park};
 
 /// A thread must be in a critical stretch while it holds one, or a signal handler could wait for it.
 pub struct Locked<T> {
@@ -64,8 +64,9 @@ impl<Q: Copy, A: Copy> Mailbox<Q, A> {
         })
     }
 
-    pub fn await_question(&self) {
-        self.changed.wait(|| self.asked.load(Acquire));
+    /// Says whether there is a question, when `park` gives up at the latest.
+    pub fn await_question(&self, park: &impl Park) -> bool {
+        self.changed.until(park, || self.asked.load(Acquire)).is_ok()
     }
 
     /// Answers the question, if there is one.

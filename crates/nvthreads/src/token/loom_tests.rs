@@ -100,3 +100,50 @@ fn a_barrier_orders_its_rounds() {
     }
     check(&[work::<0>, work::<1>], 2);
 }
+
+type Room = (Door, [Pass; 2], Lock);
+
+/// A commit, if the threads are out at once. The cell is odd in the middle of a section.
+fn commit((door, passes, _): &Room, cell: &Cell<u32>) {
+    door.close();
+    if passes.iter().all(Pass::is_out) {
+        assert!(cell.get().is_multiple_of(2));
+    }
+    door.open();
+}
+
+#[test]
+fn a_commit_meets_no_section_and_wakes_those_at_the_door() {
+    fn nested<const WHO: usize>((door, passes, lock): &Room, cell: &Cell<u32>) {
+        door.enter(&passes[WHO]);
+        lock.with(|| {
+            add(cell);
+            door.enter(&passes[WHO]);
+            passes[WHO].leave();
+            add(cell);
+        });
+        passes[WHO].leave();
+    }
+    fn twice(room: &Room, cell: &Cell<u32>) {
+        (0..2).for_each(|_| commit(room, cell));
+    }
+    check(&[commit, nested::<0>, nested::<1>], 4);
+    check(&[twice, nested::<0>], 2);
+}
+
+#[test]
+fn a_thread_whose_mutex_another_unlocks_does_not_slip_past_a_commit() {
+    type Handover = (Room, Semaphore);
+    fn lock_twice(((door, [pass, _], _), handed): &Handover, cell: &Cell<u32>) {
+        door.enter(pass);
+        handed.post();
+        door.enter(pass);
+        (0..2).for_each(|_| add(cell));
+        pass.leave();
+    }
+    fn unlock(((_, [pass, _], _), handed): &Handover, _: &Cell<u32>) {
+        handed.wait(&Forever).unwrap();
+        pass.leave_for();
+    }
+    check(&[|both: &Handover, cell| commit(&both.0, cell), lock_twice, unlock], 2);
+}

@@ -4,6 +4,7 @@
 
 mod barrier;
 mod condvar;
+mod door;
 mod lock;
 mod locked;
 #[cfg(all(test, loom))]
@@ -13,6 +14,7 @@ mod semaphore;
 
 pub use barrier::Barrier;
 pub use condvar::Condvar;
+pub use door::{Door, Pass};
 pub use lock::Lock;
 pub use locked::{Locked, Mailbox};
 pub use rwlock::RwLock;

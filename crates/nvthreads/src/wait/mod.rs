@@ -3,6 +3,8 @@
 //! The token and commit protocols take their atomics from here and sleep only through [`Park`].
 
 #[cfg(not(loom))]
+mod fences;
+#[cfg(not(loom))]
 pub mod futex;
 #[cfg(loom)]
 mod model;
@@ -15,11 +17,13 @@ mod words;
 pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 #[cfg(not(loom))]
+pub use fences::{heavy_fence, light_fence, prepare_fences};
+#[cfg(not(loom))]
 pub use futex::{add_and_wake, sleep, wake};
 #[cfg(loom)]
 pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 #[cfg(loom)]
-pub use model::{add_and_wake, sleep, wake};
+pub use model::{add_and_wake, heavy_fence, light_fence, sleep, wake};
 pub use notifier::Notifier;
 pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub use words::{store_words, take_words};

@@ -15,6 +15,13 @@ loom::lazy_static! {
     static ref FUTEX: (Mutex<Queue>, Condvar) = Default::default();
 }
 
+/// Against each other, the two have the effect of full fences.
+pub fn light_fence() {
+    super::fence(super::SeqCst);
+}
+
+pub use light_fence as heavy_fence;
+
 pub fn sleep(word: &AtomicU32, expected: u32) {
     let mut queue = FUTEX.0.lock().unwrap();
     if word.load(Relaxed) != expected {

@@ -35,6 +35,11 @@ pub(super) fn changed_lines_of_racing(lanes: impl Lanes, a: &Page, b: Racing) ->
 }
 
 #[inline(always)]
+pub(super) fn copy_racing(lanes: impl Lanes, from: Racing, to: &mut Page) {
+    (0..LINES).for_each(|index| lines_mut(to)[index] = from.line(lanes, index));
+}
+
+#[inline(always)]
 fn unpack(lanes: impl Lanes, words: &[u8], mask: u64) -> Line {
     if let Ok(&whole) = words.try_into() { whole } else { lanes.unpack(words, mask) }
 }

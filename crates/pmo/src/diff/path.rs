@@ -93,6 +93,12 @@ impl Path {
         dispatch!(self, changed_lines_of_racing(a: &Page, b: Racing) -> u64)
     }
 
+    /// Copies a page that may change meanwhile. Each aligned word is read whole.
+    #[inline]
+    pub fn copy_racing(self, from: Racing, to: &mut Page) {
+        dispatch!(self, copy_racing(from: Racing, to: &mut Page) -> ());
+    }
+
     /// Publishes where `changed` differs from its twin, to both `shared` and the twin, and encodes
     /// that diff. Without a `twin`, `shared` is the twin. Returns the length of the diff.
     ///

@@ -10,7 +10,7 @@ use domains::fault::Fault;
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, SIGTTIN, SIGTTOU};
 
 use crate::isolated::signal::{Actions, signal_table};
-use crate::isolated::state::{Local, Stage, local, stage, threads};
+use crate::isolated::state::{Local, local, threads};
 use crate::isolated::{smv, tracking};
 use crate::layout::{FAULT_STACK, SIDE_STACK, is_persistent};
 use crate::os::signal::{
@@ -18,7 +18,7 @@ use crate::os::signal::{
     set_stack,
 };
 use crate::os::{input, stop, sys};
-use crate::settings::settings;
+use crate::settings::{Stage, settings, stage};
 
 /// The signal of `pthread_cancel`.
 const CANCEL: i32 = 32;

@@ -99,8 +99,8 @@ pub fn futex(call: &mut Call<'_>) -> Outcome {
         }
         stop(format_args!(
             "a thread waits on a futex in persistent memory, at {address:#x}, as std::future and \
-             atomic waits do. It would never see the wake-up: keep that object in volatile memory \
-             (--persist named), or use --persist process"
+             atomic waits do. It would never see the wake-up: use --threads shared, keep that object \
+             in volatile memory (--persist named), or use --persist process"
         ));
     }
     call.arguments[1] &= !(FUTEX_PRIVATE_FLAG as usize);

@@ -18,15 +18,13 @@ use super::frame::Frame;
 use super::gate_table;
 use crate::commit::Key;
 use crate::isolated::signal::{self, signal_table};
-use crate::isolated::state::{
-    self, Areas, Local, Order, Stage, control, enter_stage, local, renew, threads, world,
-};
+use crate::isolated::state::{self, Areas, Local, Order, control, local, renew, threads, world};
 use crate::isolated::supervisor::{self, Request};
 use crate::isolated::{allocation, smv, tracking, volatile};
 use crate::layout::{SHARED_TABLES, SIDE_STACK, WORKING, is_persistent};
 use crate::os::signal::{RESERVED, deaf, set_mask};
 use crate::os::{Errno, Outcome, PRIVATE, READ_WRITE, input, mapping, say, stop, sys};
-use crate::settings::settings;
+use crate::settings::{Stage, enter_stage, settings};
 use crate::wait::futex;
 
 #[derive(Clone, Copy)]

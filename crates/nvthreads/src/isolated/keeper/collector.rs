@@ -10,22 +10,19 @@ use zerocopy::IntoBytes;
 use super::files::Files;
 use super::held::{Held, Part};
 use super::window::Window;
-use super::writer::{SharedStore, Writer};
-use super::{END, End, filler};
+use super::{END, filler};
 use crate::commit::{Dependence, Entry, Kept, Key, Kind};
-use crate::heap::heap_table;
+use crate::heap;
 use crate::isolated::files;
 use crate::isolated::state::{control, ring, threads};
 use crate::isolated::tracking::{free_frames, stored};
 use crate::journal::{self, Original};
-use crate::options::{Options, SyncPolicy};
 use crate::os::signal::send_doorbell;
 use crate::os::{explain_end, say, sys};
-use crate::settings::settings;
+use crate::settings::{End, settings};
 use crate::wait::futex::Deadline;
 use crate::wait::spin::Spinner;
-
-const DEFAULT_SYNC: Duration = Duration::from_millis(100);
+use crate::writer::{SharedStore, Writer};
 
 /// The longest between two looks at the ring. Freed memory waits for the next look.
 const LONGEST_REST: Duration = Duration::from_millis(50);
@@ -49,19 +46,17 @@ struct Collector {
     oldest: Option<(Key, Instant, bool)>,
 }
 
-pub fn run(store: Store, originals: Vec<Original>, options: &Options, position: u64) -> Result<()> {
+pub fn run(store: Store, originals: Vec<Original>, position: u64) -> Result<()> {
     // A window is closed after half the time, and has the other half to reach the disk.
-    let period = match options.sync {
-        Some(SyncPolicy::Within(time)) => time / 2,
-        Some(SyncPolicy::Always) | None => DEFAULT_SYNC / 2,
-    };
+    let period = settings().sync / 2;
     let held = Held::new(store.directory().path().into());
     let store = SharedStore::new(store);
     if stored().unfilled.load(Relaxed) > 0 {
         let (store, originals) = (store.clone(), originals.clone());
-        super::spawn(move || filler::serve(&store, &originals));
+        super::spawn(Box::new(move || filler::serve(&store, &originals)));
     }
-    let window = Window::new(Writer::start(store.clone()), Files::new(originals), period);
+    let window =
+        Window::new(Writer::start(store.clone(), super::spawn), Files::new(originals), period);
     let mut collector =
         Collector { position, dependence: Dependence::default(), held, window, oldest: None };
     let end = collector.collect(period)?;
@@ -72,8 +67,8 @@ pub fn run(store: Store, originals: Vec<Original>, options: &Options, position: 
              had not finished when the program ended"
         ));
     }
-    if end != End::Exec && settings().heap && !heap_table().has_names.load(Relaxed) {
-        say(format_args!("the heap has no named object, so nothing will be kept"));
+    if end != End::Exec {
+        heap::warn_if_nameless();
     }
     let clean =
         whole && (end == End::Clean || end == End::Exec && !control().crashed.load(Relaxed));

@@ -9,10 +9,11 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use pmo::store::Store;
 use pmo::{PAGE, Result};
 
-use super::writer::SharedStore;
 use crate::isolated::files;
 use crate::isolated::tracking::{CHUNK_PAGES, Fill, fill_page, stored};
 use crate::journal::Original;
+use crate::wait::Forever;
+use crate::writer::SharedStore;
 
 /// A store of at most this many chunks is read at the start, which spares the program the faults.
 const SMALL: usize = 8;
@@ -27,7 +28,7 @@ pub fn fill_if_small(store: &Store, files: &[Original]) -> Result<()> {
 
 pub fn serve(store: &SharedStore, files: &[Original]) -> Result<Infallible> {
     loop {
-        stored().fills.await_question();
+        stored().fills.await_question(&Forever);
         // The asker must not go on after a failure, so that gets no answer.
         stored().fills.serve(|request| {
             store

@@ -15,9 +15,7 @@ mod held;
 mod idle;
 mod opening;
 mod window;
-mod writer;
 
-use std::convert::Infallible;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -29,15 +27,8 @@ use crate::options::Options;
 use crate::os::native::Thread;
 use crate::os::signal::set_mask;
 use crate::os::{explain_end, stop, sys};
-
-/// How the program ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum End {
-    Clean,
-    Crash,
-    /// It goes on as another program, which has yet to learn whether the run before had crashed.
-    Exec,
-}
+use crate::settings::End;
+use crate::writer::{Work, rest_for_good};
 
 static END: OnceLock<End> = OnceLock::new();
 
@@ -51,14 +42,14 @@ impl Keeper {
     pub fn start(options: Options) -> Self {
         let (sender, receiver) = unbounded();
         OUTCOME.get_or_init(|| sender);
-        spawn(move || {
+        spawn(Box::new(move || {
             crate::opening::take_own_descriptors()?;
             if let Some(position) = idle::until_store_is_wanted() {
                 let (store, files) = opening::open(&options)?;
-                collector::run(store, files, &options, position)?;
+                collector::run(store, files, position)?;
             }
             report(true)
-        });
+        }));
         Self(receiver)
     }
 
@@ -70,7 +61,7 @@ impl Keeper {
     }
 }
 
-fn spawn(work: impl FnOnce() -> pmo::Result<Infallible> + Send + 'static) {
+fn spawn(work: Work) {
     let run = move || {
         set_mask(u64::MAX);
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
@@ -100,11 +91,4 @@ fn fail(cause: &dyn std::fmt::Display) -> ! {
 fn report(closed: bool) -> ! {
     OUTCOME.get().inspect(|sender| _ = sender.send(closed));
     rest_for_good()
-}
-
-/// For a thread whose work is over, or whose failure another reports.
-fn rest_for_good() -> ! {
-    loop {
-        std::thread::park();
-    }
 }

@@ -12,6 +12,7 @@ use crate::isolated::state::{control, world};
 use crate::isolated::tracking::{CHUNK_PAGES, stored};
 use crate::journal::Original;
 use crate::layout::{ARENA, DOMAINS, TOP};
+use crate::opening::close_gaps;
 use crate::options::Options;
 use crate::settings::settings;
 
@@ -31,20 +32,9 @@ pub fn open(options: &Options) -> Result<(Store, Vec<Original>)> {
     Ok((store, originals))
 }
 
-/// Where the program's volatile memory is, with small gaps closed.
+/// Where the program's volatile memory is.
 fn volatile_ranges() -> Vec<Range<u64>> {
-    const SMALL_GAP: u64 = 1 << 20;
-    let mut ranges = Vec::<Range<u64>>::new();
-    world().with(|areas| {
-        for (area, _) in areas.within(&(0..TOP)) {
-            match ranges.last_mut() {
-                Some(last) if area.start as u64 - last.end <= SMALL_GAP => {
-                    last.end = area.end as u64
-                }
-                _ => ranges.push(area.start as u64..area.end as u64),
-            }
-        }
-    });
+    let mut ranges = world().with(|areas| close_gaps(areas.within(&(0..TOP)).map(|it| it.0)));
     ranges.push(DOMAINS.start as u64..DOMAINS.end as u64);
     ranges.push(ARENA.start as u64..ARENA.start as u64 + (1 << 40));
     ranges

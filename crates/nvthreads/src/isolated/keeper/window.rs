@@ -8,17 +8,14 @@ use pmo::Result;
 use pmo::diff::{self, Changes, MAX_RECORD, Path, Record};
 
 use super::files::Files;
-use super::writer::{Job, Writer};
 use crate::isolated::state::control;
 use crate::isolated::tracking::collect_loan;
 use crate::settings::settings;
+use crate::writer::{Job, PIECE, Writer};
 
 /// How many pages can be merged at a time, each in the place given by its number. Diffs of a page
 /// whose place is taken are logged as they come.
 const PLACES: usize = 8192;
-
-/// Diffs go to the writer in pieces of about this size.
-const PIECE: usize = 1 << 18;
 
 pub struct Window {
     writer: Writer,

@@ -8,34 +8,10 @@
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
 use crate::layout::{self, table};
-
-/// How far the engine is in this address space.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    /// Not started, or this is the supervisor.
-    Off,
-    Running,
-    /// This is a forked child, with a copy of everything and no store.
-    Detached,
-}
-
-static STAGE: AtomicU8 = AtomicU8::new(Stage::Off as u8);
-
-#[inline(always)]
-pub fn stage() -> Stage {
-    match STAGE.load(Relaxed) {
-        0 => Stage::Off,
-        1 => Stage::Running,
-        _ => Stage::Detached,
-    }
-}
-
-pub fn enter_stage(stage: Stage) {
-    STAGE.store(stage as u8, Relaxed);
-}
+use crate::settings::{Stage, stage};
 
 /// The calling thread, if it is one that the engine runs.
 #[inline(always)]

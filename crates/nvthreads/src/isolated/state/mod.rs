@@ -7,5 +7,5 @@ mod threads;
 
 pub use areas::{Areas, Use, world};
 pub use control::{control, ring};
-pub use local::{Local, Stage, current, enter_stage, local, renew, stage};
+pub use local::{Local, current, local, renew};
 pub use threads::*;

@@ -2,18 +2,16 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, OsStr, OsString};
+use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::supervisor_table;
 use super::traits::Traits;
 use crate::isolated::signal::{self, Actions};
-use crate::options::{Persist, VARIABLES};
 use crate::os::signal::{Action, set_mask};
-use crate::os::{Errno, Outcome, input, say, stop, sys};
-use crate::program::{Program, Runtime};
-use crate::settings::settings;
+use crate::os::{Errno, Outcome, input, say, sys};
+use crate::relaunch::{self, Relaunch};
 
 /// The path, the arguments and the environment, each string with its terminator.
 pub struct ExecBuffer {
@@ -33,12 +31,8 @@ impl ExecBuffer {
         arguments: impl Iterator<Item = Outcome<&'a CStr>>,
         environment: impl Iterator<Item = Outcome<&'a CStr>>,
     ) -> Outcome {
-        let mut path = PathBuf::from(OsStr::from_bytes(path.to_bytes()));
-        if directory != libc::AT_FDCWD {
-            let base = PathBuf::from(format!("/proc/self/fd/{directory}"));
-            path = if path.as_os_str().is_empty() { base } else { base.join(path) };
-        }
-        check(&path).map_err(|error| Errno(error.raw_os_error().unwrap_or(libc::ENOEXEC)))?;
+        let path = relaunch::find(directory, OsStr::from_bytes(path.to_bytes()));
+        let path = path.map_err(|error| Errno(error.raw_os_error().unwrap_or(libc::ENOEXEC)))?;
         (self.length, self.arguments, self.traits) = (0, 0, Traits::of_caller());
         self.push(path.as_os_str().as_bytes())?;
         for argument in arguments {
@@ -60,36 +54,16 @@ impl ExecBuffer {
     }
 }
 
-fn check(path: &Path) -> std::io::Result<()> {
-    use std::io::{Error, Read};
-    rustix::fs::access(path, rustix::fs::Access::EXEC_OK)?;
-    let (mut file, mut magic) = (std::fs::File::open(path)?, Vec::new());
-    if !file.metadata()?.is_file() {
-        return Err(Error::from_raw_os_error(libc::EACCES));
-    }
-    file.by_ref().take(4).read_to_end(&mut magic)?;
-    let known = magic.starts_with(b"#!") || magic == b"\x7fELF";
-    known.then_some(()).ok_or_else(|| Error::from_raw_os_error(libc::ENOEXEC))
-}
-
-/// What puts a new program under the engine.
-#[derive(Default)]
-pub struct Relaunch {
-    pub variables: Vec<(&'static str, OsString)>,
-    /// The library, if it was preloaded.
-    pub library: Option<OsString>,
-}
-
 impl Relaunch {
     /// All threads must have ended.
-    pub(super) fn exec(&self, actions: &Actions, mask: u64) -> ! {
+    pub(in crate::isolated) fn exec(&self, actions: &Actions, mask: u64) -> ! {
         // SAFETY: the thread that filled the buffer, and holds its lock, is dead.
         let buffer = unsafe { supervisor_table().exec.abandoned() };
         let mut strings =
             buffer.bytes[..buffer.length - 1].split(|&byte| byte == 0).map(<[u8]>::to_vec);
         let path = strings.next().unwrap_or_default();
         let arguments: Vec<_> = strings.by_ref().take(buffer.arguments).collect();
-        let environment = self.environment(strings.collect(), self.library_for(&path));
+        let environment = self.environment(&path, strings.collect());
         let lists = [vec![path.clone()], arguments, environment];
         let lists = lists.map(|list| list.into_iter().flat_map(CString::new).collect::<Vec<_>>());
         let pointers = lists
@@ -115,31 +89,5 @@ impl Relaunch {
             Path::new(OsStr::from_bytes(&path)).display()
         ));
         sys::exit(126)
-    }
-
-    /// What to preload. Stops if the new program would run unprotected.
-    fn library_for(&self, path: &[u8]) -> Option<&OsString> {
-        let library = self.library.as_ref()?;
-        let program =
-            Program::find(Path::new(".").join(OsStr::from_bytes(path)).as_os_str()).ok()?;
-        let mode = if settings().heap { Persist::Heap } else { Persist::Named };
-        program.refusal(mode).inspect(|refusal| stop(format_args!("{refusal}")));
-        (program.runtime != Runtime::BuiltIn).then_some(library)
-    }
-
-    fn environment(&self, mut list: Vec<Vec<u8>>, library: Option<&OsString>) -> Vec<Vec<u8>> {
-        let value = |entry: &[u8], name: &str| {
-            entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=").map(<[u8]>::to_vec)
-        };
-        let assign = |name: &str, value: &[u8]| [name.as_bytes(), b"=", value].concat();
-        list.retain(|entry| VARIABLES.iter().all(|name| value(entry, name).is_none()));
-        list.extend(self.variables.iter().map(|(name, value)| assign(name, value.as_bytes())));
-        if let Some(library) = library {
-            let others = list.iter().filter_map(|entry| value(entry, "LD_PRELOAD"));
-            let all: Vec<_> = [library.as_bytes().to_vec()].into_iter().chain(others).collect();
-            list.retain(|entry| value(entry, "LD_PRELOAD").is_none());
-            list.push(assign("LD_PRELOAD", &all.join(&b':')));
-        }
-        list
     }
 }

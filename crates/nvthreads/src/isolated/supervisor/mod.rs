@@ -14,17 +14,17 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-pub use exec::Relaunch;
 use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP};
 
 use self::children::{Children, Event};
-use super::keeper::{End, Keeper};
+use super::keeper::Keeper;
 use super::signal::signal_table;
 use super::state::{Slot, control, kernel_id, threads};
 use crate::layout::{self, table};
 use crate::os::signal::{Info, bit, die_of, wait_for};
 use crate::os::{FAILURE, Outcome, input, output, say, sys};
-use crate::settings::settings;
+use crate::relaunch::Relaunch;
+use crate::settings::{End, settings};
 use crate::token::{Locked, Mailbox};
 
 /// Room for a structure that a delegated call reads or writes.

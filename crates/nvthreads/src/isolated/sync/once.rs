@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use super::{Wait, table};
 use crate::commit::Trail;
-use crate::isolated::state::{Local, Order, Stage, current, order, stage};
+use crate::isolated::state::{Local, Order, current, order};
 use crate::os::sys;
-use crate::settings::settings;
+use crate::settings::{Stage, settings, stage};
 use crate::token::Lock;
 
 pub struct Once {

@@ -178,7 +178,8 @@ pub(super) fn race(page: usize, conflict: Conflict) -> ! {
     let address = WORKING.start + page * PAGE + conflict.offset;
     stop(format_args!(
         "data race: two threads wrote the persistent byte at {address:#x} with no lock between \
-         them. Atomics and shared_ptr counts do not work in persistent memory. Protect the byte \
-         with a lock, keep it in volatile memory (--persist named), or use --persist process"
+         them. For atomics and shared_ptr counts in persistent memory, use --threads shared. Or \
+         protect the byte with a lock, keep it in volatile memory (--persist named), or use \
+         --persist process"
     ))
 }

@@ -7,7 +7,6 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 
 use pmo::PAGE;
 use procfs::FromBufRead;
@@ -16,7 +15,7 @@ use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 use super::advice::{self, Marks};
 use crate::isolated::state::{Areas, Use, control};
 use crate::layout::{ARENA, ENGINE, TOKENS, TOP, overlap};
-use crate::os::{Outcome, READ_WRITE, mapping, output, sys};
+use crate::os::{Outcome, READ_WRITE, mapping, sys};
 
 /// The most that the first thread's stack may take, if it has no limit.
 const LARGEST_STACK: usize = 4 << 30;
@@ -104,7 +103,7 @@ pub unsafe fn share(areas: &Areas, pagemap: &File) -> Outcome {
         match usage {
             Use::Copied(prot) => save(&range).and_then(|_| back(&range, prot))?,
             Use::Anonymous(prot) => {
-                each_used(pagemap, &range, save).and_then(|_| back(&range, prot))?
+                mapping::each_used(pagemap, &range, save).and_then(|_| back(&range, prot))?
             }
             Use::Guard(_) | Use::File | Use::Shared => 0,
         };
@@ -114,32 +113,6 @@ pub unsafe fn share(areas: &Areas, pagemap: &File) -> Outcome {
         mapping::never_dump(&range);
     }
     advice::renew(areas);
-    Ok(0)
-}
-
-/// Visits the runs of pages in anonymous memory that have ever been touched.
-fn each_used(
-    pagemap: &File,
-    range: &Range<usize>,
-    visit: impl Fn(&Range<usize>) -> Outcome,
-) -> Outcome {
-    const PRESENT_OR_SWAPPED: u64 = 3 << 62;
-    let mut entries = [0_u64; 8192];
-    for start in range.clone().step_by(entries.len() * PAGE) {
-        let entries = &mut entries[..((range.end - start) / PAGE).min(8192)];
-        let room = output(entries)..output(entries) + size_of_val(entries);
-        // SAFETY: the kernel writes within `entries`.
-        unsafe {
-            mapping::transfer(libc::SYS_pread64, pagemap.as_raw_fd(), &room, start / PAGE * 8)
-        }?;
-        let (used, mut at) = (|entry: &u64| entry & PRESENT_OR_SWAPPED != 0, start);
-        for run in entries.chunk_by(|a, b| used(a) == used(b)) {
-            if used(&run[0]) {
-                visit(&(at..at + run.len() * PAGE))?;
-            }
-            at += run.len() * PAGE;
-        }
-    }
     Ok(0)
 }
 

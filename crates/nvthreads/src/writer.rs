@@ -8,8 +8,14 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use pmo::Result;
 use pmo::store::Store;
 
-/// How many jobs may wait, each of about 256 KiB.
+/// Diffs come in pieces of about this size.
+pub const PIECE: usize = 1 << 18;
+
+/// How many jobs may wait.
 const QUEUED: usize = 32;
+
+/// What a thread of the keeper does. If that fails, the program is to be stopped.
+pub type Work = Box<dyn FnOnce() -> Result<Infallible> + Send>;
 
 pub enum Job {
     Append(Vec<u8>),
@@ -39,7 +45,7 @@ impl SharedStore {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Store>> {
-        self.0.lock().unwrap_or_else(|_| super::rest_for_good())
+        self.0.lock().unwrap_or_else(|_| rest_for_good())
     }
 
     /// Does nothing once the store is closed.
@@ -65,16 +71,16 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(store: SharedStore) -> Self {
+    pub fn start(store: SharedStore, spawn: fn(Work)) -> Self {
         let ((jobs, queue), (report, done)) = (bounded::<Job>(QUEUED), unbounded());
         let shared = store.clone();
-        super::spawn(move || -> Result<Infallible> {
+        spawn(Box::new(move || {
             for job in queue {
                 shared.with(|store| job.run(store))?;
                 let _ = report.send(job);
             }
-            super::rest_for_good()
-        });
+            rest_for_good()
+        }));
         Self { store, jobs, done, spare: Vec::new(), submitted: 0, finished: 0, last_commit: 0 }
     }
 
@@ -115,7 +121,7 @@ impl Writer {
 
     pub fn drain(&mut self) {
         while self.finished < self.submitted {
-            let Ok(job) = self.done.recv() else { super::rest_for_good() };
+            let Ok(job) = self.done.recv() else { rest_for_good() };
             self.finished += 1;
             self.recycle(job);
         }
@@ -125,5 +131,12 @@ impl Writer {
     pub fn run_now(&mut self, job: Job) -> Result<()> {
         self.drain();
         self.store.with(|store| job.run(store)).map(|()| self.recycle(job))
+    }
+}
+
+/// For a thread whose work is over, or whose failure another reports.
+pub fn rest_for_good() -> ! {
+    loop {
+        std::thread::park();
     }
 }
