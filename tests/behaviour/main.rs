@@ -143,7 +143,7 @@ programs! {
         signal_thread signal_process signal_wait signal_all_handled signal_all_blocked
         signal_interrupts signal_discarded segv_handler
         getpid own_process fork fork_advice spawn wait_for_child exec exec_keeps
-        dlopen deep_plugin locale mmap_file mmap_anonymous many_mappings
+        dlopen deep_plugin locale mmap_file mmap_private mmap_anonymous many_mappings
         fcntl_locks timers timer_thread process_state cpu_time
         system_calls close_descriptors sparse_gigabyte stdio
         malloc_family malloc_across_threads

@@ -78,6 +78,18 @@ static void nested(int self) {
     dawdle();
 }
 
+/* Transfers within a thread's own two cells, so that its releases turn lazy. Now and then it takes a
+ * cell of a thread that is anywhere in such a transfer, or rests. */
+static void bursts(int self) {
+    long amount = 1 + rand_r(&seed) % 1000;
+    OK(pthread_mutex_lock(&own[self]));
+    add_locked(&cells[2 * self], -amount);
+    add_locked(&cells[rand_r(&seed) % 2000 ? 2 * self + 1 : rand_r(&seed) % CELLS], amount);
+    add(&done[self], 1);
+    OK(pthread_mutex_unlock(&own[self]));
+    if (rand_r(&seed) % 300000 == 0) usleep(30000);
+}
+
 static void verify_transfers(void) {
     long sum = 0, changes = 0;
     for (int i = 0; i < CELLS; i++) sum += cells[i].value, changes += cells[i].changes;
@@ -186,7 +198,7 @@ static void verify_list(void) {
     CHECK(sum == cells->value && count == cells->changes);
 }
 
-/* Rewrites whole pages in section after section, without a system call, which makes batches. Now
+/* Rewrites whole pages in section after section, without a system call, and so often lazily. Now
  * and then it does so to another thread's, nests a lock, or fills a large new object. */
 static void sheets(int self) {
     int which = rand_r(&seed) % 300 ? self : rand_r(&seed) % THREADS;
@@ -307,7 +319,7 @@ static const struct workload {
     {"list", list, verify_list},                  {"receipts", receipts, verify_transfers},
     {"sheets", sheets, verify_sheets},            {"scattered", scattered, verify_scattered},
     {"phases", phases, verify_phases},            {"hoard", hoard, verify_list},
-    {NULL, NULL, NULL},
+    {"bursts", bursts, verify_transfers},         {NULL, NULL, NULL},
 }, *workload = workloads;
 
 static void *work(void *index) {

@@ -81,7 +81,8 @@ impl Workload {
             let snapshot = pmo::store::Snapshot::open(&self.scratch.path("store"));
             snapshot.map_or(0, |snapshot| snapshot.counters().commits)
         };
-        let enough = commits() + 300;
+        // A single commit has thousands of lazy sections.
+        let enough = commits() + if self.name == "bursts" { 500_000 } else { 300 };
         let mut run = self.command(&["run"], "work");
         let running = run.env("NVTHREADS_TRACE", &trace).env("TRACE", &trace).start();
         wait_until("enough is committed", || running.has_ended() || commits() >= enough);
@@ -155,6 +156,7 @@ workloads! {
     scattered: "--persist named --sync 2ms"
     phases: "--persist named --sync 5ms"
     hoard: "--persist heap --sync 5ms"
+    bursts: "--persist named --sync 4ms"
     receipts: "--persist named --sync always"
     shared_nested: "--persist named --threads shared --sync 2ms"
     shared_chained: "--persist named --threads shared --sync 2ms"

@@ -68,7 +68,7 @@ fn zeroed_space_stays_whole_beside_another_threads_pages() {
 }
 
 #[test]
-fn a_batch_is_committed_although_its_thread_only_computes() {
+fn sections_are_committed_although_their_thread_only_computes() {
     let program = compile_linked("tests/programs/rewriter.c", &[]);
     for (ending, sync) in [("wait", "100ms"), ("checkpoint", "1h"), ("exit", "1h")] {
         let scratch = Scratch::new();

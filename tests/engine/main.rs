@@ -8,6 +8,7 @@ mod bystanders;
 mod commits;
 mod debian;
 mod examples;
+mod lazy;
 mod mapped_files;
 mod modern;
 mod objects;

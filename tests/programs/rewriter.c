@@ -1,4 +1,4 @@
-/* A thread rewrites whole pages in 1,000 sections, which makes a batch, and then only computes.
+/* A thread rewrites whole pages in 1,000 sections, and then only computes.
  *
  *     rewriter wait|checkpoint|exit    what the main thread does then, having seen the last section
  *

@@ -118,8 +118,7 @@ impl Caller {
     /// Commits and waits for stable storage. The error follows the words "cannot commit while".
     pub fn checkpoint(self) -> Result<(), &'static str> {
         match self {
-            Self::Isolated(local) if local.checkpoint() => Ok(()),
-            Self::Isolated(_) => Err("the thread holds a lock; its outermost unlock will"),
+            Self::Isolated(local) => local.checkpoint(),
             Self::Shared(thread) => shared::checkpoint(thread),
         }
     }

@@ -73,6 +73,7 @@ pub const FILES: Range<usize> = small(8);
 pub const MEMBERS: Range<usize> = small(9);
 pub const SUPERVISOR: Range<usize> = small(10);
 pub const GATE: Range<usize> = small(11);
+pub const FIRST_WRITES: Range<usize> = small(12);
 pub const RING: Range<usize> = large(SHARED_TABLES, 1, 1);
 pub const ADOPTED: Range<usize> = large(SHARED_TABLES, 3, 1);
 pub const DIRECT_BLOCKS: Range<usize> = large(SHARED_TABLES, 10, 1);
@@ -83,7 +84,8 @@ pub const LOCAL: Range<usize> = own(0..192);
 pub const HOLDINGS: Range<usize> = own(192..512);
 pub const CACHE: Range<usize> = own(512..576);
 pub const PRIVILEGES: Range<usize> = own(576..768);
-pub const TRACKER: Range<usize> = own(768..3072);
+pub const LAZY: Range<usize> = own(768..896);
+pub const TRACKER: Range<usize> = own(896..3072);
 pub const OWN_SIGNALS: Range<usize> = own(3072..8192);
 /// Where a thread stands while its own stack is being copied or shared.
 pub const SIDE_STACK: Range<usize> = FAULT_STACK.start - (8 << 20)..FAULT_STACK.start;

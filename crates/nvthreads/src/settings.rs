@@ -51,9 +51,9 @@ impl Settings {
         });
     }
 
-    /// Whether threads may form batches. The other settings send each region to the disk, or wait
-    /// for the keeper within a critical stretch.
-    pub fn has_batches(&self) -> bool {
+    /// Whether a release may be lazy. The other settings send each region to the disk, or promise
+    /// that a checkpoint or a file has exactly the regions that are finished.
+    pub fn allows_debts(&self) -> bool {
         !self.always && !self.explicit && self.files.is_empty()
     }
 

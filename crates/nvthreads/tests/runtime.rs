@@ -5,6 +5,9 @@
 
 use std::error::Error as StdError;
 use std::os::unix::process::ExitStatusExt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use nvthreads::{
@@ -257,4 +260,91 @@ fn shared_threads_keep_whole_sections_in_the_same_store() {
     assert_eq!(store.pair(), (false, 6, 6));
     let always = store.with(|builder| builder.sync(SyncPolicy::Always));
     assert!(matches!(always.run(|_| Ok(())), Err(Error::Option(_))));
+}
+
+#[test]
+fn a_reference_from_a_guard_may_go_over_a_channel() {
+    for length in [2, 1 << 20] {
+        let store = Store::new();
+        let seen = store.run(|runtime| {
+            let numbers: &Mutex<[u64]> = runtime.root_slice("numbers", length)?;
+            let mut guard = numbers.lock();
+            let (there, back) = (mpsc::channel::<&mut u64>(), mpsc::channel());
+            let number = &mut guard[length / 2];
+            Ok(thread::scope(move |scope| {
+                scope.spawn(move || {
+                    let number = there.1.recv().unwrap();
+                    *number += 1;
+                    back.0.send(number).unwrap();
+                });
+                *number = 41;
+                there.0.send(number).unwrap();
+                *back.1.recv().unwrap()
+            }))
+        });
+        let stored = store.run(|runtime| {
+            Ok(runtime.root_slice::<Mutex<[u64]>>("numbers", length)?.lock()[length / 2])
+        });
+        assert_eq!((seen.unwrap(), stored.unwrap()), (42, 42));
+    }
+}
+
+#[test]
+fn each_small_write_to_a_large_value_is_kept_also_the_kernels() {
+    const LENGTH: usize = 8 << 20;
+    let store = Store::new();
+    let run = store.run(|runtime| {
+        let bytes: &Mutex<[u8]> = runtime.root_slice("bytes", LENGTH)?;
+        thread::scope(|scope| {
+            for step in [104_729, 7919] {
+                scope.spawn(move || (1..=1000).for_each(|n| bytes.lock()[n * step % LENGTH] += 1));
+            }
+        });
+        let (mut reader, mut writer) = std::io::pipe()?;
+        std::io::Write::write_all(&mut writer, &[100])?;
+        Ok(std::io::Read::read(&mut reader, &mut bytes.lock()[LENGTH - 100_000..][..1])?)
+    });
+    let sum = store.run(|runtime| {
+        let bytes = runtime.root_slice::<Mutex<[u8]>>("bytes", LENGTH)?.lock();
+        Ok(bytes.iter().map(|&byte| u64::from(byte)).sum::<u64>())
+    });
+    assert_eq!((run.unwrap(), sum.unwrap()), (1, 2100));
+}
+
+#[test]
+fn an_explicit_checkpoint_takes_values_that_are_held_or_lent() {
+    let store = Store::new().with(|builder| builder.commit(Commit::Explicit));
+    store.crash(|runtime| {
+        let pair: &Pair = runtime.root("pair")?;
+        let mut a = pair.a.lock();
+        let lent = &mut *a;
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut b = pair.b.lock();
+                (*lent, *b) = (1, 2);
+                runtime.checkpoint().unwrap();
+                (*lent, *b) = (*lent + 2, 4);
+            });
+        });
+        kill()
+    });
+    assert_eq!(store.pair(), (true, 1, 2));
+}
+
+#[test]
+fn atomics_in_a_root_need_shared_threads() {
+    let count = |runtime: &Runtime| -> Outcome<u64> {
+        let [count]: &[AtomicU64; 1] = runtime.root("count")?;
+        thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| (0..10_000).for_each(|_| _ = count.fetch_add(1, Relaxed)));
+            }
+        });
+        Ok(count.load(Relaxed))
+    };
+    let store = Store::new();
+    let refused = store.run(count);
+    assert!(matches!(&refused, Err(Error::Failed(text)) if text.contains("Shared")), "{refused:?}");
+    let store = store.with(|builder| builder.threads(Threads::Shared));
+    assert_eq!([(); 2].map(|()| store.run(count).unwrap()), [20_000, 40_000]);
 }

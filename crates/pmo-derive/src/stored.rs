@@ -33,6 +33,8 @@ pub fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         quote!(::nvthreads::fingerprint(#name, &[#layout, ::core::mem::offset_of!(Self, #member) as u64]))
     });
     let fields: Vec<_> = fields.collect();
+    let types = data.fields.iter().map(|field| &field.ty);
+    let changes = quote!(0 #(| <#types as ::nvthreads::Stored>::CHANGES)*);
     input
         .generics
         .type_params_mut()
@@ -42,6 +44,7 @@ pub fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         #[automatically_derived]
         unsafe impl #parameters ::nvthreads::Stored for #name #arguments #bounds {
             const LAYOUT: u64 = ::nvthreads::fingerprint("struct", &[#(#fields),*]);
+            const CHANGES: u8 = #changes;
         }
     })
 }

@@ -134,6 +134,11 @@ impl<P> Dependence<P> {
         self.held.keys().next().copied()
     }
 
+    /// Whether the region is held back only by what it saw.
+    pub fn is_blocked(&self, key: Key) -> bool {
+        self.held.get(&key).is_some_and(|region| region.finished)
+    }
+
     /// How many regions are held back.
     pub fn count(&self) -> usize {
         self.held.len()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::token::{Barrier, Lock};
-use crate::wait::{AtomicU64, Forever};
+use crate::wait::{Acquire, AtomicU64, Forever, Notifier, Release};
 
 #[derive(Default)]
 struct World {
@@ -14,7 +14,10 @@ struct World {
     lock: Lock,
     barrier: Barrier,
     trail: Trail,
-    batch: Batch,
+    debt: Debt,
+    pledge: Pledge,
+    /// Stands for the doorbell, and counts the threads that have rung it or never will.
+    bell: (Notifier, AtomicU64),
     /// How much the keeper has made stable.
     logged: AtomicU64,
 }
@@ -30,9 +33,6 @@ impl World {
             region.see(&self.ring(), self.trail.get());
             let release = if outermost { Region::finish } else { Region::publish };
             let key = release(region, &self.ring(), &value.to_le_bytes());
-            if !outermost {
-                self.ring().note_shown(key);
-            }
             self.trail.set(key);
         });
     }
@@ -109,31 +109,41 @@ fn a_region_is_kept_whole_and_only_with_what_it_saw() {
     });
 }
 
-/// The batch has a section of another lock in it, which must not wait for the unfinished region.
+/// The debtor is asked to pay, if at all, in the middle of a later section.
 #[test]
-fn a_batch_is_kept_whole_and_takes_nothing_that_saw_an_unfinished_region() {
-    fn unfinished(world: &World) {
-        world.section(&mut Region::default(), 9, false);
+fn a_note_is_paid_before_the_next_section_which_is_kept_only_with_the_debtors_region() {
+    fn debtor(world: &World) {
+        let (mut region, ring) = (Region::default(), world.ring());
+        world.lock.with(|| {
+            region.see(&ring, world.trail.get());
+            assert!(world.pledge.leave(world.debt.incur(1)));
+        });
+        world.bell.0.wait(|| world.bell.1.load(Acquire) > 0);
+        let is_asked = world.debt.take_call();
+        let key = region.publish(&ring, &(1 + u64::from(is_asked)).to_le_bytes());
+        world.debt.pay(key);
+        region.finish(&ring, &3_u64.to_le_bytes());
     }
-    fn batched(world: &World) {
-        let (mut region, ring, batch) = (Region::default(), world.ring(), &world.batch);
-        let mut commit = |value: u64, seen| {
-            region.see(&ring, seen);
-            match batch.admit(&ring) {
-                true => region.add_to_batch(&ring, batch.key(), &value.to_le_bytes(), true),
-                false => region.finish(&ring, &value.to_le_bytes()),
-            }
+    fn creditor(world: &World) {
+        let (mut region, ring) = (Region::default(), world.ring());
+        let ring_bell = || {
+            world.bell.1.store(1, Release);
+            world.bell.0.notify();
         };
-        commit(1, NONE);
-        world.lock.with(|| world.trail.set(commit(2, world.trail.get())));
-        if batch.key() != NONE {
-            ring.push(Kind::Part, batch.key(), &[], &3_u64.to_le_bytes());
-        }
-        batch.close(&ring);
+        world.lock.with(|| {
+            let note = world.pledge.note();
+            if note != NO_NOTE {
+                let key = world.debt.collect(note, &Forever, ring_bell);
+                world.pledge.redeem(note, key, &ring, &world.trail);
+            }
+            region.see(&ring, world.trail.get());
+            world.trail.set(region.finish(&ring, &4_u64.to_le_bytes()));
+        });
+        ring_bell();
     }
-    check(32, &[unfinished, batched], look_once, |crash, end| {
-        assert!(end.contains(&1) && !end.contains(&9), "{end:?}");
-        assert!(crash.is_empty() || crash.contains(&3) == end.contains(&3), "{crash:?} {end:?}");
+    check(32, &[debtor, creditor], look_once, |crash, end| {
+        assert!([&[4, 1, 3], &[2, 4, 3], &[2, 3, 4]].iter().any(|order| end == *order), "{end:?}");
+        assert!(end[0] == 4 || crash.is_empty() || crash.contains(&3), "{crash:?}");
     });
 }
 

@@ -4,17 +4,17 @@
 //! order agrees with the order in which threads saw each other. Its [`Region`] names the regions
 //! that it saw, which tokens pass on as a [`Trail`]. The keeper reads the ring, and
 //! [`Dependence`] holds a region back until it and all that it transitively saw are finished.
-//! Only kept regions reach the log, so recovery knows nothing of threads. A [`Batch`] makes several
-//! regions of a thread one.
+//! Only kept regions reach the log, so recovery knows nothing of threads. A thread with a [`Debt`] has
+//! put its publication off, so that several of its regions become one.
 
-mod batch;
+mod debt;
 mod dependence;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod region;
 mod ring;
 
-pub use batch::Batch;
+pub use debt::{Debt, NO_NOTE, Note, Pledge, debtor_of};
 pub use dependence::{Dependence, Kept};
 pub use region::{Region, Trail};
 pub use ring::{Cursors, Entry, Kind, Ring};

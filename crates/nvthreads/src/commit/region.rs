@@ -68,16 +68,10 @@ impl Region {
         seen
     }
 
-    /// Like [`Region::finish`] if `last`, for a region that has joined the batch `key`.
-    pub fn add_to_batch(&mut self, ring: &Ring<'_>, key: Key, diffs: &[u8], last: bool) -> Key {
-        let saw = &self.saw[..std::mem::take(&mut self.count)];
-        if !diffs.is_empty() || saw.iter().any(|&seen| seen != key) {
-            ring.push(Kind::Part, key, saw, diffs);
-        }
-        if last {
-            self.see(ring, key);
-        }
-        key
+    /// Tells the keeper that this region stands for `more` others too.
+    pub fn count_for(&mut self, ring: &Ring<'_>, more: u64) {
+        let key = self.publish(ring, &[]);
+        ring.push(Kind::Count, key, &[], &more.to_le_bytes());
     }
 
     /// Ties this region to a barrier's round, so that all arrivals are kept together. The round is

@@ -25,7 +25,7 @@ pub enum Kind {
     Discard,
     /// Commit now, even under `--commit explicit`.
     Checkpoint,
-    /// How many regions a batch stands for, beyond the first.
+    /// How many commit points a region has passed lazily.
     Count,
 }
 
@@ -59,10 +59,8 @@ pub struct Cursors {
     wanted: AtomicU64,
     /// The keeper should read up to here soon, although nobody waits.
     pressing: AtomicU64,
-    /// The keeper ends an epoch to have all batches closed.
-    epoch: AtomicU64,
-    /// The latest region that a thread has let others see before it was finished.
-    shown: Apart<AtomicU64>,
+    /// Once an epoch has ended, each thread's next release is eager.
+    epoch: Apart<AtomicU64>,
     /// Wakes the keeper.
     work: Apart<Notifier>,
     /// Wakes those who wait for the keeper.
@@ -133,20 +131,7 @@ impl Ring<'_> {
 
     #[inline]
     pub fn epoch(&self) -> u64 {
-        self.cursors.epoch.load(Acquire)
-    }
-
-    /// Call before another thread can see the unfinished region `key`.
-    #[inline]
-    pub fn note_shown(&self, key: Key) {
-        if self.cursors.shown.0.load(Relaxed) < key {
-            self.cursors.shown.0.fetch_max(key, Relaxed);
-        }
-    }
-
-    /// Whether the caller may have seen an unfinished region other than a batch.
-    pub fn has_shown_regions(&self) -> bool {
-        !self.is_kept(self.cursors.shown.0.load(Relaxed))
+        self.cursors.epoch.0.load(Acquire)
     }
 
     /// Whether the region is known to be kept. The answer lags, and may wait for older regions.
@@ -193,7 +178,7 @@ impl Ring<'_> {
     }
 
     pub fn end_epoch(&self) {
-        self.cursors.epoch.fetch_add(1, AcqRel);
+        self.cursors.epoch.0.fetch_add(1, AcqRel);
     }
 
     /// Lets writers reuse the words before `position`.

@@ -11,6 +11,7 @@
 //! | `tracking` | noticing, publishing and refreshing changes to persistent pages |
 //! | `sync` | locks and the other synchronization, with their commit points |
 //! | `allocation` | what the heap needs from an isolated thread |
+//! | `mirror` | the copy of Rust's roots that references point into |
 //! | `files` | mapped files that change only by whole regions |
 //! | `smv` | domains and views: which thread may touch which volatile memory |
 //! | `keeper`, `supervisor` | the process that owns the store and stands for the program |
@@ -21,6 +22,8 @@ mod allocation;
 mod files;
 mod gate;
 mod keeper;
+#[cfg(feature = "runtime")]
+pub mod mirror;
 mod signal;
 pub mod smv;
 mod start;

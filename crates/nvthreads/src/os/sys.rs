@@ -214,6 +214,15 @@ pub fn now(clock: libc::clockid_t) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// How long the calling thread has run. libc would make this call through the gate.
+pub fn processor_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let arguments = [libc::CLOCK_THREAD_CPUTIME_ID as usize, output(&mut time)];
+    // SAFETY: the call fills `time`.
+    let _ = unsafe { call(libc::SYS_clock_gettime, arguments) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 pub fn timespec(time: Duration) -> libc::timespec {
     let tv_sec = time.as_secs().try_into().unwrap_or(i64::MAX);
     libc::timespec { tv_sec, tv_nsec: time.subsec_nanos().into() }

@@ -82,6 +82,7 @@ pub unsafe fn wait(
     patience: Patience,
 ) -> c_int {
     if is_glibcs(object) && mutex::is_glibcs(lock) {
+        foreign::before_sleep();
         foreign::unlocking(lock.addr());
         shared::current().inspect(|thread| thread.leave());
         let _relocked = Relocked(lock);

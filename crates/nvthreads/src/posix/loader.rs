@@ -27,6 +27,7 @@ pub extern "C" fn before_dlopen(_path: usize, flags: c_int) -> usize {
     }
     if let Some(local) = current().filter(|_| isolated::has_store() && code::is_mended()) {
         local.holdings().after_loading.set(Some(code::note_loaded));
+        local.insist();
     }
     shared::note_loading();
     find("dlopen\0")

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::MutexGuard;
 use super::lock::{Anchor, CHECKED, take};
+use super::{MutexGuard, writes};
 use crate::isolated::sync::{Wait, barrier, condvar, mutex};
 use crate::shared;
 use crate::wait::futex::Deadline;
@@ -58,7 +58,7 @@ impl Condvar {
     }
 
     fn sleep<T: ?Sized>(&self, guard: &mut MutexGuard<'_, T>, wait: Wait) -> i32 {
-        let lock = MutexGuard::address(guard);
+        let lock = MutexGuard::before_wait(guard);
         let unlock = || {
             let result = mutex::unlock(lock, CHECKED).unwrap_or(libc::EPERM);
             shared::current().inspect(|thread| thread.leave());
@@ -82,6 +82,7 @@ impl Barrier {
 
     /// Waits for the others, and returns true in one of them.
     pub fn wait(&self) -> bool {
+        writes::publish_held(false);
         barrier::wait(self.anchor.address(), self.count)
     }
 }

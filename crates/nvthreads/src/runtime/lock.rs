@@ -9,6 +9,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::child::end_in_panic;
 use super::engine;
+use super::writes::Written;
 use crate::engine::{locking, unlocked};
 use crate::isolated::sync::Wait;
 use crate::isolated::sync::mutex::{self, Type};
@@ -38,6 +39,7 @@ impl Anchor {
 /// A section must end on the thread that began it, and must not be ended by a panic that began in it.
 struct Section {
     was_panicking: bool,
+    written: Written,
     _not_send: PhantomData<*const ()>,
 }
 
@@ -47,14 +49,19 @@ unsafe impl Sync for Section {}
 impl Section {
     #[inline]
     fn begin() -> Self {
-        Self { was_panicking: std::thread::panicking(), _not_send: PhantomData }
+        Self {
+            was_panicking: std::thread::panicking(),
+            written: Written::default(),
+            _not_send: PhantomData,
+        }
     }
 
     #[inline]
-    fn end(&self, unlock: impl FnOnce()) {
+    fn end(&mut self, unlock: impl FnOnce()) {
         if std::thread::panicking() && !self.was_panicking {
             end_in_panic();
         }
+        self.written.end();
         unlock();
         unlocked();
     }
@@ -133,7 +140,9 @@ macro_rules! guard {
         $(impl<T: ?Sized> $mutable for $name<'_, T> {
             fn deref_mut(&mut self) -> &mut T {
                 // SAFETY: the token is held by this thread alone.
-                unsafe { &mut *self.lock.value.get() }
+                let value = unsafe { &mut *self.lock.value.get() };
+                self.section.written.begin(value);
+                value
             }
         })?
 
@@ -200,7 +209,9 @@ impl<T: ?Sized> Mutex<T> {
 }
 
 impl<T: ?Sized> MutexGuard<'_, T> {
-    pub(super) fn address(guard: &Self) -> usize {
+    /// Returns the address of the lock, which is about to be released for a while.
+    pub(super) fn before_wait(guard: &mut Self) -> usize {
+        guard.section.written.end();
         guard.lock.anchor.address()
     }
 }

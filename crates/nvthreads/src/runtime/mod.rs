@@ -6,6 +6,7 @@ mod lock;
 mod root;
 mod stored;
 pub mod thread;
+mod writes;
 
 use std::error::Error as StdError;
 use std::path::PathBuf;
@@ -135,6 +136,7 @@ impl Runtime {
     /// Fails while the thread holds a lock, unless isolated threads commit [explicitly](Commit::Explicit).
     pub fn checkpoint(&self) -> Result<(), Error> {
         let refuse = |cause| Error::Refused(format!("a checkpoint cannot commit while {cause}"));
+        writes::publish_held(true);
         engine().checkpoint().map_err(refuse)
     }
 }

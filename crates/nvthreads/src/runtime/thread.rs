@@ -1,8 +1,4 @@
 //! Threads. Starting one, ending one and joining one are commit points for a thread that holds no lock.
-//!
-//! Persistent data passes between threads only through these functions and this crate's locks. A
-//! reference into a guard must not be sent another way, as over a channel or to a thread pool. The
-//! receiver may see old bytes that change under it, which is undefined behaviour and cannot be detected.
 
 #![allow(unsafe_code)]
 
@@ -13,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::Result;
 
-use super::engine;
+use super::{engine, writes};
 use crate::isolated::sync::foreign;
 use crate::os::native::Thread;
 
@@ -60,6 +56,7 @@ unsafe fn start<'scope, T: Send + 'scope>(
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> JoinHandle<'scope, T> {
     engine();
+    writes::lend();
     let result = Arc::new(Mutex::new(None));
     let has_unseen_panic = Arc::new(AtomicBool::new(false));
     let (theirs, panicked) = (result.clone(), has_unseen_panic.clone());

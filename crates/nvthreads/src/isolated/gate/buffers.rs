@@ -8,8 +8,8 @@ use libc::*;
 use pmo::PAGE;
 
 use super::call::Call;
-use crate::isolated::smv;
 use crate::isolated::tracking::pages_of;
+use crate::isolated::{smv, volatile};
 
 /// The kernel's limit on the entries of a vector or of a batch of messages.
 const MOST_ENTRIES: usize = 1024;
@@ -91,6 +91,9 @@ impl Call<'_> {
     fn ready(&self, kernel: Kernel, address: usize, length: usize) {
         let pages = pages_of(address, length);
         match kernel {
+            Kernel::Writes if pages.is_empty() => {
+                volatile::before_write(self.local, &(address..address.saturating_add(length)))
+            }
             _ if pages.is_empty() => {}
             Kernel::Reads => self.local.tracker().open(&pages),
             Kernel::Writes => self.local.tracker().own(&pages),

@@ -85,10 +85,12 @@ impl<'a> Call<'a> {
     /// Cancellation can strike at any instruction here, so nothing in it may need dropping.
     #[inline(never)]
     pub fn make_openly(&self, number: i64, arguments: [usize; 6]) -> Outcome {
+        self.local.note_waiting(true);
         self.local.leave();
         // SAFETY: see the module.
         let outcome = unsafe { sys::call(number, arguments) };
         self.local.enter();
+        self.local.note_waiting(false);
         outcome
     }
 }

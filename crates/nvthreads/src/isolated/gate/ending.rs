@@ -36,7 +36,6 @@ pub fn end_thread(local: &'static Local) -> ! {
         key
     };
     foreign::trail(sys::thread_pointer()).add(&ring(), key);
-    local.close_batch();
     local.settle();
     smv::depart(local, leave)
 }
@@ -65,10 +64,11 @@ pub fn end_program(local: &Local, status: usize) -> ! {
 }
 
 fn commit_last(local: &Local) {
-    if !local.checkpoint() {
+    let deadline = Deadline::after(GRACE);
+    if local.checkpoint_within(GRACE).is_none() {
         return;
     }
-    let (key, deadline): (Key, _) = (local.holdings().finished.get().1, Deadline::after(GRACE));
+    let key: Key = local.holdings().finished.get().1;
     while !ring().is_kept(key)
         && threads().live().nth(1).is_some()
         && !deadline.remaining().is_zero()

@@ -70,7 +70,7 @@ fn by_address(call: &mut Call<'_>) -> Option<Outcome> {
 
 /// Inside a section, its outermost unlock waits for the disk instead.
 fn sync(call: &Call<'_>) -> Outcome {
-    call.local.checkpoint();
+    let _ = call.local.checkpoint();
     Ok(0)
 }
 

@@ -11,7 +11,7 @@ use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, SIGTTIN, SIGTTOU};
 
 use crate::isolated::signal::{Actions, signal_table};
 use crate::isolated::state::{Local, local, threads};
-use crate::isolated::{smv, tracking};
+use crate::isolated::{smv, tracking, volatile};
 use crate::layout::{FAULT_STACK, SIDE_STACK, is_persistent};
 use crate::os::signal::{
     Action, Context, DOORBELL, Info, RESERVED, bit, catchable, die_of, set_action, set_mask,
@@ -71,7 +71,7 @@ extern "C-unwind" fn on_signal(signal: i32, info: &mut Info, context: &mut Conte
         let fault = Fault::of(&context.machine).filter(|_| synchronous);
         let resolve = |fault: Fault| match is_persistent(fault.address) {
             true => tracking::resolve(fault),
-            false => smv::resolve(local, fault, context),
+            false => smv::resolve(local, fault, context) || volatile::resolve(local, fault),
         };
         if fault.is_some_and(resolve) {
             return;
@@ -207,7 +207,7 @@ pub fn catch_up(local: &Local) {
 fn attend(local: &Local) {
     local.put_off.store(false, Relaxed);
     local.enter();
-    local.close_due_batch();
+    local.answer_creditors();
     // A child between `vfork` and `exec` may have inherited the flag, but the twins are its parent's.
     if local.signals().refresh_due.swap(false, Relaxed) && local.slot().is_some() {
         local.signals().refreshes.iter().for_each(|key| local.acquire(key.swap(0, Relaxed)));

@@ -51,8 +51,11 @@ table!(fn gate_table() -> Table = layout::GATE);
 /// frame may need dropping.
 #[inline(never)]
 fn pass(local: &'static Local, context: &mut Context) {
+    let is_the_programs = !local.is_critical();
     local.enter();
-    local.close_batch();
+    if is_the_programs {
+        local.before_call();
+    }
     let result = match dispatch(&mut Call::of(local, context)) {
         Ok(result) => result as i64,
         Err(Errno(errno)) => -i64::from(errno),

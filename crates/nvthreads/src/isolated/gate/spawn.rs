@@ -20,6 +20,7 @@ use crate::commit::Key;
 use crate::isolated::signal::{self, signal_table};
 use crate::isolated::state::{self, Areas, Local, Order, control, local, renew, threads, world};
 use crate::isolated::supervisor::{self, Request};
+use crate::isolated::sync::Audit;
 use crate::isolated::{allocation, smv, tracking, volatile};
 use crate::layout::{SHARED_TABLES, SIDE_STACK, WORKING, is_persistent};
 use crate::os::signal::{RESERVED, deaf, set_mask};
@@ -143,6 +144,7 @@ pub fn become_thread(slot: u32, mask: u64, seen: Key) -> &'static Local {
         renew(|local| local.signals());
         renew(|local| local.tracker());
         renew(|local| local.holdings());
+        renew(|local| local.lazy());
         renew(|_| allocation::cache());
         renew(|local| local.smv());
     }
@@ -157,6 +159,8 @@ pub fn become_thread(slot: u32, mask: u64, seen: Key) -> &'static Local {
     }
     local.signals().inherit_mask(mask);
     local.acquire(seen);
+    // Tokens may still hold notes of the slot's last thread, which this one's payments will stand for.
+    local.acquire(threads().slot(slot).debt.last_payment());
     local
 }
 
@@ -188,8 +192,7 @@ fn fork(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome {
     let (threads, copied) = (threads(), &gate_table().child_has_copied);
     let actions = signal_table().actions.with(|actions| *actions);
     let local = call.local;
-    let pid = world().with(|world| {
-        threads.command(world, local, Order::Freeze);
+    let spawn = |world: &mut Areas, frame: &mut Frame| {
         copied.store(0, Relaxed);
         let outcome = deaf(|| {
             let pid = arguments.spawn(0);
@@ -203,9 +206,24 @@ fn fork(call: &Call<'_>, arguments: &Arguments, frame: &mut Frame) -> Outcome {
         {
             futex::nap(copied, 0, Duration::from_millis(50));
         }
-        threads.command(world, local, Order::Pass);
         outcome
-    })?;
+    };
+    // The child can ask nobody for what is unpublished, so the threads must stand still with no debt.
+    let audit = Audit::begin();
+    let outcome = loop {
+        audit.collect();
+        let outcome = world().with(|world| {
+            threads.command(world, local, Order::Freeze);
+            let outcome = audit.is_clear().then(|| spawn(world, frame));
+            threads.command(world, local, Order::Pass);
+            outcome
+        });
+        if let Some(outcome) = outcome {
+            break outcome;
+        }
+    };
+    audit.end();
+    let pid = outcome?;
     supervisor::ask(Request::Adopt(pid as i32));
     call.write(arguments.place(CLONE_PARENT_SETTID), pid as i32).and(Ok(pid))
 }

@@ -27,7 +27,7 @@ use crate::writer::{SharedStore, Writer};
 /// The longest between two looks at the ring. Freed memory waits for the next look.
 const LONGEST_REST: Duration = Duration::from_millis(50);
 
-/// Freed memory also waits for its batch, so batches end this soon however rare commits are.
+/// Freed memory also waits for a thread's arrears, so epochs end this soon however rare commits are.
 const LONGEST_EPOCH: Duration = Duration::from_millis(100);
 
 /// How many words of the ring are read before writers get them back.
@@ -44,6 +44,8 @@ struct Collector {
     window: Window,
     /// The oldest region that is held back, since when it has been that, and whether that was said.
     oldest: Option<(Key, Instant, bool)>,
+    /// The oldest region when the last epoch ended.
+    oldest_of_epoch: Option<Key>,
 }
 
 pub fn run(store: Store, originals: Vec<Original>, position: u64) -> Result<()> {
@@ -57,8 +59,14 @@ pub fn run(store: Store, originals: Vec<Original>, position: u64) -> Result<()> 
     }
     let window =
         Window::new(Writer::start(store.clone(), super::spawn), Files::new(originals), period);
-    let mut collector =
-        Collector { position, dependence: Dependence::default(), held, window, oldest: None };
+    let mut collector = Collector {
+        position,
+        dependence: Dependence::default(),
+        held,
+        window,
+        oldest: None,
+        oldest_of_epoch: None,
+    };
     let end = collector.collect(period)?;
     let whole = !collector.dependence.holds(control().last_region.load(Relaxed));
     if end != End::Crash && !whole {
@@ -88,18 +96,15 @@ impl Collector {
     fn collect(&mut self, period: Duration) -> Result<End> {
         let (ring, explicit, mut buffer) = (ring(), settings().explicit, Vec::new());
         let (mut due, spinner) = (Deadline::after(period), Spinner::default());
-        let mut epoch_ends = Deadline::after(LONGEST_EPOCH);
+        // An epoch ends in the middle of a window, which so has what threads then publish.
+        let half_window = || Deadline::after(LONGEST_EPOCH.min(period / 2));
+        let mut epoch_ends = half_window();
         loop {
             let (end, awaited) = (END.get().copied(), ring.is_awaited());
-            let is_due = due.remaining().is_zero();
-            let mut whole = ring.head();
-            if (awaited || is_due || epoch_ends.remaining().is_zero()) && settings().has_batches() {
-                // What is published after this may join a batch of the new epoch.
-                self.close_batches(&mut buffer, (!awaited).then_some(period))?;
-                epoch_ends = Deadline::after(LONGEST_EPOCH);
-            }
+            let (is_due, head) = (due.remaining().is_zero(), ring.head());
             self.catch_up(&mut buffer)?;
-            whole = whole.min(self.position);
+            self.follow_debts(is_due, &mut epoch_ends);
+            let whole = head.min(self.position);
             if awaited || end.is_some() {
                 if explicit {
                     self.window.writer().drain()
@@ -113,12 +118,13 @@ impl Collector {
                 }
                 self.watch_oldest();
                 free_frames().trim();
-                due = Deadline::after(period);
+                (due, epoch_ends) = (Deadline::after(period), half_window());
             }
             if let Some(end) = end {
                 return Ok(end);
             }
-            let rest = Deadline::after(due.remaining().min(LONGEST_REST));
+            let rest =
+                Deadline::after(due.remaining().min(epoch_ends.remaining()).min(LONGEST_REST));
             let rest = || ring.rest(self.position, &rest, || END.get().is_some());
             if awaited {
                 spinner.wait(|| ring.is_urgent(self.position), rest)
@@ -152,25 +158,33 @@ impl Collector {
         Ok(())
     }
 
-    /// Ends the epoch, and reads on until its batches are closed or `patience` runs out.
-    fn close_batches(&mut self, buffer: &mut Vec<u64>, patience: Option<Duration>) -> Result<()> {
-        const NAP: Duration = Duration::from_micros(200);
-        let (threads, deadline) = (threads(), patience.map(Deadline::after));
-        let goes_on = || END.get().is_none() && deadline.is_none_or(|at| !at.remaining().is_zero());
-        ring().end_epoch();
-        for nap in
-            (0_u64..).take_while(|_| threads.with_due_batches().next().is_some() && goes_on())
-        {
-            // Again now and then, for a batch that opened just as the epoch ended.
-            threads.with_due_batches().filter(|_| nap % 100 == 0).for_each(send_doorbell);
-            std::thread::sleep(NAP);
-            self.catch_up(buffer)?;
+    /// Reminds the threads that are in arrears, and ends the epoch if that is due.
+    fn follow_debts(&mut self, closes_window: bool, epoch_ends: &mut Deadline) {
+        let (control, ends_epoch) = (control(), epoch_ends.remaining().is_zero());
+        if ends_epoch {
+            *epoch_ends = Deadline::after(LONGEST_EPOCH);
         }
-        let closed = ring().head();
-        while self.position < closed && goes_on() {
-            self.catch_up(buffer)?;
+        if !settings().allows_debts() {
+            return;
         }
-        Ok(())
+        if control.auditors.load(Relaxed) > 0 {
+            let is_kept = |key| key <= self.position && !self.dependence.holds(key);
+            threads().live().for_each(|(_, slot)| slot.arrears.report(is_kept));
+        }
+        if closes_window || ends_epoch {
+            let reminded = threads().live().filter(|(_, slot)| slot.arrears.remind(ring().epoch()));
+            reminded.for_each(|(pid, _)| send_doorbell(pid));
+        }
+        let oldest = self.dependence.oldest();
+        let is_stuck = oldest == self.oldest_of_epoch
+            && oldest.is_some_and(|key| self.dependence.is_blocked(key));
+        if ends_epoch || !is_stuck && control.congested.load(Relaxed) {
+            control.congested.store(is_stuck, Relaxed);
+        }
+        if ends_epoch {
+            self.oldest_of_epoch = oldest;
+            ring().end_epoch();
+        }
     }
 
     fn read(&mut self, entry: &Entry<'_>) -> Result<()> {

@@ -16,6 +16,10 @@ pub enum Use {
     Anonymous(i32),
     /// A private mapping of a file, copied so that threads can share their stores to it.
     Copied(i32),
+    /// The same before its first write, for which it is protected.
+    Uncopied(i32),
+    /// Anonymous memory that is protected until its next write, so that this is noticed.
+    Watched,
     /// The bottom of a stack that ends at this address. Only the stack's thread protects it.
     Guard(usize),
     /// A private mapping of a file that has never been writable.
@@ -33,7 +37,17 @@ impl Use {
         match self {
             Self::Anonymous(prot) | Self::Copied(prot) => Some(prot),
             Self::Guard(_) => Some(READ_WRITE),
-            Self::File | Self::Shared => None,
+            Self::Watched => Some(libc::PROT_READ),
+            Self::File | Self::Uncopied(_) | Self::Shared => None,
+        }
+    }
+
+    /// The protection that it gets when it is written, if it is waiting for that.
+    pub fn on_write(self) -> Option<i32> {
+        match self {
+            Self::Uncopied(prot) => Some(prot),
+            Self::Watched => Some(READ_WRITE),
+            _ => None,
         }
     }
 
@@ -75,6 +89,10 @@ impl<U: Copy + PartialEq> Areas<U> {
     /// Whether a few more changes fit.
     pub fn has_room(&self) -> bool {
         self.count + 8 <= MOST_AREAS
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     /// The mapped parts of `range`.

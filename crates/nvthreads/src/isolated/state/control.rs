@@ -1,6 +1,6 @@
 //! The ring, and the flags by which threads and the supervisor follow the course of a run.
 
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
 use crate::commit::{Cursors, Ring};
 use crate::layout::{self, table};
@@ -32,6 +32,10 @@ pub struct Control {
     pub crashed: AtomicBool,
     /// The disk has fallen behind `--sync`, so commits wait for it.
     pub overdue: AtomicBool,
+    /// A finished region has been held back for a whole epoch, perhaps by an endless chain of debts.
+    pub congested: AtomicBool,
+    /// How many threads wait for all debts to be paid. None is incurred meanwhile.
+    pub auditors: AtomicU32,
 
     /// Whether `exit` has run its handlers, which `_exit` does not.
     pub exiting: AtomicBool,

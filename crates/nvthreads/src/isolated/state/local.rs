@@ -46,6 +46,8 @@ pub struct Local {
     pub catch_up: Cell<Option<fn(&Local)>>,
     /// The word to clear when the thread ends, for `pthread_join`.
     pub clear_on_exit: Cell<usize>,
+    /// How many ranges had been opened for a first write when a fault last looked for one in vain.
+    pub openings_seen: Cell<u64>,
     /// The pages below the thread's stack, which only this process protects.
     pub guard: RefCell<Range<usize>>,
 }

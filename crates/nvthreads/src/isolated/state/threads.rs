@@ -7,8 +7,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
-use super::{Areas, Local, ring, world};
-use crate::commit::{Batch, Key};
+use super::{Areas, Arrears, Local, world};
+use crate::commit::{Debt, Key};
 use crate::layout::{self, table};
 use crate::os::signal::{Action, send_doorbell, set_action};
 use crate::os::{Outcome, stop, sys};
@@ -30,7 +30,8 @@ pub struct Slot {
     pub accepts: AtomicU64,
     /// How many of its mutexes other threads have unlocked.
     pub unlocked_by_others: AtomicU32,
-    pub batch: Batch,
+    pub debt: Debt,
+    pub arrears: Arrears,
     /// The number of the last order that it carried out.
     obeyed: AtomicU32,
     /// Another thread waits in [`Threads::summon`] for it.
@@ -98,11 +99,6 @@ impl Threads {
         self.used.load(Acquire) > 1
     }
 
-    /// The processes whose batches should have closed.
-    pub fn with_due_batches(&self) -> impl Iterator<Item = i32> {
-        self.live().filter(|(_, slot)| slot.batch.is_due(&ring())).map(|(pid, _)| pid)
-    }
-
     /// Prepares a free slot, which stays free until it has a process id.
     pub fn vacancy(&self, _world: &mut Areas, accepts: u64) -> Option<u32> {
         let index = self.slots.iter().position(|slot| slot.pid.load(Acquire) == 0)?;
@@ -112,6 +108,7 @@ impl Threads {
         slot.unlocked_by_others.store(0, Relaxed);
         slot.obeyed.store(self.orders.load(Relaxed), Relaxed);
         slot.summoned.store(false, Relaxed);
+        slot.arrears.end();
         self.used.fetch_max(index as u32 + 1, Release);
         Some(index as u32)
     }

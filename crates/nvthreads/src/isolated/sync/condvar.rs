@@ -1,6 +1,6 @@
 //! Condition variables. The mutex does all the releasing and acquiring.
 
-use super::{Wait, table};
+use super::{Wait, foreign, table};
 pub use crate::token::Condvar;
 
 pub fn token(address: usize) -> &'static Condvar {
@@ -27,6 +27,7 @@ pub fn wait(
 ) -> i32 {
     let condvar = token(address);
     let waiter = condvar.enter();
+    foreign::before_sleep();
     match unlock() {
         0 => {}
         refusal => return refusal,

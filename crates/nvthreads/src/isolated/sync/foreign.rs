@@ -2,8 +2,8 @@
 //! process. The engine adds the release before it and the acquire after it.
 
 use super::table;
-use crate::commit::Trail;
-use crate::isolated::state::{current, ring};
+use crate::commit::{Pledge, Trail};
+use crate::isolated::state::current;
 
 /// The trail at `address`. At a thread's pointer, it is what the thread leaves for the one that joins it.
 pub fn trail(address: usize) -> &'static Trail {
@@ -12,12 +12,22 @@ pub fn trail(address: usize) -> &'static Trail {
 
 /// After the lock at `address` was taken.
 pub fn locked(address: usize) {
-    current().inspect(|local| local.locked(trail(address).get()));
+    if let Some(local) = current() {
+        local.redeem(table::token::<Pledge>(address), trail(address));
+        local.locked(trail(address).get());
+    }
 }
 
 /// Before the lock at `address` is released.
 pub fn unlocking(address: usize) {
-    current().inspect(|local| local.critical(|| trail(address).add(&ring(), local.unlocking())));
+    if let Some(local) = current().filter(|local| !local.unlocks_lazily(table::token(address))) {
+        local.release_to(trail(address));
+    }
+}
+
+/// Before the unlock with which a wait on a condition begins. There is nothing to gain by a debt.
+pub fn before_sleep() {
+    current().inspect(|local| local.insist());
 }
 
 /// Before a post, an arrival or the like at `address`.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize};
 use libc::{EAGAIN, EBUSY, EDEADLK, EINVAL, ENOTRECOVERABLE, EOWNERDEAD, EPERM};
 
 use super::{Wait, table};
-use crate::commit::Trail;
+use crate::commit::{NONE, Pledge, Trail};
 use crate::isolated::state::{Local, current, ring, threads};
 use crate::os::sys;
 use crate::token::Lock;
@@ -18,6 +18,8 @@ const SOUND: u32 = 0;
 const OWNER_DIED: u32 = 1;
 const IN_REPAIR: u32 = 2;
 const BEYOND_REPAIR: u32 = 3;
+
+const SEVERAL: i32 = -1;
 
 #[derive(Clone, Copy, Default)]
 pub struct Type {
@@ -33,10 +35,12 @@ pub struct Mutex {
     depth: AtomicU32,
     /// The holder's thread pointer, or 0.
     owner: AtomicUsize,
-    /// The holder's slot, and its process, since the slot may be another thread's by now.
+    /// The last holder's slot, and its process, since the slot may be another thread's by now. The
+    /// process is 0 if there was none, and `SEVERAL` if another thread has unlocked for it.
     slot: AtomicU32,
     pid: AtomicI32,
     health: AtomicU32,
+    pledge: Pledge,
     trail: Trail,
     /// The address of the next robust mutex that the holder has.
     next_robust: AtomicUsize,
@@ -73,9 +77,15 @@ pub fn lock(address: usize, kind: Type, wait: &Wait) -> i32 {
     }
     mutex.owner.store(me, Relaxed);
     let Some(local) = current() else { return 0 };
+    let last = mutex.pid.load(Relaxed);
     mutex.slot.store(local.slot.get().unwrap_or_default(), Relaxed);
     mutex.pid.store(local.pid.get(), Relaxed);
-    local.locked(mutex.trail.get());
+    let is_handed_over = last != local.pid.get() && last != 0;
+    if local.has_debt() && !is_handed_over {
+        local.count_lock();
+    } else {
+        mutex.acquire(local, is_handed_over);
+    }
     if kind.robust { mutex.take_robust(local, address) } else { 0 }
 }
 
@@ -100,19 +110,11 @@ pub fn unlock(address: usize, kind: Type) -> Option<i32> {
     if kind.robust {
         mutex.drop_robust(local, address);
     }
-    local.latching(|| {
-        if mine {
-            mutex.trail.set(local.unlocking());
-        } else {
-            // A plain mutex used as a semaphore: it no longer keeps its locker in a section.
-            let slot = threads().slot(mutex.slot.load(Relaxed));
-            if slot.pid.load(Relaxed) == mutex.pid.load(Relaxed) {
-                slot.unlocked_by_others.fetch_add(1, Relaxed);
-            }
-            local.release_to(&mutex.trail);
-        }
+    if mine && local.unlocks_lazily(&mutex.pledge) {
         mutex.let_go();
-    });
+    } else {
+        mutex.release(local, mine);
+    }
     Some(0)
 }
 
@@ -152,6 +154,8 @@ pub fn bequeath(local: &Local) -> bool {
         let mutex = token(address);
         address = mutex.next_robust.load(Relaxed);
         mutex.trail.set(if half_done { local.show() } else { local.finish_alone() });
+        // A note of its own would be added to the trail, which must name that very region.
+        mutex.pledge.redeem(mutex.pledge.note(), NONE, &ring(), &mutex.trail);
         mutex.health.store(OWNER_DIED, Relaxed);
         mutex.depth.store(0, Relaxed);
         mutex.let_go();
@@ -164,6 +168,32 @@ impl Mutex {
     fn let_go(&self) {
         self.owner.store(0, Relaxed);
         self.lock.release();
+    }
+
+    #[inline(never)]
+    fn acquire(&self, local: &Local, is_handed_over: bool) {
+        if is_handed_over {
+            local.note_handover();
+        }
+        local.redeem(&self.pledge, &self.trail);
+        local.locked(self.trail.get());
+    }
+
+    #[inline(never)]
+    fn release(&self, local: &Local, is_holder: bool) {
+        local.latching(|| {
+            if is_holder {
+                self.trail.set(local.release());
+            } else {
+                // A plain mutex used as a semaphore: it no longer keeps its locker in a section.
+                let slot = threads().slot(self.slot.load(Relaxed));
+                if slot.pid.load(Relaxed) == self.pid.swap(SEVERAL, Relaxed) {
+                    slot.unlocked_by_others.fetch_add(1, Relaxed);
+                }
+                local.release_to(&self.trail);
+            }
+            self.let_go();
+        });
     }
 
     fn take_robust(&self, local: &Local, address: usize) -> i32 {

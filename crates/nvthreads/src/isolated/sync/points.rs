@@ -2,13 +2,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::mutex::Robust;
-use crate::commit::{Batch, Key, Kind, NONE, Region, Trail};
+use crate::commit::{Key, Kind, NONE, Region, Trail};
 use crate::isolated::state::{Local, control, local, ring, threads};
 use crate::layout::{self, table};
+use crate::os::say;
 use crate::settings::settings;
 use crate::wait::spin::Spinner;
+
+/// How long a checkpoint waits for a thread that has passed commit points lazily.
+const PATIENCE: Duration = Duration::from_secs(10);
+const HELD_BACK: &str = "it depends on another thread, which has been in one region for 10 s";
 
 /// The locks that a thread holds, and the region that it is in.
 #[derive(Default)]
@@ -23,7 +29,9 @@ pub struct Holdings {
     count: Cell<u32>,
     pub(super) robust: Robust,
     /// The program asked for a sync inside the current region.
-    sync_at_end: Cell<bool>,
+    pub(super) sync_at_end: Cell<bool>,
+    /// Where the ring ended when the owned pages were last refreshed.
+    refreshed_at: Cell<u64>,
     pub(super) for_tokens: Spinner,
     for_keeper: Spinner,
 }
@@ -43,7 +51,14 @@ impl Local {
     pub fn acquire(&self, key: Key) {
         self.critical(|| {
             self.holdings().region.borrow_mut().see(&ring(), key);
-            self.tracker().refresh();
+            // Each publication adds to the ring. Its end is dear to read, as all threads write there.
+            let is_current = self.tracker().owned() > 32 && {
+                let head = ring().head();
+                self.holdings().refreshed_at.replace(head) == head
+            };
+            if !is_current {
+                self.tracker().refresh();
+            }
         });
     }
 
@@ -77,57 +92,38 @@ impl Local {
         self.critical(|| {
             self.holdings().after_loading.take().inspect(|work| work(local()));
             self.holdings().before_release.take().inspect(|work| work(self));
-            let (ring, mut region) = (ring(), self.holdings().region.borrow_mut());
-            let may_join = finish && !region.is_open();
-            let batch = self.tracker().wants_batch().then(|| self.batch(may_join)).flatten();
-            let key = self.tracker().publish(batch, |diffs, last| match batch {
-                Some(batch) => region.add_to_batch(&ring, batch.key(), diffs, last),
-                None if last && finish => region.finish(&ring, diffs),
-                None => region.publish(&ring, diffs),
-            });
-            if finish {
-                self.note_finished(key);
-            } else {
-                ring.note_shown(key);
-            }
-            key
+            self.tracker().drop_expired_if_due();
+            self.publish_in_passing(finish)
         })
     }
 
+    /// The part of a release that may interrupt the program anywhere: it allocates nothing, and
+    /// gives up no page. Only in a critical stretch.
     #[inline]
-    fn note_finished(&self, key: Key) {
-        self.holdings().finished.set((self.holdings().finished.get().0 + 1, key));
+    pub(super) fn publish_in_passing(&self, finish: bool) -> Key {
+        let key = self.tracker().publish(|diffs, last| match last && finish {
+            true => self.finish_region(diffs),
+            false => self.holdings().region.borrow_mut().publish(&ring(), diffs),
+        });
+        self.note_published(key);
+        key
     }
 
-    /// The batch that takes the current region.
-    #[inline(never)]
-    fn batch(&self, may_join: bool) -> Option<&'static Batch> {
-        let batch = &self.slot()?.batch;
-        self.close_due_batch();
-        let is_wanted = may_join && self.tracker().wants_batch();
-        (is_wanted && batch.admit(&ring())).then_some(batch)
-    }
-
-    /// Call before anything that may wait within a critical stretch, where no doorbell is answered.
     #[inline]
-    pub fn close_batch(&self) {
-        if let Some(slot) = self.slot().filter(|_| self.tracker().wants_batch()) {
-            self.critical(|| {
-                self.tracker().send_all_deferred();
-                slot.batch.close(&ring());
-            });
+    fn finish_region(&self, diffs: &[u8]) -> Key {
+        let (holdings, passed) = (self.holdings(), self.lazy().passed.take());
+        let mut region = holdings.region.borrow_mut();
+        if passed > 0 && (region.is_open() || !diffs.is_empty()) {
+            region.count_for(&ring(), passed);
         }
-    }
-
-    pub fn close_due_batch(&self) {
-        if self.slot().is_some_and(|slot| slot.batch.is_due(&ring())) {
-            self.close_batch();
-        }
+        let key = region.finish(&ring(), diffs);
+        holdings.finished.set((holdings.finished.get().0 + 1, key));
+        self.slot().filter(|_| passed > 0).inspect(|slot| slot.arrears.end());
+        key
     }
 
     /// Waits until all that is published is stable, unless it is held back.
     pub fn await_stable(&self) {
-        self.close_batch();
         let position = ring().want_stable();
         self.holdings()
             .for_keeper
@@ -142,24 +138,26 @@ impl Local {
 
     /// Commits a region to which nothing was stored since [`Local::show`].
     pub(super) fn finish_shown(&self) {
-        let key = self.holdings().region.borrow_mut().finish(&ring(), &[]);
-        self.note_finished(key);
+        self.finish_region(&[]);
     }
 
     /// A lock was taken.
     #[inline]
     pub(super) fn locked(&self, key: Key) {
-        self.holdings().count.set(self.holdings().count.get().wrapping_add(1));
+        self.count_lock();
         self.acquire(key);
     }
 
-    /// A lock is about to be released.
-    #[inline]
-    pub(super) fn unlocking(&self) -> Key {
-        self.holdings()
-            .count
-            .set(self.holdings().count.get().wrapping_sub(u32::from(self.holds_locks())));
-        self.release()
+    #[inline(always)]
+    pub(super) fn count_lock(&self) {
+        self.holdings().count.update(|count| count.wrapping_add(1));
+    }
+
+    /// Says whether it was the last lock.
+    #[inline(always)]
+    pub(super) fn count_unlock(&self) -> bool {
+        self.holdings().count.update(|count| count.wrapping_sub(self.holds_locks().into()));
+        !self.holds_locks()
     }
 
     /// Releases to a token that several threads may release to at once.
@@ -186,22 +184,43 @@ impl Local {
     /// After a commit, and with the token let go: waits for stable storage if that was asked for.
     #[inline]
     pub fn settle(&self) {
-        if self.tracker().has_expired_pages() && !self.holds_locks() {
-            self.critical(|| self.tracker().drop_expired());
+        let is_due = self.tracker().has_expired_pages()
+            || self.holdings().sync_at_end.get()
+            || control().overdue.load(Relaxed)
+            || settings().always;
+        if is_due && !self.holds_locks() {
+            self.settle_now();
         }
-        let asked = settings().always || self.holdings().sync_at_end.get();
-        if (asked || control().overdue.load(Relaxed)) && !self.holds_locks() {
-            self.holdings().sync_at_end.set(false);
+    }
+
+    #[inline(never)]
+    fn settle_now(&self) {
+        self.critical(|| self.tracker().drop_expired_if_due());
+        let is_asked = self.holdings().sync_at_end.take();
+        if is_asked && !self.await_arrears(PATIENCE) {
+            say(format_args!("a checkpoint cannot commit while {HELD_BACK}"));
+        }
+        if is_asked || settings().always || control().overdue.load(Relaxed) {
             self.await_stable();
         }
     }
 
-    /// Commits and waits for stable storage. Inside a section it returns false, and the outermost
-    /// unlock does so instead.
-    pub fn checkpoint(&self) -> bool {
+    /// Commits and waits for stable storage, or says why not.
+    pub fn checkpoint(&self) -> Result<(), &'static str> {
+        match self.checkpoint_within(PATIENCE) {
+            Some(true) => Ok(()),
+            Some(false) => Err(HELD_BACK),
+            None => Err("the thread holds a lock; its outermost unlock will"),
+        }
+    }
+
+    /// Says whether the threads that it had to wait for came in time. Inside a section it returns
+    /// `None`, and the outermost unlock makes the checkpoint instead.
+    pub fn checkpoint_within(&self, patience: Duration) -> Option<bool> {
         if self.holds_locks() && !settings().explicit {
             self.holdings().sync_at_end.set(true);
-            return false;
+            self.insist();
+            return None;
         }
         self.critical(|| {
             self.finish();
@@ -209,7 +228,8 @@ impl Local {
                 ring().push(Kind::Checkpoint, NONE, &[], &[]);
             }
         });
+        let is_in_time = self.await_arrears(patience);
         self.await_stable();
-        true
+        Some(is_in_time)
     }
 }

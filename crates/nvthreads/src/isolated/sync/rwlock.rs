@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Wait, table};
-use crate::commit::Trail;
-use crate::isolated::state::{current, ring};
+use crate::commit::{Pledge, Trail};
+use crate::isolated::state::current;
 use crate::os::sys;
 use crate::token;
 use crate::wait::Park;
@@ -17,6 +17,8 @@ pub struct RwLock {
     writer: AtomicUsize,
     written: Trail,
     read: Trail,
+    writers_pledge: Pledge,
+    readers_pledge: Pledge,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,8 +42,10 @@ pub fn lock(address: usize, want: Want, wait: &Wait) -> i32 {
         return why.errno();
     }
     if let Some(local) = current() {
+        local.redeem(&token.writers_pledge, &token.written);
         local.locked(token.written.get());
         if want == Want::Write {
+            local.redeem(&token.readers_pledge, &token.read);
             local.acquire(token.read.get());
         }
     }
@@ -52,9 +56,10 @@ pub fn lock(address: usize, want: Want, wait: &Wait) -> i32 {
 pub fn unlock(address: usize) -> bool {
     let token = table::token::<RwLock>(address);
     let Some(written) = token.lock.is_written() else { return false };
-    match current() {
-        Some(local) if written => token.written.set(local.unlocking()),
-        Some(local) => local.critical(|| token.read.add(&ring(), local.unlocking())),
+    let pledge = if written { &token.writers_pledge } else { &token.readers_pledge };
+    match current().filter(|local| !local.unlocks_lazily(pledge)) {
+        Some(local) if written => token.written.set(local.release()),
+        Some(local) => local.release_to(&token.read),
         None => {}
     }
     if written {

@@ -38,7 +38,8 @@ tokens!(
     4 => super::semaphore::Semaphore,
     5 => super::barrier::Barrier,
     6 => super::once::Once,
-    7 => crate::commit::Trail
+    7 => crate::commit::Trail,
+    8 => crate::commit::Pledge
 );
 
 #[repr(C, align(64))]

@@ -84,7 +84,10 @@ impl Park for Wait {
     fn park(&self, word: &AtomicU32, expected: u32) -> Result<(), GaveUp> {
         let rest = || self.rest(word, expected);
         let Some(local) = current() else { return rest() };
-        local.holdings().for_tokens.wait(|| word.load(Relaxed) != expected, rest).unwrap_or(Ok(()))
+        local.note_waiting(true);
+        let rested = local.holdings().for_tokens.wait(|| word.load(Relaxed) != expected, rest);
+        local.note_waiting(false);
+        rested.unwrap_or(Ok(()))
     }
 
     fn is_impatient(&self) -> bool {

@@ -8,96 +8,48 @@ use pmo::diff::{Conflict, Path};
 use super::outbox::{LENDS_FROM, Outbox};
 use super::own::state;
 use super::pace::Pace;
-use super::published::{self, ALL_LINES, PublishedPage};
+use super::published::{self, PublishedPage};
 use super::{Hot, LATCHED, Tracker, UNOWNED, hot_pages, page, twin_versions};
-use crate::commit::Batch;
 use crate::isolated::state::ring;
 use crate::layout::WORKING;
 use crate::os::stop;
-use crate::settings::settings;
-
-/// A release is heavy when it changes this many lines. Batches are not for threads that write little,
-/// whose every finished region can be kept even if they are killed.
-const HEAVY: u32 = 64;
-/// A page is rewritten often when it changes in this many heavy releases of an epoch, and in no other
-/// thread.
-const OFTEN: u8 = 8;
-/// A batch holds back all that sees it, which costs too. So one begins only when such pages alone make
-/// releases heavy, and those have changed this many lines in the epoch.
-const BULK: usize = 1 << 15;
 
 impl Tracker {
     /// Merges this thread's changes into published memory. Their diffs go to `send(diffs, last)` in
-    /// pieces, and the result of the last call, which may have no diffs, is returned. If the region
-    /// has joined a `batch`, the diffs of pages that are often rewritten are deferred.
+    /// pieces, and the result of the last call, which may have no diffs, is returned.
     ///
     /// Pages that other threads write too go last, and as one. Some programs, GNU sort among them,
     /// advance a pointer there that another thread reads under a different lock, and count on the
     /// processor to show it no sooner than the data behind it.
     #[inline]
-    pub fn publish<R>(&self, batch: Option<&Batch>, send: impl FnMut(&[u8], bool) -> R) -> R {
-        if self.has_expired_pages() {
-            self.drop_expired();
-        }
-        let (owned, epoch) = (self.owned.get(), Some(ring().epoch()));
-        let is_new_epoch = self.epoch.replace(epoch) != epoch;
-        if is_new_epoch {
-            self.rewritten.update(|lines| if lines >= 2 * BULK { BULK } else { 0 });
-        }
-        let was_heavy = self.was_heavy.get();
+    pub fn publish<R>(&self, send: impl FnMut(&[u8], bool) -> R) -> R {
         self.pace.tick();
         page::with_scratch(|staging, last| {
-            let (mut outbox, mut count, mut rewritten) = (Outbox::new(staging, send), 0, 0);
-            let mut weight = u32::from(!self.direct.is_empty() && outbox.send_direct(&self.direct));
-            self.patches.take().for_each(|patch| outbox.send_patch(patch));
-            if batch.is_some() {
-                // Another thread may send a deferred diff at any time, and that must follow these.
-                outbox.flush();
+            let (mut outbox, mut count, owned) = (Outbox::new(staging, send), 0, self.owned.get());
+            if !self.direct.is_empty() {
+                outbox.send_direct(&self.direct);
             }
-            // A latched page costs little to keep.
-            let (mut latched, latches_age) = (0, self.pace.time(0).is_multiple_of(16));
+            self.patches.take().for_each(|patch| outbox.send_patch(patch));
             self.each_owned(|hot| {
                 let page = hot.page as usize;
-                if is_new_epoch {
-                    hot.rewrites = if hot.rewrites >= 2 * OFTEN { OFTEN } else { 0 };
+                if state(page) == LATCHED {
+                    return self.age(hot, self.latches.spare(self.pace.time(0)));
+                } else if owned >= LENDS_FROM && outbox.try_lend(page) {
+                    return hot.idle = 0;
                 }
-                let is_latched = state(page) == LATCHED;
-                latched += usize::from(is_latched);
-                if !is_latched && owned >= LENDS_FROM && outbox.try_lend(page) {
-                    (hot.idle, weight) = (0, weight.max(1));
-                    return;
-                }
-                let lines = if is_latched { 0 } else { page::changed_lines(outbox.path, page) };
+                let lines = page::changed_lines(outbox.path, page);
                 if lines == 0 {
-                    hot.idle = hot.idle.saturating_add((!is_latched || latches_age).into());
-                    return self.wasted.update(|others| others + usize::from(hot.idle >= hot.life));
+                    return self.age(hot, 1);
                 }
                 hot.life = Pace::next_life(hot.life, std::mem::take(&mut hot.idle), owned);
-                hot.rewrites =
-                    hot.rewrites.saturating_add((was_heavy || lines == ALL_LINES).into());
-                weight = weight.saturating_add(lines.count_ones());
-                rewritten += if hot.rewrites >= OFTEN { lines.count_ones() as usize } else { 0 };
-                if hot.rewrites >= OFTEN && batch.is_some() && outbox.try_defer(page, lines) {
-                    hot.contested = false;
-                } else if hot.contested && owned > 1 && count < last.len() {
+                if hot.contested && owned > 1 && count < last.len() {
                     last[count] = (hot.page, lines);
                     count += 1;
                 } else if outbox.merge(page, lines, PublishedPage::lock) {
                     *hot = hot.contest();
                 }
             });
-            match &mut last[..count] {
-                [] => {}
-                [(page, lines)] => _ = outbox.merge(*page as usize, *lines, PublishedPage::lock),
-                pages => outbox.merge_together(pages),
-            }
-            self.latches.spared(latched);
-            self.was_heavy.set(weight >= HEAVY);
-            if rewritten >= HEAVY as usize && settings().has_batches() {
-                self.rewritten.update(|before| before + rewritten);
-                self.wants_batch.update(|already| already || self.rewritten.get() >= BULK);
-            }
-            batch.filter(|_| weight > 0).inspect(|batch| batch.count());
+            outbox.merge_together(&mut last[..count]);
             let result = outbox.finish();
             if outbox.has_lent {
                 ring().hurry();
@@ -106,20 +58,11 @@ impl Tracker {
         })
     }
 
-    /// Whether pages are rewritten often enough for a batch. True as long as one is open.
-    #[inline]
-    pub fn wants_batch(&self) -> bool {
-        self.wants_batch.get()
-    }
-
-    /// Sends all diffs that are deferred.
-    pub fn send_all_deferred(&self) {
-        let pages = self.owned_pages();
-        pages
-            .filter(|&page| published::is_deferred(page))
-            .for_each(|page| PublishedPage::lock(page).send_deferred());
-        self.wants_batch.set(false);
-        self.epoch.set(None);
+    /// Counts `releases` in which a page had no change.
+    #[inline(always)]
+    fn age(&self, hot: &mut Hot, releases: u8) {
+        hot.idle = hot.idle.saturating_add(releases);
+        self.wasted.update(|others| others + usize::from(hot.idle >= hot.life));
     }
 
     /// Brings what others have published into all owned pages.

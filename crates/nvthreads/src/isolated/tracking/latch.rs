@@ -26,16 +26,16 @@ pub(super) struct Latches {
     /// The comparisons that latches have spared lately, less what they have cost.
     balance: Cell<isize>,
     pause: Cell<u8>,
-    /// How many faults have broken latches since the last release.
+    /// How many faults have broken latches since they were last set.
     faults: Cell<u32>,
 }
 
 impl Latches {
-    /// A release has left out this many pages.
+    /// The release at `time` has left a page out. Returns by how much that ages: it costs little to keep.
     #[inline]
-    pub fn spared(&self, pages: usize) {
-        self.balance.update(|balance| balance + pages as isize);
-        self.faults.set(0);
+    pub fn spare(&self, time: u32) -> u8 {
+        self.balance.update(|balance| balance + 1);
+        time.is_multiple_of(16).into()
     }
 
     /// How far to each side a fault breaks latches. It doubles, so that few faults open a whole run.
@@ -54,7 +54,8 @@ impl Tracker {
     /// Latches the long runs of writable pages, for as long as that pays. None may have a change.
     #[inline(never)]
     pub fn latch(&self) {
-        let (Latches { balance, pause, .. }, owned) = (&self.latches, self.owned.get());
+        let (Latches { balance, pause, faults }, owned) = (&self.latches, self.owned.get());
+        faults.set(0);
         if pause.get() > 0 {
             return pause.update(|left| left - 1);
         } else if balance.get() < -(owned as isize) {

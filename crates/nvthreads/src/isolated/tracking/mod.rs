@@ -65,8 +65,6 @@ struct Hot {
     /// Releases since it last had a change, and after how many it is given up.
     idle: u8,
     life: u8,
-    /// In how many heavy releases of this epoch it has changed.
-    rewrites: u8,
     /// Whether another thread has changed it while this one owned it.
     contested: bool,
 }
@@ -74,12 +72,12 @@ struct Hot {
 impl Hot {
     #[inline]
     fn new(page: usize, life: u8) -> Self {
-        Self { page: page as u32, idle: 0, life, rewrites: 0, contested: false }
+        Self { page: page as u32, idle: 0, life, contested: false }
     }
 
     #[inline]
     fn contest(self) -> Self {
-        Self { contested: true, rewrites: 0, ..self }
+        Self { contested: true, ..self }
     }
 
     fn has_changes(self) -> bool {
@@ -95,12 +93,6 @@ pub struct Tracker {
     /// About how many separate runs of writable pages there are. Each costs two mappings.
     islands: AtomicU32,
     pace: pace::Pace,
-    /// The epoch in which rewrites were counted.
-    epoch: Cell<Option<u64>>,
-    /// How many lines it has changed in pages that are often rewritten.
-    rewritten: Cell<usize>,
-    was_heavy: Cell<bool>,
-    wants_batch: Cell<bool>,
     /// How often pages were compared that have outlived their use.
     wasted: Cell<usize>,
     direct: direct::Direct,
@@ -120,6 +112,10 @@ impl Tracker {
         hot_pages()[..self.owned.get()].iter().map(|hot| hot.get().page as usize)
     }
 
+    pub fn has_direct_pages(&self) -> bool {
+        !self.direct.is_empty()
+    }
+
     pub fn owned(&self) -> usize {
         self.owned.get()
     }
@@ -134,6 +130,15 @@ pub fn pages_of(address: usize, length: usize) -> Range<usize> {
         }
         _ => 0..0,
     }
+}
+
+/// The parts of a range of persistent memory that may be other than zero.
+#[cfg(feature = "runtime")]
+pub fn used_parts(local: &Local, range: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let (pages, Range { start, end }) = (pages_of(range.start, range.len()), range.clone());
+    local.critical(|| local.tracker().open(&pages));
+    let used = direct::in_use(pages).map(|run| page::within(WORKING, &run));
+    used.map(move |part| part.start.max(start)..part.end.min(end))
 }
 
 /// The runs of consecutive pages in `pages` that are `wanted`.

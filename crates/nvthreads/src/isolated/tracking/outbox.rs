@@ -35,7 +35,7 @@ impl<'a, R, F: FnMut(&[u8], bool) -> R> Outbox<'a, F> {
 
     /// Sends what is staged.
     #[inline]
-    pub fn flush(&mut self) {
+    fn flush(&mut self) {
         if self.used > 0 {
             (self.send)(&self.staging[..std::mem::take(&mut self.used)], false);
         }
@@ -75,29 +75,13 @@ impl<'a, R, F: FnMut(&[u8], bool) -> R> Outbox<'a, F> {
     }
 
     /// Merges pages, each with its changed lines, so that no thread sees some without the others.
-    #[inline(never)]
+    #[inline]
     pub fn merge_together(&mut self, pages: &mut [(u32, u64)]) {
         pages.sort_unstable();
         pages.iter().for_each(|&(page, _)| PublishedPage::lock(page as usize).hold());
         for &(page, lines) in &*pages {
             self.merge(page as usize, lines, PublishedPage::held);
         }
-    }
-
-    /// Merges the changed `lines` and defers their diff until the thread's batch closes, unless
-    /// another thread has changed the page or claims it.
-    #[inline]
-    pub fn try_defer(&mut self, page: usize, lines: u64) -> bool {
-        let mut shared = PublishedPage::lock(page);
-        let defers = shared.version == twin_versions()[page].get() && shared.try_stand_in();
-        if defers {
-            page::with_copies(page, |mine, _| {
-                let changed = Changed { page: page as u64, bytes: mine, lines };
-                self.path.copy_lines(changed, shared.change_deferring(lines));
-            });
-            twin_versions()[page].set(shared.version);
-        }
-        defers
     }
 
     /// Publishes a page by lending it, if nobody has published it before and it looks finished.
@@ -120,10 +104,9 @@ impl<'a, R, F: FnMut(&[u8], bool) -> R> Outbox<'a, F> {
             })
     }
 
-    /// Publishes what was written directly, and says whether there was any.
+    /// Publishes what was written directly.
     #[inline(never)]
-    pub fn send_direct(&mut self, direct: &Direct) -> bool {
-        let mut any = false;
+    pub fn send_direct(&mut self, direct: &Direct) {
         for run in direct.touched() {
             let lends = run.len() >= LENDS_FROM;
             for page in run {
@@ -131,10 +114,8 @@ impl<'a, R, F: FnMut(&[u8], bool) -> R> Outbox<'a, F> {
                 shared.change(ALL_LINES);
                 self.send_whole(page, &shared, lends);
             }
-            any = true;
         }
         direct.end();
-        any
     }
 
     #[inline]

@@ -157,9 +157,16 @@ impl Tracker {
         self.wasted.get() >= CALL_COST
     }
 
+    #[inline]
+    pub fn drop_expired_if_due(&self) {
+        if self.has_expired_pages() {
+            self.drop_expired();
+        }
+    }
+
     /// Gives up the pages that have been idle for too long. It is slow, so best done with no token.
     #[inline(never)]
-    pub fn drop_expired(&self) {
+    fn drop_expired(&self) {
         self.wasted.set(0);
         self.retain(|hot| hot.idle < hot.life || hot.has_changes());
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU8, fence};
 
 use pmo::PAGE;
-use pmo::diff::{MAX_RECORD, Page, Path, Racing};
+use pmo::diff::{Page, Path, Racing};
 
 use super::frames::Frame;
 use super::published::{self, PublishedPage, twin_frames, twin_of};
@@ -75,15 +75,14 @@ pub(super) fn prefetch(page: usize, lines: usize) {
 }
 
 /// What a release needs, and the program's stack may be too small for.
-pub(super) struct Scratch {
+struct Scratch {
     /// Diffs on their way to the ring.
     staging: [u8; 1 << 18],
     /// Pages that are merged as one, with their changed lines.
     together: [(u32, u64); 256],
-    pub(super) deferred: [u8; MAX_RECORD],
 }
 
-table!(pub(super) fn scratch() -> Cell<Scratch> = layout::SCRATCH);
+table!(fn scratch() -> Cell<Scratch> = layout::SCRATCH);
 
 #[inline(always)]
 pub(super) fn with_scratch<R>(work: impl FnOnce(&mut [u8], &mut [(u32, u64)]) -> R) -> R {

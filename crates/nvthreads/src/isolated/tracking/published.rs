@@ -3,14 +3,10 @@
 //! The first thread to own a page *claims* it and makes no twin, since the published page is one for as
 //! long as nobody else changes it. Whoever does so first saves a copy for the claimant.
 //!
-//! A claimant with an open batch may also change the page without sending the diff, which is then
-//! *deferred*. Whoever is next to change the page in any other way sends that diff first.
-//!
 //! | Claim | The claimant's twin | The page's frame |
 //! |---|---|---|
 //! | 0 | there is no claimant | none |
 //! | its id | the published page | none |
-//! | its id and `DEFERRED` | the published page | the page as the keeper knows it |
 //! | its id and `SAVED` | the frame | the twin |
 
 #![allow(unsafe_code)]
@@ -20,22 +16,20 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-use pmo::diff::{Page, Path};
+use pmo::diff::Page;
 
 use super::direct::{ends_in_use, in_use, is_direct};
 use super::frames;
 use super::frames::Frame;
 use super::loan::Loan;
-use super::page::{at, scratch, within};
-use crate::commit::Kind;
-use crate::isolated::state::{control, local, ring, threads};
+use super::page::{at, within};
+use crate::isolated::state::{control, local};
 use crate::layout::{self, PAGES, PUBLISHED, table};
 use crate::os::sys;
 
 const SAVED: u32 = 1;
-const DEFERRED: u32 = 2;
 /// The id is the thread's slot plus one, shifted by this much.
-const ID_SHIFT: u32 = 2;
+const ID_SHIFT: u32 = 1;
 
 pub(super) const ALL_LINES: u64 = u64::MAX;
 
@@ -74,10 +68,6 @@ pub(super) fn twin_of(page: usize) -> Option<Frame> {
 #[inline(always)]
 fn claim(page: usize) -> &'static AtomicU32 {
     &page_states()[page].claim
-}
-
-pub(super) fn is_deferred(page: usize) -> bool {
-    claim(page).load(Acquire) & DEFERRED != 0 && twin_of(page).is_none()
 }
 
 /// Odd during a change.
@@ -145,59 +135,19 @@ impl PublishedPage {
     pub fn change(&mut self, lines: u64) -> &mut Page {
         let claim = claim(self.page).load(Relaxed);
         if claim != 0 && claim & SAVED == 0 {
-            self.send_deferred();
-            self.save(SAVED);
+            self.save_twin();
         }
-        self.advance(lines)
+        self.change_as_twin(lines)
     }
 
     /// For a claimant whose twin is this page, and is to change with it.
     #[inline(always)]
     pub fn change_as_twin(&mut self, lines: u64) -> &mut Page {
-        self.send_deferred();
-        self.advance(lines)
-    }
-
-    /// The same, for a claimant that defers the diff.
-    #[inline(always)]
-    pub fn change_deferring(&mut self, lines: u64) -> &mut Page {
-        if claim(self.page).load(Relaxed) & DEFERRED == 0 {
-            self.save(DEFERRED);
-        }
-        self.advance(lines)
-    }
-
-    #[inline(always)]
-    fn advance(&mut self, lines: u64) -> &mut Page {
         page_states()[self.page].loan.protect(self.bytes());
         self.version = self.version.wrapping_add(2).max(2);
         self.recent(self.version).store(lines, Relaxed);
         // SAFETY: the lock keeps writers away, and other processes only read bytes that stay as they are.
         unsafe { &mut *at(PUBLISHED, self.page) }
-    }
-
-    /// Sends the diff that the claimant has deferred, if any, as a part of its batch.
-    #[inline(always)]
-    pub fn send_deferred(&self) {
-        let claim = claim(self.page).load(Relaxed);
-        if claim & DEFERRED != 0 {
-            self.send_diff(claim);
-        }
-    }
-
-    #[inline(never)]
-    fn send_diff(&self, deferred: u32) {
-        let batch = &threads().slot((deferred >> ID_SHIFT) - 1).batch;
-        // SAFETY: only this function uses the room, and it runs in a critical stretch.
-        let room = unsafe { &mut (*scratch().as_ptr()).deferred };
-        let frame = page_states()[self.page].frame.load(Relaxed);
-        // SAFETY: while a diff is deferred, the lock guards the frame too.
-        let known = unsafe { &*frames::pointer(frame) };
-        if let Some(record) = Path::best().encode(self.page as u64, known, self.bytes(), room) {
-            ring().push(Kind::Part, batch.key(), &[], record.bytes());
-        }
-        claim(self.page).store(deferred & !DEFERRED, Release);
-        frames::free(frame);
     }
 
     /// Lends the page, as it is now, to the keeper.
@@ -206,9 +156,9 @@ impl PublishedPage {
     }
 
     #[inline(never)]
-    fn save(&self, flag: u32) {
+    fn save_twin(&self) {
         page_states()[self.page].frame.store(frames::copy_of(self.bytes()), Relaxed);
-        claim(self.page).fetch_or(flag, Release);
+        claim(self.page).fetch_or(SAVED, Release);
         // A claimant that has seen a byte of the coming change must also see the claim.
         fence(Release);
     }
@@ -221,19 +171,6 @@ impl PublishedPage {
             claim(self.page).store(id << ID_SHIFT, Release);
         }
         is_free
-    }
-
-    /// Claims the page in place of the thread's twin, which must equal it, unless another thread has.
-    #[inline]
-    pub fn try_stand_in(&self) -> bool {
-        let Some((twin, id)) = twin_of(self.page).zip(id()) else { return true };
-        let may = [0, id].contains(&(claim(self.page).load(Relaxed) >> ID_SHIFT))
-            && !is_direct(self.page);
-        if may {
-            claim(self.page).store(id << ID_SHIFT, Release);
-            frames::free(twin);
-        }
-        may
     }
 
     #[inline(always)]
@@ -270,8 +207,7 @@ pub(super) fn drop_twin(page: usize) {
     if Some(claim(page).load(Relaxed) >> ID_SHIFT) != id() {
         return frames::free(twin_frames()[page].get());
     }
-    let shared = PublishedPage::lock(page);
-    shared.send_deferred();
+    let _locked = PublishedPage::lock(page);
     twin_of(page).into_iter().for_each(frames::free);
     claim(page).store(0, Release);
 }

@@ -9,6 +9,7 @@ use libc::{MAP_SHARED, PROT_NONE, PROT_READ, PROT_WRITE};
 use pmo::PAGE;
 
 use super::advice::{self, Marks};
+use super::first_write::UNCOPIED_FROM;
 use crate::isolated::state::{Areas, Local, Use, control, current, everywhere, world};
 use crate::layout::{ARENA, ENGINE, TOP, overlap};
 use crate::os::{Errno, Outcome, PRIVATE, READ_WRITE, input, mapping, sys};
@@ -108,6 +109,18 @@ impl Space<'_> {
         let fixed = flags & !(MAP_FIXED_NOREPLACE | libc::MAP_32BIT) | MAP_FIXED;
         let usage = match (flags & MAP_SHARED != 0, flags & MAP_ANONYMOUS != 0) {
             (false, true) => self.anonymous(&range, prot, flags)?,
+            // The loader and pools map at chosen addresses, and protect pages behind the gate's back.
+            (false, false)
+                if prot & READ_WRITE == READ_WRITE
+                    && length >= UNCOPIED_FROM
+                    && flags & (MAP_FIXED | libc::MAP_DENYWRITE) == 0 =>
+            {
+                let arguments = mapping::arguments(&range, prot & !PROT_WRITE, fixed, fd, offset);
+                self.everywhere(libc::SYS_mmap, arguments)?;
+                Self::wipe(&range);
+                self.expect_write(&range);
+                Use::Uncopied(prot)
+            }
             (false, false) if prot & PROT_WRITE != 0 => {
                 self.copy_of_file(&range, prot, fd, offset)?
             }
@@ -226,17 +239,14 @@ impl Space<'_> {
             let next = self.areas.within(&(start..end)).next();
             let (part, old) = next.filter(|(part, _)| part.start == start).ok_or(Errno(ENOMEM))?;
             let new = match old {
-                Use::Anonymous(_) | Use::Guard(_) => Use::Anonymous(prot),
-                Use::File if prot & PROT_WRITE == 0 => old,
-                Use::Copied(_) | Use::File => Use::Copied(prot),
+                Use::Anonymous(_) | Use::Guard(_) | Use::Watched => Use::Anonymous(prot),
+                Use::File | Use::Uncopied(_) if prot & PROT_WRITE == 0 => Use::File,
+                Use::Copied(_) | Use::File | Use::Uncopied(_) => Use::Copied(prot),
                 Use::Shared => old,
             };
-            if old == Use::File && new != old {
+            if old.backed().is_none() && new.backed().is_some() {
                 mapping::protect(&part, PROT_READ | prot & libc::PROT_EXEC)?;
-                let fd = control().volatile_file.fd();
-                // SAFETY: the kernel only reads the range. It stops where the mapped file ends.
-                let _ = unsafe { mapping::transfer(libc::SYS_pwrite64, fd, &part, part.start) };
-                self.back(&part, prot)?;
+                self.copy_in_place(&part, prot)?;
             } else if old.backed() != Some(prot) || prot == PROT_NONE {
                 // Closing is never skipped: a thread may have opened a guarded pool for itself.
                 self.everywhere(libc::SYS_mprotect, [part.start, part.len(), prot as usize])?;

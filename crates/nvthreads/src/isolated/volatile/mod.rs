@@ -6,9 +6,11 @@
 
 mod advice;
 mod calls;
+mod first_write;
 mod remap;
 mod share;
 
 pub use advice::{DROPPING, drop_unforked_files, follow_in_child};
 pub use calls::{Space, is_shared_with_others};
+pub use first_write::{before_write, resolve};
 pub use share::{copy_for_child, copy_range, share, survey};

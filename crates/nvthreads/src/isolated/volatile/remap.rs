@@ -30,6 +30,7 @@ impl Space<'_> {
         if new_length == 0 || !is_sound {
             return Err(Errno(EINVAL));
         }
+        self.open(&old)?;
         let marks = Marks::at(address);
         let start = self.resize(&old, new_length, flags, target)?;
         self.set_marks(&pages(start, new_length)?, marks).and(Ok(start))

@@ -105,7 +105,7 @@ pub unsafe fn share(areas: &Areas, pagemap: &File) -> Outcome {
             Use::Anonymous(prot) => {
                 mapping::each_used(pagemap, &range, save).and_then(|_| back(&range, prot))?
             }
-            Use::Guard(_) | Use::File | Use::Shared => 0,
+            Use::Guard(_) | Use::File | Use::Shared | Use::Uncopied(_) | Use::Watched => 0,
         };
     }
     for range in [TOKENS, ARENA] {
@@ -133,6 +133,9 @@ pub unsafe fn copy_for_child(areas: &Areas) -> Outcome {
             // SAFETY: the caller vouches for that.
             unsafe { copy_range(part, prot) }?;
         }
+    }
+    for (range, usage) in areas.within(&(0..TOP)) {
+        usage.on_write().map(|prot| mapping::protect(&range, prot)).transpose()?;
     }
     mapping::never_dump(&TOKENS);
     let mut start = ARENA.start;
