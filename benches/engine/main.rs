@@ -1,4 +1,4 @@
-//! What `named` and `heap` cost. Each row alternates plain and protected runs, and gives the medians
+//! What `named` and `heap` cost. Each row has plain and protected runs in random order, and gives the medians
 //! and the range of the ratios. `cargo bench --bench engine -- WORD` runs the groups named so.
 
 #[path = "../../tests/harness/mod.rs"]
@@ -37,7 +37,12 @@ fn milliseconds(mut command: Command) -> f64 {
 
 /// Prints one row. `measure` is told whether to take the second of the two things compared.
 fn compare(label: &str, unit: &str, mut measure: impl FnMut(bool) -> f64) {
-    let pairs: Vec<_> = (0..ROUNDS).map(|_| (measure(false), measure(true))).collect();
+    let round = |_| {
+        let second_leads = fastrand::bool();
+        let (a, b) = (measure(second_leads), measure(!second_leads));
+        if second_leads { (b, a) } else { (a, b) }
+    };
+    let pairs: Vec<_> = (0..ROUNDS).map(round).collect();
     let (first, second): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
     let (first, second, ratio) = (median(first), median(second), Spread::of_ratios(&pairs));
     println!("  {label:42} {first:9.1} {second:9.1} {unit:3} ratio {ratio}");
@@ -45,14 +50,16 @@ fn compare(label: &str, unit: &str, mut measure: impl FnMut(bool) -> f64) {
 
 fn sections() {
     let (scratch, program) = (Scratch::new(), compile("benches/engine/sections.c", &["-O3"]));
-    println!("  two threads; plain, then named");
-    for (count, bytes) in [(1_000_000, 8), (1_000_000, 64), (100_000, 4096)] {
-        for sharing in ["shared", "own"] {
-            let arguments = format!("2 {count} {bytes} {sharing}");
-            compare(&format!("{bytes} bytes, {sharing} lock and page"), "ns", |protected| {
-                let options = protected.then_some("--persist named");
-                printed(command(&scratch, options, &program, &arguments))
-            });
+    for threads in ["isolated", "shared"] {
+        println!("  two threads; plain, then named with {threads} threads");
+        let options = format!("--persist named --threads {threads}");
+        for (count, bytes) in [(1_000_000, 8), (1_000_000, 64), (100_000, 4096)] {
+            for (sharing, count) in [("shared", count), ("own", 5 * count)] {
+                let arguments = format!("2 {count} {bytes} {sharing}");
+                compare(&format!("{bytes} bytes, {sharing} lock and page"), "ns", |protected| {
+                    printed(command(&scratch, protected.then_some(&*options), &program, &arguments))
+                });
+            }
         }
     }
 }

@@ -1,21 +1,19 @@
 //! The main table as an SVG bar chart.
 
-use crate::times::{MODES, Row};
+use crate::times::Row;
 
-const COLOURS: [&str; 4] = ["#0072b2", "#56b4e9", "#009e73", "#b0b0b0"];
+const COLOURS: [&str; 3] = ["#0072b2", "#009e73", "#b0b0b0"];
 
-/// In pixels: the margins, the width of the plot, and the height of a bar and of a port's four.
+/// In pixels: the margins, the width of the plot, and the height of a bar and of a port's three.
 const LEFT: f64 = 130.0;
 const TOP: f64 = 60.0;
 const WIDTH: f64 = 560.0;
 const BAR: f64 = 7.0;
-const ROW: f64 = 5.0 * BAR;
+const ROW: f64 = 4.0 * BAR;
 
-pub fn draw(rows: &[Row]) -> String {
-    let paper = |row: &Row| row.port.paper.as_ref().map(|paper| paper.slowdown);
-    let ends = rows
-        .iter()
-        .flat_map(|row| row.ratios.map(|ratio| ratio.most).into_iter().chain(paper(row)));
+pub fn draw(rows: &[Row<2>]) -> String {
+    let most = |row: &Row<2>| row.ratios.into_iter().flatten().map(|ratio| ratio.most);
+    let ends = rows.iter().flat_map(|row| most(row).chain(row.port.paper));
     let longest = ends.fold(1.0, f64::max).ceil();
     let x = |ratio: f64| LEFT + WIDTH * ratio / longest;
     let bar = |left: f64, y: f64, width: f64, colour: &str| {
@@ -34,7 +32,7 @@ pub fn draw(rows: &[Row]) -> String {
         r#"<rect width="100%" height="100%" fill="white"/>"#.to_owned(),
         text(LEFT, 16.0, "start", "Run time over that of a plain run, on tmpfs; shorter is better"),
     ];
-    let names = MODES.map(|mode| mode.0).into_iter().chain(["the paper, 12 threads"]);
+    let names = ["isolated threads", "shared threads", "the paper, 12 threads"].into_iter();
     for (at, (name, colour)) in names.zip(COLOURS).enumerate() {
         let left = LEFT + 140.0 * at as f64;
         lines.extend([bar(left, 27.0, 12.0, colour), text(left + 16.0, 34.0, "start", name)]);
@@ -46,13 +44,18 @@ pub fn draw(rows: &[Row]) -> String {
     }
     for (at, row) in rows.iter().enumerate() {
         let y = |bar: usize| TOP + ROW * at as f64 + BAR * bar as f64;
-        lines.push(text(LEFT - 8.0, y(2) + 4.0, "end", row.port.name));
+        lines.push(text(LEFT - 8.0, y(2), "end", row.port.name));
         for (mode, ratio) in row.ratios.iter().enumerate() {
+            let Some(ratio) = ratio else {
+                lines.push(text(LEFT + 2.0, y(mode + 1), "start", "failed"));
+                continue;
+            };
             lines.push(bar(LEFT, y(mode), x(ratio.median) - LEFT, COLOURS[mode]));
             let (from, to, middle) = (x(ratio.least), x(ratio.most), y(mode) + BAR / 2.0);
             lines.push(format!(r#"<path d="M{from:.1} {middle}H{to:.1}" stroke="black"/>"#));
         }
-        lines.extend(paper(row).map(|slowdown| bar(LEFT, y(3), x(slowdown) - LEFT, COLOURS[3])));
+        lines
+            .extend(row.port.paper.map(|slowdown| bar(LEFT, y(2), x(slowdown) - LEFT, COLOURS[2])));
     }
     lines.join("\n") + "\n</svg>\n"
 }

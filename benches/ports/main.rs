@@ -23,16 +23,17 @@ use report::Report;
 
 type Group = fn(&Plan, &mut Report);
 
-/// `tmpfs` and `disk` are one run, so that their rounds take turns.
-const GROUPS: [(&[&str], Group); 8] = [
-    (&["tmpfs", "disk"], times::ports),
-    (&["memory"], memory::peaks),
-    (&["stock"], stock::programs),
-    (&["pages"], micro::pages),
-    (&["diff"], micro::diff),
-    (&["sections"], micro::sections),
-    (&["recovery"], recovery::kmeans),
-    (&["tenfold"], recovery::tenfold),
+const GROUPS: [(&str, Group); 10] = [
+    ("threads", times::threads),
+    ("locks", micro::locks),
+    ("modes", times::modes),
+    ("memory", memory::peaks),
+    ("stock", stock::programs),
+    ("pages", micro::pages),
+    ("diff", micro::diff),
+    ("sections", micro::sections),
+    ("recovery", recovery::kmeans),
+    ("tenfold", recovery::tenfold),
 ];
 
 /// What to measure.
@@ -60,7 +61,7 @@ pub struct Plan {
 }
 
 fn group_names() -> impl Iterator<Item = &'static str> {
-    GROUPS.iter().flat_map(|group| group.0).copied()
+    GROUPS.iter().map(|group| group.0)
 }
 
 fn known_words() -> Vec<&'static str> {
@@ -96,11 +97,11 @@ impl Plan {
 fn main() {
     let plan = Plan::parse();
     let mut report = Report::new(&plan);
-    for (names, group) in GROUPS {
-        if names.iter().any(|name| plan.has_group(name)) {
+    for (name, group) in GROUPS {
+        if plan.has_group(name) {
             let began = Instant::now();
             group(&plan, &mut report);
-            eprintln!("{} took {:.0} s", names.join(" or "), began.elapsed().as_secs_f64());
+            eprintln!("{name} took {:.0} s", began.elapsed().as_secs_f64());
         }
     }
 }

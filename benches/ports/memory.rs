@@ -8,24 +8,20 @@ use procfs::{Current, Meminfo};
 
 use crate::Plan;
 use crate::harness::Watched;
-use crate::port::{self, HEAP, PROCESS, Prepared};
+use crate::port::{self, HEAP, PROCESS, Prepared, SHARED};
 use crate::report::{Report, Table, target};
 use crate::rounds::geometric_mean;
 
 pub fn peaks(plan: &Plan, report: &mut Report) {
-    let mut table = Table::new("Peak memory | Plain | `heap` | Ratio | `process` | Ratio");
+    let mut table = Table::new("Peak memory | Plain | Isolated, times that | Shared | `process`");
     let mut ratios = Vec::new();
     for port in port::chosen(plan) {
         let prepared = Prepared::new(port, plan.threads, plan.scale);
-        let [plain, heap, process] =
-            [None, Some(HEAP), Some(PROCESS)].map(|options| mebibytes(&prepared, options));
-        table.row(format_args!(
-            "{} | {plain:.1} MiB | {heap:.1} MiB | {:.2} | {process:.1} MiB | {:.2}",
-            port.name,
-            heap / plain,
-            process / plain
-        ));
-        ratios.extend(port.paper.as_ref().map(|_| heap / plain));
+        let plain = mebibytes(&prepared, None).expect("it runs plainly");
+        let row = [HEAP, SHARED, PROCESS].map(|it| Some(mebibytes(&prepared, Some(it))? / plain));
+        let cells = row.map(|it| it.map_or("**failed**".into(), |ratio| format!("{ratio:.2}")));
+        table.row(format_args!("{} | {plain:.1} MiB | {}", port.name, cells.join(" | ")));
+        ratios.extend(row[0].filter(|_| port.is_of_a_suite()));
     }
     report.put("memory", &table);
     if !ratios.is_empty() {
@@ -42,7 +38,7 @@ pub fn peaks(plan: &Plan, report: &mut Report) {
 
 /// What the run's processes hold, and the growth of the machine's shared memory, which has every
 /// page of a memory file whether or not it is mapped. The store is on the disk.
-fn mebibytes(prepared: &Prepared, options: Option<&str>) -> f64 {
+fn mebibytes(prepared: &Prepared, options: Option<&str>) -> Option<f64> {
     let shared = || Meminfo::current().unwrap().shmem.unwrap();
     let (mut command, before, mut peak) = (prepared.command(&prepared.disk, options), shared(), 0);
     let running = command.start();
@@ -52,8 +48,9 @@ fn mebibytes(prepared: &Prepared, options: Option<&str>) -> f64 {
         peak = peak.max(own + shared().saturating_sub(before));
         std::thread::sleep(Duration::from_millis(10));
     }
-    assert_eq!(running.finish().success().text(), prepared.result);
-    peak as f64 / f64::from(1 << 20)
+    let done = Some(running.finish()).filter(|done| done.status.success())?;
+    assert_eq!(done.text(), prepared.result);
+    Some(peak as f64 / f64::from(1 << 20))
 }
 
 /// A process's share of anonymous memory and of mapped files, and its page tables.

@@ -8,7 +8,7 @@ use pmo::diff::{MAX_RECORD, Page, Path};
 
 use crate::Plan;
 use crate::harness::compile;
-use crate::port::{self, ALWAYS, HEAP};
+use crate::port::{self, ALWAYS, HEAP, SHARED};
 use crate::report::{Report, Table, target};
 use crate::rounds::{Spread, command, median, printed, succeed};
 
@@ -97,12 +97,37 @@ pub fn diff(plan: &Plan, report: &mut Report) {
     report.put("diff", &table);
 }
 
+/// The smallest section, with a lock and a page for each thread.
+pub fn locks(plan: &Plan, report: &mut Report) {
+    let (scratch, program) = (port::on_tmpfs(), compile("benches/engine/sections.c", &["-O3"]));
+    let run = |options, count: u64| {
+        printed(command(&scratch, options, &program, &format!("2 {count} 8 own")))
+    };
+    // Enough for a plain run of three seconds, at the default scale.
+    let count = (1.6e7 * f64::from(plan.scale) / run(None, 10_000_000)) as u64;
+    let mut times = [None, Some(HEAP), Some(SHARED)].map(|options| (options, Vec::new()));
+    for _ in plan.rounds() {
+        let mut order = times.each_mut();
+        fastrand::shuffle(&mut order);
+        order.into_iter().for_each(|(options, times)| times.push(run(*options, count)));
+    }
+    let [plain, isolated, shared] = times.map(|(_, times)| times);
+    let mut table = Table::new("A section of 8 bytes | Plain | `heap` | Ratio | Target | Result");
+    for (name, times) in [("Isolated", isolated), ("Shared", shared)] {
+        let ratio = Spread::of(times.iter().zip(&plain).map(|(time, plain)| time / plain));
+        let (plain, time) = (median(plain.clone()), median(times));
+        let target = target(ratio.median, 5.0, Some(2.0));
+        table.row(format_args!("{name} | {plain:.1} ns | {time:.1} ns | {ratio} | {target}"));
+    }
+    report.put("locks", &table);
+}
+
 pub fn sections(plan: &Plan, report: &mut Report) {
     let (scratch, program) = (port::on_tmpfs(), compile("benches/engine/sections.c", &["-O3"]));
     let mut table = Table::new("A section of 64 bytes | Without | With | Ratio | Target | Result");
     for (what, beside) in [("A heap of 10 GiB", "10240 0"), ("256 idle threads", "0 256")] {
         let run = |beside| {
-            printed(command(&scratch, Some(HEAP), &program, &format!("2 2000000 64 own {beside}")))
+            printed(command(&scratch, Some(HEAP), &program, &format!("2 20000000 64 own {beside}")))
         };
         let pairs: Vec<_> = plan.rounds().map(|_| (run("0 0"), run(beside))).collect();
         let (without, with): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();

@@ -6,44 +6,49 @@ use std::process::Command;
 
 use crate::Plan;
 use crate::harness::{Scratch, compile};
-use crate::rounds::{command, succeed};
+use crate::rounds::{command, succeed, timed};
 
 pub const HEAP: &str = "--persist heap";
+pub const SHARED: &str = "--persist heap --threads shared";
 pub const ALWAYS: &str = "--persist heap --sync always";
 pub const PROCESS: &str = "--persist process";
 
 pub struct Port {
     pub name: &'static str,
-    pub paper: Option<Paper>,
+    /// The scale at which a plain run takes about three seconds.
+    pub long: u32,
+    /// The paper's slowdown, with 12 threads and every section synced to tmpfs.
+    pub paper: Option<f64>,
 }
 
-/// With 12 threads, and every section synced to tmpfs.
-pub struct Paper {
-    pub sections: u64,
-    pub pages: u64,
-    pub slowdown: f64,
+impl Port {
+    /// Only those of Phoenix and PARSEC count towards a mean.
+    pub fn is_of_a_suite(&self) -> bool {
+        self.name != "pagerank"
+    }
 }
 
-const fn port(name: &'static str, sections: u64, pages: u64, slowdown: f64) -> Port {
-    Port { name, paper: Some(Paper { sections, pages, slowdown }) }
+const fn port(name: &'static str, long: u32, paper: f64) -> Port {
+    Port { name, long, paper: Some(paper) }
 }
 
-pub const PORTS: [Port; 15] = [
-    port("histogram", 25, 44, 1.2),
-    port("kmeans", 1_845, 9_763, 1.5),
-    port("linear_regression", 25, 27, 0.3),
-    port("matrix_multiply", 37, 3_955, 1.1),
-    port("pca", 25, 11_463, 1.1),
-    port("reverse_index", 137_113, 2_691_474, 5.5),
-    port("string_match", 37, 39, 1.1),
-    port("word_count", 145, 12_476, 1.1),
-    port("blackscholes", 25, 89, 1.2),
-    port("canneal", 1_475, 7_440_183, 4.1),
-    port("dedup", 320_492, 2_314_600, 6.7),
-    port("ferret", 8_010, 149_963, 4.8),
-    port("streamcluster", 95_581, 176_054, 3.7),
-    port("swaptions", 25, 483, 1.2),
-    Port { name: "pagerank", paper: None },
+pub const PORTS: [Port; 16] = [
+    port("histogram", 250, 1.2),
+    port("kmeans", 150, 1.5),
+    port("linear_regression", 250, 0.3),
+    port("matrix_multiply", 300, 1.1),
+    port("pca", 150, 1.1),
+    port("reverse_index", 300, 5.5),
+    port("string_match", 200, 1.1),
+    port("word_count", 150, 1.1),
+    port("blackscholes", 250, 1.2),
+    port("canneal", 100, 4.1),
+    port("dedup", 250, 6.7),
+    port("ferret", 200, 4.8),
+    Port { name: "fluidanimate", long: 250, paper: None },
+    port("streamcluster", 150, 3.7),
+    port("swaptions", 200, 1.2),
+    Port { name: "pagerank", long: 200, paper: None },
 ];
 
 pub fn chosen(plan: &Plan) -> impl Iterator<Item = &'static Port> {
@@ -67,6 +72,8 @@ pub struct Prepared {
     arguments: String,
     /// What a plain run printed that made every check.
     pub result: String,
+    /// How long that took.
+    verified_in: f64,
 }
 
 impl Prepared {
@@ -77,8 +84,20 @@ impl Prepared {
         symlink(disk.path(&input), tmpfs.path(&input)).unwrap();
         rustix::fs::syncfs(std::fs::File::open(disk.dir()).unwrap()).unwrap();
         let arguments = format!("{threads} {scale}");
-        let result = succeed(command(&tmpfs, None, &program, &arguments).arg("verify")).1;
-        Self { tmpfs, disk, program, arguments, result }
+        let (verified_in, result) =
+            succeed(command(&tmpfs, None, &program, &arguments).arg("verify"));
+        Self { tmpfs, disk, program, arguments, result, verified_in }
+    }
+
+    /// With an input that is large enough for a plain run to take `seconds`.
+    pub fn lasting(port: &Port, threads: u32, mut scale: u32, seconds: f64) -> Self {
+        loop {
+            let prepared = Self::new(port, threads, scale);
+            if prepared.verified_in >= seconds {
+                return prepared;
+            }
+            scale = (f64::from(scale) * 1.15 * seconds / prepared.verified_in).ceil() as u32;
+        }
     }
 
     /// A run that finds no store and no earlier output.
@@ -89,10 +108,15 @@ impl Prepared {
         command(place, options, &self.program, &self.arguments)
     }
 
-    /// From exec to exit, the last sync included.
-    pub fn seconds(&self, place: &Scratch, options: Option<&str>) -> f64 {
-        let (seconds, result) = succeed(&mut self.command(place, options));
-        assert_eq!(result, self.result, "{:?} with {options:?}", self.program);
-        seconds
+    /// From exec to exit, the last sync included. `None` if the mode cannot run the port.
+    pub fn seconds(&self, place: &Scratch, options: Option<&str>) -> Option<f64> {
+        let mut command = self.command(place, options);
+        let (seconds, done) = timed(&mut command);
+        if !done.status.success() {
+            eprint!("{command:?}: {}: {}", done.status, String::from_utf8_lossy(&done.stderr));
+            return None;
+        }
+        assert_eq!(done.stdout, self.result.as_bytes(), "{command:?}");
+        Some(seconds)
     }
 }

@@ -79,8 +79,8 @@ fn figures(plan: &Plan, port: &Port, times: u32, rounds: usize) -> [f64; 3] {
     let prepared = Prepared::new(port, plan.threads, plan.scale * times);
     let place = &prepared.tmpfs;
     let round = |_| {
-        let [plain, heap, process] =
-            [None, Some(HEAP), Some(PROCESS)].map(|options| prepared.seconds(place, options));
+        let [plain, heap, process] = [None, Some(HEAP), Some(PROCESS)]
+            .map(|options| prepared.seconds(place, options).expect("the mode can run the port"));
         let running = prepared.command(place, Some(HEAP)).start();
         std::thread::sleep(Duration::from_secs_f64(heap / 2.0));
         running.kill();

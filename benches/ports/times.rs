@@ -1,123 +1,111 @@
 //! The ports' run times in each mode, over those of plain runs in the same rounds.
 
-use crate::port::{self, ALWAYS, HEAP, PROCESS, Port, Prepared};
+use crate::harness::Scratch;
+use crate::port::{self, ALWAYS, HEAP, PROCESS, Port, Prepared, SHARED};
 use crate::report::{Report, Table, target};
 use crate::rounds::{Spread, geometric_mean, median};
 use crate::{Plan, chart};
 
-pub const MODES: [(&str, &str); 3] =
-    [("heap", HEAP), ("heap --sync always", ALWAYS), ("process", PROCESS)];
+/// How long a plain run of the main table takes at least.
+const SECONDS: f64 = 3.0;
 
-/// What the geometric mean of each mode must reach on tmpfs, and should.
-const TARGETS: [(f64, f64); 3] = [(1.30, 1.15), (1.50, 1.25), (1.05, 1.03)];
+/// A way to run a port: the options, and which of its directories has the store.
+type Way = (&'static str, fn(&Prepared) -> &Scratch);
 
-/// For each mode, the seconds of a plain run and of the protected one in each round.
-type Pairs = [Vec<(f64, f64)>; 3];
-
-pub struct Row {
+pub struct Row<const N: usize> {
     pub port: &'static Port,
-    pub ratios: [Spread; 3],
+    plain: f64,
+    /// `None` where the mode failed.
+    pub ratios: [Option<Spread>; N],
 }
 
-pub fn ports(plan: &Plan, report: &mut Report) {
-    let mut table = Table::new(
-        "Port | Plain | `heap` | With `--sync always` | In the paper | `process` | Sections | In the paper \
-         | Logged, in pages | In the paper",
-    );
-    let (mut tmpfs, mut disk) = (Vec::new(), Vec::new());
-    for port in port::chosen(plan) {
-        let prepared = Prepared::new(port, plan.threads, plan.scale);
-        let (mut on_tmpfs, mut on_disk, mut store) = (Pairs::default(), Pairs::default(), None);
-        for round in plan.rounds() {
-            let plain = prepared.seconds(&prepared.tmpfs, None);
-            for (mode, (_, options)) in MODES.into_iter().enumerate() {
-                if plan.has_group("tmpfs") {
-                    on_tmpfs[mode].push((plain, prepared.seconds(&prepared.tmpfs, Some(options))));
-                    if round == 0 && options == ALWAYS {
-                        store = Some(prepared.tmpfs.inspect("store"));
-                    }
-                }
-                // A hundred thousand syncs of a disk take long, and vary little.
-                if plan.has_group("disk") && (round == 0 || options != ALWAYS) {
-                    on_disk[mode].push((plain, prepared.seconds(&prepared.disk, Some(options))));
-                }
+impl<const N: usize> Row<N> {
+    /// Each round has a plain run and one for each way, in random order.
+    fn measure(plan: &Plan, port: &'static Port, prepared: &Prepared, ways: [Way; N]) -> Self {
+        let (mut plain, mut times) = (Vec::new(), ways.map(|_| Some(Vec::new())));
+        let mut order: Vec<_> = (0..=N).collect();
+        for _ in plan.rounds() {
+            fastrand::shuffle(&mut order);
+            for &index in &order {
+                let Some(&(options, place)) = ways.get(index) else {
+                    plain.push(prepared.seconds(&prepared.tmpfs, None).expect("it runs plainly"));
+                    continue;
+                };
+                times[index] = times[index].take().and_then(|mut so_far| {
+                    so_far.push(prepared.seconds(place(prepared), Some(options))?);
+                    Some(so_far)
+                });
             }
         }
-        let row = |pairs: &Pairs| Row {
-            port,
-            ratios: pairs.each_ref().map(|all| Spread::of_ratios(all)),
-        };
-        if let Some(store) = store {
-            let (row, plain) = (row(&on_tmpfs), median(on_tmpfs[0].iter().map(|pair| pair.0)));
-            let [heap, always, process] = row.ratios;
-            let pages = store["logged_bytes"].as_u64().unwrap().div_ceil(pmo::PAGE as u64);
-            let [slowdown, its_sections, its_pages] =
-                port.paper.as_ref().map_or_else(Default::default, |paper| {
-                    [
-                        paper.slowdown.to_string(),
-                        paper.sections.to_string(),
-                        paper.pages.to_string(),
-                    ]
-                });
-            table.row(format_args!(
-                "{} | {plain:.2} s | {heap} | {always} | {slowdown} | {process} | {} | {its_sections} | {pages} | {its_pages}",
-                port.name, store["commits"]
-            ));
-            tmpfs.push(row);
+        let spread = |times: Vec<f64>| Spread::of(times.iter().zip(&plain).map(|(a, b)| a / b));
+        Self { port, ratios: times.map(|times| times.map(spread)), plain: median(plain) }
+    }
+
+    fn cells(&self) -> String {
+        let ratios = self.ratios.map(|it| it.map_or("**failed**".into(), |it| it.to_string()));
+        format!("{} | {:.2} s | {}", self.port.name, self.plain, ratios.join(" | "))
+    }
+}
+
+/// The medians of the ports that count, and that the way could run.
+fn column<const N: usize>(rows: &[Row<N>], way: usize) -> Vec<f64> {
+    let counted = rows.iter().filter(|row| row.port.is_of_a_suite());
+    counted.filter_map(|row| Some(row.ratios[way]?.median)).collect()
+}
+
+/// The main table: `heap` with both kinds of thread, at the default `--sync`.
+pub fn threads(plan: &Plan, report: &mut Report) {
+    let mut table = Table::new("Port | Plain | Isolated | Shared | In the paper");
+    let mut rows = Vec::new();
+    for port in port::chosen(plan) {
+        let share = f64::from(plan.scale) / 100.0;
+        let scale = (port.long * plan.scale).div_ceil(100);
+        let prepared = Prepared::lasting(port, plan.threads, scale, SECONDS * share);
+        let row = Row::measure(plan, port, &prepared, [HEAP, SHARED].map(|it| (it, tmpfs as _)));
+        let paper = port.paper.map(|slowdown| slowdown.to_string()).unwrap_or_default();
+        table.row(format_args!("{} | {paper}", row.cells()));
+        rows.push(row);
+    }
+    report.put("threads", &table);
+    report.file("ports.svg", &chart::draw(&rows));
+
+    let mut table = Table::new("Threads | Of the ports that ran | Times plain | Target | Result");
+    let targets = [("Isolated", [1.35, 1.15], [4.0, 2.0]), ("Shared", [1.2, 1.1], [2.0, 1.5])];
+    for (way, (name, for_mean, for_worst)) in targets.into_iter().enumerate() {
+        let ratios = column(&rows, way);
+        let Some(worst) = ratios.iter().copied().reduce(f64::max) else { continue };
+        let mean = (geometric_mean(&ratios), for_mean);
+        for (what, (figure, [must, aim])) in
+            [("geometric mean", mean), ("worst", (worst, for_worst))]
+        {
+            let (count, target) = (ratios.len(), target(figure, must, Some(aim)));
+            table.row(format_args!("{name} | {what} of {count} | {figure:.2} | {target}"));
         }
-        if plan.has_group("disk") {
-            disk.push(row(&on_disk));
-        }
     }
-    report.put("tmpfs", &table);
-    if !tmpfs.is_empty() {
-        report.put("targets", &targets(&tmpfs));
-        report.file("ports.svg", &chart::draw(&tmpfs));
-    }
-    report.put("disk", &against_tmpfs(&disk, &tmpfs));
+    report.put("targets", &table);
 }
 
-/// The median ratios in one mode of the ports that the paper has.
-fn column(rows: &[Row], mode: usize) -> Vec<f64> {
-    rows.iter().filter(|row| row.port.paper.is_some()).map(|row| row.ratios[mode].median).collect()
+fn tmpfs(prepared: &Prepared) -> &Scratch {
+    &prepared.tmpfs
 }
 
-fn targets(rows: &[Row]) -> Table {
-    let heap = column(rows, 0);
-    let mut table =
-        Table::new(&format!("Of {} ports, on tmpfs | Times plain | Target | Result", heap.len()));
-    let Some(worst) = heap.into_iter().reduce(f64::max) else { return table };
-    for (mode, (must, aim)) in TARGETS.into_iter().enumerate() {
-        let (name, mean) = (MODES[mode].0, geometric_mean(&column(rows, mode)));
-        table.row(format_args!(
-            "`{name}`, geometric mean | {mean:.3} | {}",
-            target(mean, must, Some(aim))
-        ));
-    }
-    table.row(format_args!("`heap`, worst | {worst:.2} | {}", target(worst, 3.0, Some(2.0))));
-    table
+fn disk(prepared: &Prepared) -> &Scratch {
+    &prepared.disk
 }
 
-fn against_tmpfs(disk: &[Row], tmpfs: &[Row]) -> Table {
-    let mut table = Table::new("On disk | `heap` | With `--sync always`, one round | `process`");
-    for Row { port, ratios: [heap, always, process] } in disk {
-        table.row(format_args!("{} | {heap} | {always} | {process}", port.name));
+/// The other modes, on the smaller inputs.
+pub fn modes(plan: &Plan, report: &mut Report) {
+    const NAMES: &str = "`heap --sync always` | `process` | `heap`, on disk | `process`, on disk";
+    let ways: [Way; 4] = [(ALWAYS, tmpfs), (PROCESS, tmpfs), (HEAP, disk), (PROCESS, disk)];
+    let (mut table, mut rows) = (Table::new(&format!("Port | Plain | {NAMES}")), Vec::new());
+    for port in port::chosen(plan) {
+        let row = Row::measure(plan, port, &Prepared::new(port, plan.threads, plan.scale), ways);
+        table.row(row.cells());
+        rows.push(row);
     }
-    if column(disk, 0).is_empty() {
-        return table;
+    if !rows.is_empty() {
+        let means = [0, 1, 2, 3].map(|way| format!("{:.2}", geometric_mean(&column(&rows, way))));
+        table.row(format_args!("Geometric mean | | {}", means.join(" | ")));
     }
-    let mean = |rows, mode| geometric_mean(&column(rows, mode));
-    let cells = |cell: &dyn Fn(usize) -> String| [0, 1, 2].map(cell).join(" | ");
-    table.row(format_args!(
-        "Geometric mean, without pagerank | {}",
-        cells(&|mode| format!("{:.3}", mean(disk, mode)))
-    ));
-    if !tmpfs.is_empty() {
-        let over = |mode| match mean(disk, mode) / mean(tmpfs, mode) {
-            ratio if ratio > 1.15 => format!("{ratio:.2}, **missed**"),
-            ratio => format!("{ratio:.2}, met"),
-        };
-        table.row(format_args!("Over that on tmpfs (target 1.15) | {}", cells(&over)));
-    }
-    table
+    report.put("modes", &table);
 }

@@ -1,7 +1,9 @@
 /* Places a chip's elements by simulated annealing: at each temperature, threads try swapping random
- * pairs, which reads and writes all over a large heap. The original swaps by racing atomics. Here
- * a step tries disjoint pairs, and applies the accepted swaps after a barrier. */
+ * pairs, which reads and writes all over a large heap. Locations are atomic pointers, which threads
+ * swap without a lock, so the cost that they reach varies from run to run. */
 #include "port.h"
+
+#include <stdatomic.h>
 
 enum { ELEMENTS = 400000, SWAPS = 15000, STEPS = 128, FAN_IN = 5 };
 
@@ -13,7 +15,7 @@ typedef struct Element {
     char name[32];
     struct Element **inputs, **outputs;
     long input_count, output_count;
-    const Location *location;
+    const Location *_Atomic location; /* null during a swap */
 } Element;
 
 static long count, swaps;
@@ -40,9 +42,31 @@ static void build_netlist(void) {
     }
 }
 
+static const Location *where(const Element *element) {
+    const Location *location;
+    while (!(location = atomic_load_explicit(&element->location, memory_order_acquire))) {}
+    return location;
+}
+
+static const Location *replace(Element *element, const Location *new) {
+    for (;;) {
+        const Location *old = where(element);
+        if (atomic_compare_exchange_weak(&element->location, &old, new)) return old;
+    }
+}
+
+/* The lower of the two is emptied first, so no two swaps wait for each other. */
+static void swap(Element *a, Element *b) {
+    Element *low = a < b ? a : b, *high = a < b ? b : a;
+    atomic_store_explicit(&low->location, replace(high, replace(low, NULL)), memory_order_release);
+}
+
 static long wire_length(const Location *from, Element *const *ends, long number) {
     long sum = 0;
-    for (long k = 0; k < number; k++) sum += abs(from->x - ends[k]->location->x) + abs(from->y - ends[k]->location->y);
+    for (long k = 0; k < number; k++) {
+        const Location *to = where(ends[k]);
+        sum += abs(from->x - to->x) + abs(from->y - to->y);
+    }
     return sum;
 }
 
@@ -57,35 +81,19 @@ static long routing_cost(void) {
     return sum;
 }
 
-static long common_divisor(long a, long b) { return b ? common_divisor(b, a % b) : a; }
-
 static void *anneal(void *index) {
-    long first = share(swaps, (intptr_t)index), end = share(swaps, (intptr_t)index + 1);
-    Element **accepted = allocate(2 * (end - first), sizeof(Element *));
+    uint64_t seed = mix((intptr_t)index);
     double temperature = 2000;
-    for (uint64_t step = 0; step < STEPS; step++, temperature /= 1.5) {
-        /* All threads walk the elements by the same stride, which visits none twice. */
-        uint64_t seed = mix(step);
-        long start = below(&seed, count), stride, taken = 0;
-        do stride = below(&seed, count);
-        while (common_divisor(count, stride) != 1);
-        for (long pair = first; pair < end; pair++) {
-            Element *a = &elements[(start + pair * stride) % count];
-            Element *b = &elements[(start + (swaps + pair) * stride) % count];
-            long change = cost_at(a, b->location) + cost_at(b, a->location) - cost_at(a, a->location) -
-                          cost_at(b, b->location);
-            uint64_t luck = seed + pair;
-            if (change < 0 || uniform(&luck) < exp(-change / temperature)) accepted[taken++] = a, accepted[taken++] = b;
-        }
-        pthread_barrier_wait(&barrier);
-        for (long i = 0; i < taken; i += 2) {
-            const Location *location = accepted[i]->location;
-            accepted[i]->location = accepted[i + 1]->location;
-            accepted[i + 1]->location = location;
+    Element *a, *b = &elements[below(&seed, count)];
+    for (int step = 0; step < STEPS; step++, temperature /= 1.5) {
+        for (long tries = 0; tries < swaps / threads; tries++) {
+            for (a = b; a == b;) b = &elements[below(&seed, count)];
+            const Location *of_a = where(a), *of_b = where(b);
+            long change = cost_at(a, of_b) + cost_at(b, of_a) - cost_at(a, of_a) - cost_at(b, of_b);
+            if (change < 0 || uniform(&seed) < exp(-change / temperature)) swap(a, b);
         }
         pthread_barrier_wait(&barrier);
     }
-    free(accepted);
     return NULL;
 }
 
@@ -104,5 +112,5 @@ int main(int argc, char **argv) {
         occupied[elements[i].location - locations] = true;
     }
     CHECK(after < before * 0.9);
-    printf("%ld elements, routing cost from %ld to %ld\n", count, before, after);
+    printf("%ld elements, routing cost down from %ld\n", count, before);
 }

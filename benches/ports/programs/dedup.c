@@ -232,7 +232,7 @@ static void *stage(void *index) {
 static void verify(void) {
     static uint8_t data[LONGEST_CHUNK];
     long size, done = 0, known = 0;
-    const uint8_t *input = map_file("dedup.in", PROT_READ, &size), *at = map_file("dedup.out", PROT_READ, &size);
+    const uint8_t *input = map_file("dedup.in", &size), *at = map_file("dedup.out", &size);
     const uint8_t *end = at + size, **records = allocate(contents_written + 1, sizeof *records);
     while (at < end) {
         int32_t head;

@@ -35,7 +35,7 @@ static void *work(void *index) {
 
 int main(int argc, char **argv) {
     begin(argc, argv, generate);
-    picture = map_file("histogram.in", PROT_READ, &size);
+    picture = map_file("histogram.in", &size);
     histograms = zeroed(threads, sizeof(Histogram));
     in_threads(threads, work);
 

@@ -40,7 +40,7 @@ static void *work(void *index) {
 int main(int argc, char **argv) {
     begin(argc, argv, generate);
     long size;
-    const Point *points = map_file("linear_regression.in", PROT_READ, &size);
+    const Point *points = map_file("linear_regression.in", &size);
     long count = size / sizeof(Point);
     sums = zeroed(threads, sizeof(Sums));
     for (int i = 0; i < threads; i++)

@@ -1,4 +1,5 @@
-/* Multiplies two matrices of integers by the schoolbook's three loops. Threads share out the rows. */
+/* Multiplies two matrices of integers, which lie in a mapped file, by the schoolbook's three loops.
+ * Threads share out the rows. */
 #include "port.h"
 
 enum { SIDE = 1050 };
@@ -6,10 +7,11 @@ enum { SIDE = 1050 };
 static long rows;
 static int *left, *right, *product;
 
-static int *random_matrix(long size, uint64_t seed) {
-    int *matrix = allocate(size, sizeof(int));
-    for (long i = 0; i < size; i++) matrix[i] = below(&seed, 11);
-    return matrix;
+static void generate(void) {
+    uint64_t seed = 14;
+    FILE *file = create("matrix_multiply.in");
+    for (long i = 0; i < (SIDE + scaled(SIDE)) * SIDE; i++) fwrite(&(int){below(&seed, 11)}, sizeof(int), 1, file);
+    finish(file);
 }
 
 static void *work(void *index) {
@@ -29,9 +31,11 @@ static long dot(const int *row, const long *vector) {
 }
 
 int main(int argc, char **argv) {
-    begin(argc, argv, NULL);
+    begin(argc, argv, generate);
+    long size;
     rows = scaled(SIDE);
-    left = random_matrix(rows * SIDE, 14), right = random_matrix(SIDE * SIDE, 15);
+    right = map_file("matrix_multiply.in", &size), left = right + SIDE * SIDE;
+    CHECK(size == (SIDE + rows) * SIDE * (long)sizeof(int));
     product = allocate(rows * SIDE, sizeof(int));
     in_threads(threads, work);
 

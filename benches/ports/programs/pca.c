@@ -1,11 +1,12 @@
 /* The first steps of a principal component analysis: the mean of each row of a matrix, then the
- * covariance of each pair of rows. Threads take rows in turn and store each result on both sides
- * of the diagonal, so all of them write to every page of the output. */
+ * covariance of each pair of rows. Threads take the next row under a lock, and store each result on
+ * both sides of the diagonal, so between two locks a thread writes to every later row of the output. */
 #include "port.h"
 
-enum { ROWS = 1800, COLUMNS = 1800, GRID = 100 };
+enum { SIDE = 1800, GRID = 100 };
 
-static long rows, columns;
+static long rows, columns, rows_taken;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int **matrix, **covariance, *means;
 
 static void *find_means(void *index) {
@@ -17,21 +18,27 @@ static void *find_means(void *index) {
     return NULL;
 }
 
-static void *find_covariance(void *index) {
-    for (long i = (intptr_t)index; i < rows; i += threads)
+static long next_row(void) {
+    pthread_mutex_lock(&lock);
+    long row = rows_taken++;
+    pthread_mutex_unlock(&lock);
+    return row;
+}
+
+static void *find_covariance(void *unused) {
+    for (long i; (i = next_row()) < rows;)
         for (long j = i; j < rows; j++) {
             int sum = 0;
             for (long k = 0; k < columns; k++) sum += (matrix[i][k] - means[i]) * (matrix[j][k] - means[j]);
             covariance[i][j] = covariance[j][i] = sum;
         }
-    return NULL;
+    return unused;
 }
 
 int main(int argc, char **argv) {
     begin(argc, argv, NULL);
     uint64_t seed = 5, digest = 0;
-    rows = scale < 100 ? ROWS * sqrt(scale / 100.0) : ROWS;
-    columns = scaled(ROWS * COLUMNS) / rows;
+    rows = columns = SIDE * cbrt(scale / 100.0);
     matrix = allocate(rows, sizeof(int *)), covariance = allocate(rows, sizeof(int *));
     means = allocate(rows, sizeof(int));
     for (long i = 0; i < rows; i++) {

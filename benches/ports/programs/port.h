@@ -102,11 +102,12 @@ static inline FILE *create(const char *path) {
 
 static inline void finish(FILE *file) { CHECK(!ferror(file) && fclose(file) == 0); }
 
-static inline void *map_file(const char *path, int protection, long *size) {
+/* Private and writable, as Phoenix maps even what it only reads. */
+static inline void *map_file(const char *path, long *size) {
     struct stat status;
     int file = open(path, O_RDONLY);
     CHECK(file >= 0 && fstat(file, &status) == 0);
-    void *data = mmap(NULL, *size = status.st_size, protection, MAP_PRIVATE, file, 0);
+    void *data = mmap(NULL, *size = status.st_size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
     CHECK(data != MAP_FAILED && close(file) == 0);
     return data;
 }

@@ -1,7 +1,9 @@
 /* Online k-median clustering. Each block of a stream is clustered by local search for facility
  * location, and at the end so are the blocks' weighted centres. Trying one point as a new centre
- * takes little work and six barriers, which bound the program. */
+ * takes little work and nine barriers, which bound the program. */
 #include "port.h"
+
+#include "barrier.h"
 
 enum { POINTS = 40960, BLOCK = 4096, DIMENSIONS = 64, SOURCES = 15 };
 enum { FEWEST = 10, MOST = 20, SEARCHES = 8, TRIALS = 100 };
@@ -22,7 +24,7 @@ static long count, *numbers;
 static bool *is_centre, *would_switch;
 static Findings *findings;
 static double *savings;
-static pthread_barrier_t barrier;
+static Barrier barrier = NEW_BARRIER;
 
 static float distance(const Point *a, const Point *b) {
     float sum = 0;
@@ -37,21 +39,26 @@ static float distance(const Point *a, const Point *b) {
  * that lowers the cost. Returns the number of centres. */
 static long try_centre(long thread, long candidate, double price) {
     long first = share(count, thread), end = share(count, thread + 1), own = 0, before = 0, centres = 0;
+    if (thread == 0) findings = allocate(threads, sizeof(Findings));
+    meet(&barrier);
+
     for (long i = first; i < end; i++)
         if (is_centre[i]) numbers[i] = own++;
     findings[thread].centres = own;
-    pthread_barrier_wait(&barrier);
+    meet(&barrier);
 
     for (long other = 0; other < threads; other++) {
         if (other == thread) before = centres;
         centres += findings[other].centres;
     }
+    meet(&barrier);
+
     for (long i = first; i < end; i++)
         if (is_centre[i]) numbers[i] += before;
     if (thread == 0) savings = allocate(centres, sizeof(double));
     double opening = 0, *saving = zeroed(centres, sizeof(double));
     memset(would_switch + first, 0, end - first);
-    pthread_barrier_wait(&barrier);
+    meet(&barrier);
 
     for (long i = first; i < end; i++) {
         float extra = distance(&points[i], &points[candidate]) * points[i].weight - points[i].cost;
@@ -59,7 +66,7 @@ static long try_centre(long thread, long candidate, double price) {
         else saving[numbers[points[i].centre]] -= extra;
     }
     findings[thread].saving = saving;
-    pthread_barrier_wait(&barrier);
+    meet(&barrier);
 
     for (long centre = before; centre < before + own; centre++) {
         savings[centre] = price;
@@ -67,10 +74,13 @@ static long try_centre(long thread, long candidate, double price) {
         if (savings[centre] > 0) opening -= savings[centre];
     }
     findings[thread].opening = opening;
-    pthread_barrier_wait(&barrier);
+    meet(&barrier);
 
-    double change = price;
-    for (long other = 0; other < threads; other++) change += findings[other].opening;
+    static double change;
+    if (thread == 0) change = price;
+    for (long other = 0; thread == 0 && other < threads; other++) change += findings[other].opening;
+    meet(&barrier);
+
     if (change < 0) {
         for (long i = first; i < end; i++) {
             if (would_switch[i] || savings[numbers[points[i].centre]] > 0) {
@@ -80,11 +90,11 @@ static long try_centre(long thread, long candidate, double price) {
             is_centre[i] = points[i].centre == i;
         }
     }
-    pthread_barrier_wait(&barrier);
+    meet(&barrier);
 
     free(saving);
-    if (thread == 0) free(savings);
-    pthread_barrier_wait(&barrier);
+    if (thread == 0) free(savings), free(findings);
+    meet(&barrier);
     return centres;
 }
 
@@ -145,8 +155,6 @@ int main(int argc, char **argv) {
     uint64_t seed = 8;
     float *block = allocate(BLOCK * DIMENSIONS, sizeof(float));
     points = allocate(BLOCK, sizeof(Point));
-    findings = allocate(threads, sizeof(Findings));
-    pthread_barrier_init(&barrier, NULL, threads);
     for (long left = scaled(POINTS); left; left -= count) {
         count = left < BLOCK ? left : BLOCK;
         for (long i = 0; i < count; i++) {

@@ -51,7 +51,7 @@ static void *work(void *index) {
 
 int main(int argc, char **argv) {
     begin(argc, argv, generate);
-    text = map_file("string_match.in", PROT_READ, &size);
+    text = map_file("string_match.in", &size);
     for (int key = 0; key < KEYS; key++) encipher(enciphered[key] = allocate(LINE, 1), keys[key]);
     matches = zeroed(threads, sizeof *matches);
     in_threads(threads, work);

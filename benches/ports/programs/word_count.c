@@ -47,7 +47,7 @@ static int by_count(const void *left, const void *right) {
 
 int main(int argc, char **argv) {
     begin(argc, argv, generate);
-    text = map_file("word_count.in", PROT_READ | PROT_WRITE, &size);
+    text = map_file("word_count.in", &size);
     tallies = zeroed(threads, sizeof(Tally));
     words_seen = zeroed(threads, sizeof(long));
     in_threads(threads, work);
