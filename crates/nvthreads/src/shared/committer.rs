@@ -107,7 +107,6 @@ impl Committer {
 
     /// Commits if that is worth it, and says how long to rest.
     fn tick(&mut self) -> Result<Duration> {
-        // A commit begins after half the time, and has the other half to reach the disk.
         let (period, began) = (settings().sync / 2, Instant::now());
         let has_news = thread::take_commit_point() || thread::sections() != self.last.1;
         if !has_news && self.wanted.is_none() {
@@ -121,7 +120,11 @@ impl Committer {
         }
         let wanted = *self.wanted.get_or_insert(began);
         if self.attempt(Deadline::after(period.min(PATIENCE[1])))? {
-            return Ok(period);
+            // The next commit is left as long for the disk as this one took, and a margin.
+            let copied = Instant::now();
+            self.writer.drain();
+            let (disk, usable) = (copied.elapsed(), settings().sync - settings().sync / 5);
+            return Ok(usable.saturating_sub(2 * disk).max(period.saturating_sub(disk)));
         } else if wanted.elapsed() >= LONGEST_WAIT
             && thread::sections() != self.last.1
             && !std::mem::replace(&mut self.has_warned, true)

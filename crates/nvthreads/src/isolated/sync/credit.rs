@@ -9,7 +9,7 @@ use std::cell::Cell;
 const ENOUGH: i64 = 1 << 15;
 
 /// What it costs to interrupt a thread and to wait for it.
-const DEMAND: i64 = 256;
+const DEMAND: i64 = 128;
 
 /// What eager releases may cost in each epoch for nothing: about a hundredth of it.
 const TOLERATED: i64 = 2048;
@@ -24,6 +24,10 @@ fn release(owned: usize) -> i64 {
 pub(super) struct Credit {
     balance: Cell<i64>,
     is_lazy: Cell<bool>,
+    /// What laziness has saved since the thread last turned lazy.
+    saved: Cell<i64>,
+    /// How often in a row that was too little. Each time, the next try takes twice as long to earn.
+    failures: Cell<u32>,
     epoch: Cell<u64>,
     /// Whether there was a release since the last system call.
     has_released: Cell<bool>,
@@ -32,9 +36,16 @@ pub(super) struct Credit {
 impl Credit {
     #[inline]
     fn add(&self, amount: i64) {
-        let balance = self.balance.get().saturating_add(amount).clamp(0, ENOUGH);
+        let enough = if self.is_lazy.get() { ENOUGH } else { ENOUGH << self.failures.get() };
+        let balance = self.balance.get().saturating_add(amount).clamp(0, enough);
         self.balance.set(balance);
-        self.is_lazy.update(|is_lazy| balance == ENOUGH || is_lazy && balance > 0);
+        if balance == enough {
+            self.balance.set(ENOUGH);
+            self.is_lazy.set(true);
+        } else if balance == 0 && self.is_lazy.take() {
+            let has_paid = self.saved.take() >= ENOUGH;
+            self.failures.update(|failures| if has_paid { 0 } else { (failures + 1).min(5) });
+        }
     }
 
     /// Counts a release, and says whether it should be lazy.
@@ -48,14 +59,16 @@ impl Credit {
 
     /// One publication has stood for this many releases.
     pub fn save(&self, releases: u64, owned: usize) {
-        self.add(releases.saturating_sub(1).min(ENOUGH as u64) as i64 * release(owned));
+        let saved = releases.saturating_sub(1).min(ENOUGH as u64) as i64 * release(owned);
+        self.saved.update(|before| before.saturating_add(saved));
+        self.add(saved);
     }
 
     /// A lock has come from another thread, which a lazy one might have had to interrupt.
     #[inline]
     pub fn hand_over(&self, owned: usize) {
         if !self.is_lazy.get() {
-            self.add(-DEMAND - release(owned) / 2);
+            self.add(-16 - release(owned) / 2);
         }
     }
 
@@ -69,7 +82,7 @@ impl Credit {
 
     /// Another thread had to wait for a payment, and the region has to be published again at its end.
     pub fn call_in(&self, owned: usize) {
-        self.add(-4 * (DEMAND + release(owned)));
+        self.add(-DEMAND - 2 * release(owned));
     }
 }
 
@@ -92,7 +105,7 @@ mod tests {
         assert_eq!(turns_lazy(1, u64::MAX, |_, _| {}), Some(1927));
         assert_eq!(turns_lazy(1 << 20, u64::MAX, |_, _| {}), Some(31));
         assert_eq!(turns_lazy(1, 100, |_, _| {}), None);
-        assert_eq!(turns_lazy(100, u64::MAX, Credit::hand_over), None);
+        assert_eq!(turns_lazy(10, u64::MAX, Credit::hand_over), None);
         assert_eq!(turns_lazy(1 << 20, u64::MAX, Credit::call), None);
     }
 }
