@@ -143,7 +143,19 @@ fn remarks(entry: &Value) -> Vec<String> {
         ("cannot_resume", "cannot be resumed until its next commit: "),
     ];
     let remark = |(key, label)| Some(format!("{label}{}", printable(entry[key].as_str()?)));
-    labels.into_iter().filter_map(remark).collect()
+    labels.into_iter().filter_map(remark).chain(mirror(entry)).collect()
+}
+
+fn mirror(entry: &Value) -> Option<String> {
+    let state = match entry["mirror_lag_s"].as_f64() {
+        None if entry["state"] == "clean" => "lacks the end of the job".into(),
+        None => "has no commit of this run".into(),
+        Some(0.0) => "is up to date".into(),
+        Some(lag) => format!("lags by {}", roughly(lag.ceil())),
+    };
+    let trouble =
+        entry["mirror_trouble"].as_str().map_or(String::new(), |cause| format!(": {cause}"));
+    Some(printable(&format!("mirror {} {state}{trouble}", entry["mirror"].as_str()?)))
 }
 
 fn printable(text: &str) -> String {

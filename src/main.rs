@@ -5,6 +5,7 @@
 //! | `carried` | The library and headers inside this binary, and a place to load the library from. |
 //! | `control` | The subcommands `commit` and `stop`. |
 //! | `failure` | Messages and exit statuses. |
+//! | `mirror` | The place that `--mirror` names, and the S3 client. |
 //! | `process` | Running and inspecting in the `process` mode. |
 //! | `sigpipe` | Handing the caller's SIGPIPE setting on to the program. |
 //! | `stored` | Reading the heap of a store. |
@@ -19,6 +20,7 @@ mod failure;
 mod inspect;
 mod install;
 mod list;
+mod mirror;
 mod pool;
 mod process;
 mod recover;
@@ -51,8 +53,8 @@ enum Subcommand {
     /// An option that is not given comes from its variable, if it has one: NVTHREADS_STORE,
     /// NVTHREADS_PERSIST, NVTHREADS_FILE, NVTHREADS_SYNC, NVTHREADS_COMMIT,
     /// NVTHREADS_PRIVATE_STACKS, NVTHREADS_PRIVATE_HEAPS, NVTHREADS_KEY, NVTHREADS_KEEP,
-    /// NVTHREADS_ACCEPT, NVTHREADS_SUCCESS, NVTHREADS_STOP_AFTER, NVTHREADS_STOP_ON or
-    /// NVTHREADS_MUST_COMMIT.
+    /// NVTHREADS_ACCEPT, NVTHREADS_SUCCESS, NVTHREADS_STOP_AFTER, NVTHREADS_STOP_ON,
+    /// NVTHREADS_MIRROR or NVTHREADS_MUST_COMMIT.
     Run(run::Args),
     /// Show the stores here: their state, last commit, size and command
     List(list::Args),

@@ -16,11 +16,11 @@ use serde_json::json;
 use crate::failure::CannotExecute;
 use crate::inspect::Summary;
 use crate::run::Plan;
-use crate::{carried, progress, sigpipe};
+use crate::{carried, mirror, progress, sigpipe};
 
 /// Runs or resumes the program. An error exits 125, a `CannotExecute` 126 or 127.
 pub fn run(plan: &Plan) -> Result<ExitCode> {
-    let job = job(plan)?;
+    let mut job = job(plan)?;
     if resume::is_protected() {
         if let Some(option) = plan.control_option() {
             eprintln!(
@@ -35,6 +35,9 @@ pub fn run(plan: &Plan) -> Result<ExitCode> {
             CannotExecute { program: plan.command[0].clone(), cause: program.exec() }.into()
         );
     }
+    job.mirror =
+        plan.options.mirror.as_ref().map(|place| mirror::open(place, &job.store)).transpose()?;
+    job.is_mirror_fresh = plan.fresh;
     if plan.fresh {
         discard(&job.store)?;
     }
@@ -123,6 +126,21 @@ pub fn inspect(store: &Path) -> Result<Summary> {
     further.extend(report.waiting.map(|cause| ("commits_wait", json!(cause))));
     further.extend(report.gap.map(|cause| ("cannot_resume", json!(cause))));
     further.extend(report.finished.map(|status| ("exit_status", json!(status.code()))));
+    if let Some(mirror) = report.mirror {
+        let held = mirror.holds.filter(|_| report.is_unfinished || mirror.is_finished);
+        let newest = report.last_commit.map(|commit| commit.0).or(held);
+        let lag =
+            held.zip(newest).map(|(held, newest)| newest.duration_since(held).unwrap_or_default());
+        further.extend([
+            ("mirror", json!(mirror.place)),
+            ("mirror_sent_bytes", json!(mirror.sent_bytes)),
+        ]);
+        further.extend(held.map(|time| {
+            ("mirror_time", json!(humantime::format_rfc3339_seconds(time).to_string()))
+        }));
+        further.extend(lag.map(|lag| ("mirror_lag_s", json!(lag.as_secs_f64()))));
+        further.extend(mirror.trouble.map(|cause| ("mirror_trouble", json!(cause))));
+    }
     let is_running = directory::is_running(store)?;
     if let Some((host, pid)) = report.runner.filter(|_| is_running) {
         further.extend([("host", json!(host)), ("pid", json!(pid))]);

@@ -75,7 +75,7 @@ pub struct Args {
     /// Keep each thread out of what other threads but the first got from malloc; also with =report
     #[arg(long, value_name = "enforce|report", num_args = 0..=1, require_equals = true, default_missing_value = "enforce")]
     pub private_heaps: Option<Privacy>,
-    /// Discard the store first
+    /// Discard the store first, and what the mirror holds
     #[arg(long)]
     pub fresh: bool,
     /// Do not repeat a finished process run, unless an input has changed or an output is gone
@@ -98,6 +98,9 @@ pub struct Args {
     /// End the job, with status 125 and the reason, once commits have waited this long
     #[arg(long, value_name = "DURATION")]
     pub must_commit: Option<Span>,
+    /// Keep a copy of the job there, and continue from it where no newer store is at hand
+    #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", value_hint = ValueHint::DirPath)]
+    pub mirror: Option<OsString>,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
@@ -174,6 +177,7 @@ impl Plan {
                 Some(Statuses(args.success.into_iter().flat_map(|list| list.0).collect()));
         }
         options.stop_after = args.stop_after.or(options.stop_after);
+        options.mirror = args.mirror.or(options.mirror);
         options.must_commit = args.must_commit.or(options.must_commit);
         if !args.stop_on.is_empty() {
             options.stop_on =
@@ -200,6 +204,7 @@ impl Plan {
             ("--stop-after", self.options.stop_after.is_some()),
             ("--stop-on", self.options.stop_on.is_some()),
             ("--must-commit", self.options.must_commit.is_some()),
+            ("--mirror", self.options.mirror.is_some()),
         ];
         given.into_iter().find_map(|(option, is_given)| is_given.then_some(option))
     }

@@ -13,6 +13,7 @@
 
 mod compile;
 pub mod corpus;
+pub mod minio;
 mod running;
 mod scratch;
 

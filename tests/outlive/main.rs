@@ -5,4 +5,8 @@
 mod control;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod mirror;
+mod moving;
+mod s3;
 mod site;
+mod slurm;

@@ -29,6 +29,7 @@ pub const VARIABLES: [&str; 16] = [
     STOP_AFTER,
     STOP_ON,
     MUST_COMMIT,
+    MIRROR,
 ];
 const STORE: &str = "NVTHREADS_STORE";
 const PERSIST: &str = "NVTHREADS_PERSIST";
@@ -46,6 +47,7 @@ const SUCCESS: &str = "NVTHREADS_SUCCESS";
 const STOP_AFTER: &str = "NVTHREADS_STOP_AFTER";
 const STOP_ON: &str = "NVTHREADS_STOP_ON";
 const MUST_COMMIT: &str = "NVTHREADS_MUST_COMMIT";
+const MIRROR: &str = "NVTHREADS_MIRROR";
 
 /// An option whose value makes no sense.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -145,6 +147,8 @@ pub struct Options {
     pub stop_on: Option<Signals>,
     /// For how long its commits may wait.
     pub must_commit: Option<Span>,
+    /// The directory or `s3://BUCKET/PREFIX` that keeps a copy of it.
+    pub mirror: Option<OsString>,
 }
 
 impl Options {
@@ -167,6 +171,7 @@ impl Options {
             stop_after: parsed(STOP_AFTER)?,
             stop_on: parsed(STOP_ON)?,
             must_commit: parsed(MUST_COMMIT)?,
+            mirror: variable(MIRROR),
         })
     }
 
@@ -189,6 +194,7 @@ impl Options {
             (SUCCESS, self.success.as_ref().map(|statuses| statuses.to_string().into())),
             (STOP_AFTER, self.stop_after.map(|span| span.to_string().into())),
             (STOP_ON, self.stop_on.as_ref().map(|signals| signals.to_string().into())),
+            (MIRROR, self.mirror.clone()),
             (MUST_COMMIT, self.must_commit.map(|span| span.to_string().into())),
         ]
         .into_iter()

@@ -11,8 +11,10 @@ use super::files::found::Found;
 use super::format::v1;
 use super::identity::{self, Identity};
 use super::job::Job;
+use super::moves::Moves;
 use super::name::Name;
 use super::store::Store;
+use super::store::history::History;
 use super::streams::{self, Saved, Streams};
 use super::sys::proc;
 use super::tree::Image;
@@ -32,6 +34,10 @@ pub struct Command {
     pub store: Option<Name>,
     /// Those of the store and the directory, which a copy does not have.
     pub inodes: [u64; 2],
+    /// Its `TMPDIR`, with no symbolic link in it.
+    pub temporary: Option<Name>,
+    /// What the places above have been through since it started. Its words still have the first ones.
+    pub moves: Moves,
 }
 
 impl From<v1::head::Command> for Command {
@@ -56,12 +62,14 @@ impl From<v1::head::Command> for Command {
             environment: None,
             store: None,
             inodes: [0; 2],
+            temporary: None,
+            moves: Moves::default(),
         }
     }
 }
 
 impl Command {
-    /// That of the last run in `store`.
+    /// That of the last run in `store`, with the places that it last ran in.
     pub fn load(store: &Store) -> storage::Result<Self> {
         let mut command = store.command::<Self, v1::head::Command>()?;
         // Version 1 did not note the variables, but its commit has them in the job's memory.
@@ -75,19 +83,53 @@ impl Command {
             });
             command.environment = Some(Environment::new(&variables));
         }
+        let history = History::load(store)?;
+        command.relocate(&history.since_start);
+        if let Some((store, inodes)) = history.home {
+            (command.store, command.inodes) = (Some(store), inodes);
+        }
         Ok(command)
     }
 
+    /// Gives it the places that its files have after `moves`.
+    pub fn relocate(&mut self, moves: &Moves) {
+        (self.directory, self.program) = (moves.apply(&self.directory), moves.apply(&self.program));
+        (self.streams, self.temporary) =
+            (moves.convert(&self.streams), moves.convert(&self.temporary));
+        self.moves = self.moves.then(moves);
+    }
+
+    /// Where its store is, for the [`History`].
+    pub fn home(&self) -> Option<(Name, [u64; 2])> {
+        Some((self.store.clone()?, self.inodes))
+    }
+
+    /// Whether the program of another command with these `words` would get the same arguments.
+    pub fn has_arguments(&self, words: &[impl AsRef<Path>]) -> bool {
+        let mut pairs = self.words.iter().zip(words).skip(1);
+        self.words.len() == words.len()
+            && pairs.all(|(old, new)| self.moves.is_same_word(old, new.as_ref()))
+    }
+
     pub fn of(job: &Job, streams: &Streams, store: &Path) -> Result<Self> {
+        Ok(Self { streams: streams.save(None)?, ..Self::without_streams(job, store)? })
+    }
+
+    pub fn without_streams(job: &Job, store: &Path) -> Result<Self> {
+        let temporary = job.environment.iter().find(|variable| variable.0 == "TMPDIR");
         Ok(Self {
             directory: std::env::current_dir().to("find the working directory")?.into(),
             program: job.program.canonicalize().on(&job.program, "find")?.into(),
             words: job.command.iter().map(|word| Path::new(word).into()).collect(),
-            streams: streams.save(None)?,
+            streams: Vec::new(),
             identity: Identity::new(job.key.as_deref()),
             environment: Some(Environment::new(&job.environment)),
             store: Some(store.canonicalize().on(store, "find")?.into()),
             inodes: inodes(store, ".".as_ref()),
+            temporary: temporary
+                .and_then(|(_, path)| Path::new(path).canonicalize().ok())
+                .map(Name::from),
+            moves: Moves::default(),
         })
     }
 
@@ -105,7 +147,7 @@ impl Command {
 
     /// Completes "the store holds a run ...", if `new` is another command.
     pub fn difference(&self, new: &Self) -> Option<String> {
-        if self.words.get(1..) != new.words.get(1..) {
+        if !self.has_arguments(&new.words) {
             Some(format!("of another command line: `{}`, not `{}`", self.line(), new.line()))
         } else if self.program != new.program {
             Some(format!(

@@ -26,6 +26,9 @@ pub enum Error {
     /// The job was killed, since commits had waited for as long as it allowed, for this cause.
     #[error("the job was ended, since commits had waited for {time}: {1}", time = humantime::format_duration(*.0))]
     Uncommitted(std::time::Duration, String),
+    /// The mirror cannot be reached, is damaged, or is another job's.
+    #[error("{0}")]
+    Mirror(String),
     /// The program could not be started.
     #[error("cannot run the program: {0}")]
     Exec(io::Error),

@@ -10,6 +10,7 @@ use storage::Disk;
 use storage::directory::{self};
 
 use super::command::Command;
+use super::control::lag::MirrorReport;
 use super::control::presence::Presence;
 use super::error::Result;
 use super::files::manifest::Manifest;
@@ -49,6 +50,8 @@ pub struct Report {
     pub gap: Option<String>,
     /// The host and the process of its last run, unless that has ended in order.
     pub runner: Option<(String, i32)>,
+    /// The mirror of its last run.
+    pub mirror: Option<MirrorReport>,
 }
 
 /// Reads the head of a store, which may be in use.
@@ -75,6 +78,7 @@ pub fn inspect(path: &Path) -> Result<Report> {
             _ => None,
         },
         gap: head.gap.map(|gap| gap.cause),
+        mirror: MirrorReport::read(path),
         runner: Presence::read(path).map(|run| (run.host, run.process)),
     })
 }

@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::identity::Identity;
+use crate::medium::Mirror;
 
 /// A program to run so that it can be resumed.
 #[non_exhaustive]
@@ -36,6 +38,10 @@ pub struct Job {
     pub stop_on: Vec<i32>,
     /// For how long commits may wait before the job is killed and the run fails.
     pub must_commit: Option<Duration>,
+    /// Where to keep a copy of it, and to continue from unless the store has something as new.
+    pub mirror: Option<Arc<dyn Mirror>>,
+    /// Whether to give up what the mirror holds.
+    pub is_mirror_fresh: bool,
     pub(crate) began: Instant,
 }
 
@@ -59,6 +65,8 @@ impl Job {
             stop_after: None,
             stop_on: Vec::new(),
             must_commit: None,
+            mirror: None,
+            is_mirror_fresh: false,
             began: Instant::now(),
         }
     }
@@ -67,6 +75,7 @@ impl Job {
     /// `base` is the one that the command line alone would get.
     #[doc(hidden)]
     pub fn choose_store(&mut self, base: &Path) {
-        self.store = crate::lookup::store_for(base, &Identity::new(self.key.as_deref()));
+        let own = crate::lookup::store_for(base, &Identity::new(self.key.as_deref()));
+        self.store = crate::lookup::moved_store(base, &own, &self.command).unwrap_or(own);
     }
 }

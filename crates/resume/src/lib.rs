@@ -6,6 +6,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `run` | Start, resume or refuse; record the end |
+//! | `relocation`, `wiped` | Find a job's files in another directory; bring back its temporary ones |
 //! | `supervisor` | Follow the running job, stop it for commits, and relay signals |
 //! | `control` | Carry the owner's requests to a running job |
 //! | `tree` | Capture and restore all its processes together |
@@ -14,6 +15,7 @@
 //! | `intercept` | Hide commits and resumes from system calls |
 //! | `streams`, `files` | The inherited descriptors; the journal and rollback of files |
 //! | `commit`, `store` | Pace commits and make them durable |
+//! | `mirror`, `medium` | Keep a copy of the job elsewhere; what holds that copy |
 //! | `format` | The records of released versions |
 //! | `fuzz` | Forge and crash stores, for tests |
 //! | `trace`, `sys` | Control threads unnoticed; wrap the kernel |
@@ -38,7 +40,10 @@ mod intercept;
 mod job;
 mod life;
 mod lookup;
+mod medium;
 mod members;
+mod mirror;
+mod moves;
 mod name;
 mod notice;
 mod objects;
@@ -47,6 +52,7 @@ mod predecessor;
 mod process;
 mod ranges;
 mod recover;
+mod relocation;
 mod run;
 mod store;
 mod streams;
@@ -55,16 +61,20 @@ mod sys;
 mod trace;
 mod tree;
 mod volume;
+mod wiped;
 
 #[doc(hidden)]
 pub use control::client::require_owner;
 pub use control::client::{commit, stop};
+pub use control::lag::MirrorReport;
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use inspect::{Mechanisms, mechanisms};
 pub use inspect::{Report, check, inspect};
 pub use job::Job;
+pub use medium::Mirror;
 pub use members::{Member, members};
+pub use mirror::directory::DirectoryMirror;
 #[doc(hidden)]
 pub use recover::rescue;
 pub use recover::{recover, recover_with};

@@ -7,7 +7,9 @@
 //! |---|---|
 //! | a run of version 1, which knew only the command line | all that it tells of the job is the same |
 //! | an unfinished run | the only difference is a pipe or terminal in the place of a file |
+//! | a run that has moved here | its arguments differ only by the name of its directory |
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,8 +17,10 @@ use std::sync::Arc;
 use storage::{Disk, directory};
 
 use crate::command::Command;
+use crate::files::manifest::Manifest;
 use crate::identity::Identity;
 use crate::notice::say;
+use crate::relocation;
 use crate::store::Store;
 use crate::store::head::{Head, Phase};
 use crate::streams::Saved;
@@ -70,6 +74,48 @@ pub fn store_for(base: &Path, identity: &Identity) -> PathBuf {
     let is_taken =
         others.iter().any(|((head, _), path)| *path == own && head.phase == Phase::Unfinished);
     if is_taken || named("-r0").exists() && own == base { named("-r0") } else { own }
+}
+
+/// The store of a job with these `words` that was moved here, if its `own` is named after other words.
+pub fn moved_store(base: &Path, own: &Path, words: &[OsString]) -> Option<PathBuf> {
+    const HASH: usize = 16;
+    let directory = std::env::current_dir().ok()?;
+    let top = directory.iter().take(2).collect::<PathBuf>();
+    if own.exists()
+        || !words
+            .iter()
+            .skip(1)
+            .any(|word| word.to_string_lossy().contains(&*top.to_string_lossy()))
+    {
+        return None;
+    }
+    let (name, stem) = (own.file_name()?.as_encoded_bytes(), base.file_name()?.len());
+    let (program, suffix) = (&name[..stem.checked_sub(HASH)?], name.get(stem..)?);
+    let is_alike = |other: &[u8]| {
+        other.len() == name.len() && other.starts_with(program) && other.ends_with(suffix)
+    };
+    let entries = fs::read_dir(base.parent()?).ok()?.flatten();
+    let mut at_home = 0;
+    for path in entries
+        .filter(|entry| is_alike(entry.file_name().as_encoded_bytes()))
+        .map(|entry| entry.path())
+    {
+        let Some((_, mut old)) = look(&path) else { continue };
+        if relocation::has_moved(&old, &directory, &path.canonicalize().ok()?) {
+            old.relocate(&relocation::of_directory(
+                &old.directory,
+                &directory,
+                &Manifest::default(),
+            ));
+        }
+        at_home += usize::from(old.moves.is_empty());
+        if !old.moves.is_empty() && old.has_arguments(words) {
+            return Some(path);
+        } else if at_home > MOST_NEIGHBOURS {
+            break;
+        }
+    }
+    None
 }
 
 fn look(path: &Path) -> Option<(Head, Command)> {

@@ -1,5 +1,6 @@
 //! A path as a store holds it: bytes, in any encoding.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::ops::Deref;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -11,6 +12,21 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "Vec<u8>", into = "Vec<u8>")]
 pub struct Name(PathBuf);
+
+type Renaming = Box<dyn Fn(&Name) -> Name>;
+
+thread_local! {
+    static RENAMING: RefCell<Option<Renaming>> = const { RefCell::new(None) };
+}
+
+/// Runs `decode`, and renames every name that it makes from bytes. So no name in a record can be
+/// overlooked when a job moves.
+pub fn with_renaming<T>(renaming: Renaming, decode: impl FnOnce() -> T) -> T {
+    let outer = RENAMING.replace(Some(renaming));
+    let decoded = decode();
+    RENAMING.set(outer);
+    decoded
+}
 
 impl Name {
     /// What this path is called once `from`, itself or a directory above it, is renamed to `to`.
@@ -54,7 +70,10 @@ impl From<PathBuf> for Name {
 
 impl From<Vec<u8>> for Name {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(OsString::from_vec(bytes).into())
+        let name = Self(OsString::from_vec(bytes).into());
+        RENAMING
+            .with_borrow(|renaming| renaming.as_ref().map(|rename| rename(&name)))
+            .unwrap_or(name)
     }
 }
 

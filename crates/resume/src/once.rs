@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use storage::{Access, checksum};
 
 use crate::error::Result;
-use crate::files::fingerprint::Stamp;
+use crate::files::fingerprint::{Stamp, is_copied_time};
 use crate::files::manifest::{self, Entry, Manifest};
 use crate::files::patterns::Patterns;
 use crate::store::{Store, decode, encode};
@@ -35,7 +35,7 @@ impl Ending {
         Ok(checksum::of(&bytes))
     }
 
-    /// `None` unless the file has the checksum `expected`.
+    /// `None` unless the file has the checksum `expected`. Its places are those of the last run.
     pub fn load(store: &Store, expected: u64) -> Option<Self> {
         let file = store.storage().open(NAME, Access::Read).ok()?;
         let bytes = file.read_all().ok().filter(|bytes| checksum::of(bytes) == expected)?;
@@ -43,7 +43,12 @@ impl Ending {
     }
 
     /// Why the run, which was in `directory`, must be repeated: an input has changed or an output is gone.
-    pub fn staleness(&self, directory: &Path, ignored: &[&Patterns]) -> Option<String> {
+    pub fn staleness(
+        &self,
+        directory: &Path,
+        ignored: &[&Patterns],
+        is_copy: bool,
+    ) -> Option<String> {
         let matters = |name: &Path| !ignored.iter().any(|patterns| patterns.has(name));
         let mut entries = self.manifest.entries.iter().filter(|entry| matters(entry.0));
         let changed = entries.find_map(|(name, entry)| {
@@ -69,9 +74,10 @@ impl Ending {
         });
         // Later steps of a script add files to the working directory, which many programs list.
         let is_new = |path: &Path, now: &std::fs::Metadata| {
+            let Stamp { modified, changed, .. } = now.into();
             path != directory
                 && matters(path)
-                && Stamp::from(now).changed > manifest::file_time(self.time)
+                && (if is_copy { modified } else { changed }) > manifest::file_time(self.time)
         };
         let newcomer = || manifest::newcomers(&self.manifest.entries, is_new).into_iter().next();
         changed.or_else(|| Some(format!("{} is new", newcomer()?.display())))
@@ -83,7 +89,8 @@ impl Ending {
             let (Entry::Output(output), now) = (entry, Stamp::from(&name.metadata().ok()?)) else {
                 return None;
             };
-            ((now.size, now.modified) != (output.sample.size, output.modified)).then_some(&**name)
+            (now.size != output.sample.size || !is_copied_time(output.modified, now.modified))
+                .then_some(&**name)
         })
     }
 }

@@ -13,8 +13,10 @@ use crate::files::patterns::Patterns;
 use crate::files::rollback::{Rollback, Terms};
 use crate::life::lifetime::Lifetime;
 use crate::life::witness::Witness;
+use crate::moves::Moves;
 use crate::notice::say;
 use crate::store::head::Phase;
+use crate::store::history::History;
 use crate::store::{STASH, Store};
 use crate::tree::Image;
 
@@ -69,14 +71,20 @@ pub(crate) fn roll_back(
     let place =
         |name: &_| Some(terms.locate(name)).filter(|name| !terms.keep.has(name) && name.exists());
     match head.commit {
-        Some(_) => Image::load(&pages)?.write_back(&pages, place),
+        Some(_) => History::load(store)?
+            .since_commit
+            .reading(|| Image::load(&pages))?
+            .write_back(&pages, place),
         None => Ok(()),
     }
 }
 
+/// That of the last commit, with the places that the job last ran in.
 pub(crate) fn manifest(store: &Store) -> Result<Manifest> {
     let load = |_| Manifest::load(&store.pages()?);
-    Ok(store.head.get().commit.map(load).transpose()?.unwrap_or_default())
+    let mut manifest = store.head.get().commit.map(load).transpose()?.unwrap_or_default();
+    manifest.relocate(&History::load(store)?.since_commit);
+    Ok(manifest)
 }
 
 /// Notes in `terms` where the files are, if the store was copied or moved with them. Returns the
@@ -101,7 +109,7 @@ fn locate(store: &Store, terms: &mut Terms) -> Result<PathBuf> {
         _ if command::inodes(&here, &directory) == command.inodes => Ok(directory),
         Some((from, to)) => {
             terms.has_original = old.exists();
-            terms.moved = Some((from.into(), to.into()));
+            terms.moved = Moves(vec![(from.into(), to.into())]);
             Ok(terms.locate(&command.directory).to_path_buf())
         }
         None if is_at_home => Ok(directory),

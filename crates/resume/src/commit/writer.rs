@@ -12,7 +12,9 @@ use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use storage::PAGE;
 
+use super::outbox::Outbox;
 use crate::error::{Error, Result};
+use crate::files::inventory::Stock;
 use crate::files::manifest::{Change, Manifest};
 use crate::files::unsynced::Unsynced;
 use crate::store::encode;
@@ -33,6 +35,7 @@ pub struct Closing {
     pub journal: Position,
     /// Files in the stash that only earlier commits need.
     pub stashed: Vec<PathBuf>,
+    pub stock: Stock,
 }
 
 pub enum Outcome {
@@ -56,13 +59,25 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(head: Arc<HeadFile>, pages: Pages, manifest: Arc<Mutex<Manifest>>) -> Self {
+    pub fn start(
+        head: Arc<HeadFile>,
+        pages: Pages,
+        manifest: Arc<Mutex<Manifest>>,
+        outbox: Option<Arc<Outbox>>,
+    ) -> Self {
         let ((full, messages), (recycle, empty)) = (mpsc::channel(), mpsc::channel());
         let ((report, outcomes), (closings, closed)) = (mpsc::channel(), mpsc::channel());
         let cancelled = Arc::<AtomicBool>::default();
         let (failure, stashed) = Default::default();
-        let work =
-            Work { head, pages, manifest, failure, stashed, cancelled: Arc::clone(&cancelled) };
+        let work = Work {
+            head,
+            pages,
+            manifest,
+            outbox,
+            failure,
+            stashed,
+            cancelled: Arc::clone(&cancelled),
+        };
         let thread = std::thread::spawn(move || work.serve(&messages, &closed, &recycle, &report));
         Self { feed: Feed::new(full, empty), outcomes, closings, cancelled, thread }
     }
@@ -92,6 +107,7 @@ struct Work {
     pages: Pages,
     /// The run looks at it once the thread has ended.
     manifest: Arc<Mutex<Manifest>>,
+    outbox: Option<Arc<Outbox>>,
     /// Why the commit under way has already failed.
     failure: Option<storage::Error>,
     stashed: Vec<PathBuf>,
@@ -179,7 +195,12 @@ impl Work {
         if let Err(error) = published {
             return Outcome::Halted(error.into());
         }
+        // The mirror will want this commit in place of one that it has not begun, whose slots fall free.
+        self.outbox.iter().for_each(|outbox| outbox.withdraw());
         self.pages.settle(&prepared);
+        if let Some(outbox) = &self.outbox {
+            outbox.post(time, self.head.get(), Some(self.pages.pin()), closing.stock);
+        }
         for file in self.stashed.drain(..) {
             // One that stays goes with the next resume, or at the end.
             let _ = std::fs::remove_file(file);

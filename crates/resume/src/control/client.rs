@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use storage::directory::{self as stores, Kind};
 
+use super::lag::MirrorReport;
 use super::presence::Presence;
 use super::{ANSWER, Request, directory, post};
 use crate::error::{Context, Error, Result};
@@ -71,7 +72,17 @@ fn ask(store: &Path, request: Request) -> Result<()> {
     while request == Request::Stop && is_same() && is_running(store)? {
         std::thread::sleep(LOOK);
     }
-    Ok(())
+    match MirrorReport::read(store)
+        .and_then(|mirror| mirror.trouble)
+        .filter(|_| request == Request::Stop)
+    {
+        Some(cause) => Err(refusal(
+            store,
+            libc::EIO,
+            &format!("its job is stopped, but its mirror lacks that commit: {cause}"),
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Returns the id of the run that has done it.

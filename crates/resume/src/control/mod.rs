@@ -8,8 +8,10 @@
 //! | `commit.TOKEN`, `stop.TOKEN` | [`client`] | A request |
 //! | `answer.TOKEN` | [`listener`] | Done, if it is empty; or else why not |
 //! | `run` | [`listener`] | The [`presence`] of the run |
+//! | `mirror` | The mirror's sender | Its [`lag`] |
 
 pub mod client;
+pub mod lag;
 pub mod listener;
 pub mod presence;
 

@@ -31,6 +31,12 @@ impl From<&Metadata> for Stamp {
     }
 }
 
+/// Whether `now` is the time `then`, or what an archive or a coarser file system has kept of it.
+pub fn is_copied_time(then: Time, now: Time) -> bool {
+    let steps = [1, 100, 1000, 1_000_000, 1_000_000_000];
+    then.0 == now.0 && steps.iter().any(|step| then.1 / step * step == now.1)
+}
+
 /// The checksum of all that `source` yields.
 pub fn whole(source: impl Read) -> io::Result<u64> {
     stream(source).map(|(_, hash)| hash.digest())

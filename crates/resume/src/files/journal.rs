@@ -159,6 +159,7 @@ impl Journal {
 
     /// Before `bytes` of `file` are overwritten or cut off.
     pub fn overwrites(&mut self, file: &Found, bytes: Range<u64>) -> Result<()> {
+        super::held::before_overwrite(&file.metadata, &bytes);
         let lowest = self.epoch.overwritten.entry(file.inode()).or_insert(u64::MAX);
         *lowest = bytes.start.min(*lowest);
         let Some(path) = self.may_write(file)? else { return Ok(()) };

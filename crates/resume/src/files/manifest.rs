@@ -8,16 +8,18 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+use super::digests::Digests;
 use super::fingerprint::{self, Sample, Stamp, Time};
 use super::found::{Inode, inode};
 use super::patterns::Patterns;
 use crate::error::{Context, Result};
 use crate::format::v1;
+use crate::moves::Moves;
 use crate::name::Name;
 use crate::store::pages::{Pages, Space};
 use crate::volume;
 
-/// Larger inputs are recognised by length and time alone.
+/// Larger inputs are left to [`Digests`].
 const LARGEST_HASHED: u64 = 256 << 20;
 /// The bytes of inputs that one commit hashes, and the files that it looks for again.
 const HASHED_PER_COMMIT: u64 = 64 << 20;
@@ -81,6 +83,8 @@ pub struct Manifest {
     revisited: Name,
     #[serde(skip)]
     since: Time,
+    #[serde(skip)]
+    digests: Digests,
 }
 
 impl Manifest {
@@ -89,6 +93,14 @@ impl Manifest {
         match pages.version() {
             1 => pages.decode::<v1::files::Manifest>(Space::MANIFEST).map(Self::from),
             _ => pages.decode(Space::MANIFEST),
+        }
+    }
+
+    /// Gives its files the names that they have after `moves`.
+    pub fn relocate(&mut self, moves: &Moves) {
+        if !moves.is_empty() {
+            let entries = std::mem::take(&mut self.entries).into_iter();
+            self.entries = entries.map(|(name, entry)| (moves.apply(&name), entry)).collect();
         }
     }
 
@@ -134,11 +146,13 @@ impl Manifest {
 
     /// Hashes some inputs that have no checksum yet, so that a copy of one is recognised.
     pub fn hash_inputs(&mut self) {
-        let mut hashed = 0;
+        let (mut hashed, began) = (0, std::time::Instant::now());
         for (name, entry) in &mut self.entries {
             let Entry::Input { stamp, checksum: checksum @ None } = entry else { continue };
             let is_same = || fs::metadata(name).is_ok_and(|now| Stamp::from(&now) == *stamp);
-            if hashed < HASHED_PER_COMMIT && stamp.size <= LARGEST_HASHED && is_same() {
+            if stamp.size > LARGEST_HASHED {
+                *checksum = self.digests.of(name, *stamp, began);
+            } else if hashed < HASHED_PER_COMMIT && is_same() {
                 *checksum = volume::unless_removed(name, || {
                     File::open(name).and_then(fingerprint::whole).ok().filter(|_| is_same())
                 });
@@ -225,7 +239,7 @@ pub fn is_unchanged(path: &Path, then: Stamp, checksum: Option<u64>) -> Result<b
         Some(checksum) => {
             File::open(path).and_then(fingerprint::whole).on(path, "read")? == checksum
         }
-        None => now.modified == then.modified,
+        None => fingerprint::is_copied_time(then.modified, now.modified),
     })
 }
 

@@ -1,5 +1,6 @@
 //! The files that `--keep` or `--accept` names.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use glob::Pattern;
@@ -10,7 +11,7 @@ pub struct Patterns {
     /// Each is an existing directory, and what must follow it.
     patterns: Vec<(PathBuf, Pattern)>,
     /// Whatever signs a name has in it, it also stands for itself.
-    names: Vec<PathBuf>,
+    names: BTreeSet<PathBuf>,
 }
 
 impl Patterns {
@@ -24,7 +25,7 @@ impl Patterns {
             }
             all.names.extend(word.canonicalize());
             let Some((directory, rest)) = split(&word) else { continue };
-            all.names.push(directory.join(&rest));
+            all.names.insert(directory.join(&rest));
             let pattern = rest.to_str().and_then(|rest| Pattern::new(rest).ok());
             all.patterns.extend(pattern.map(|pattern| (directory, pattern)));
         }
@@ -32,7 +33,7 @@ impl Patterns {
     }
 
     pub fn add(&mut self, name: &Path) {
-        self.names.push(name.into());
+        self.names.insert(name.into());
     }
 
     /// `path` is absolute, and no directory in it is a symbolic link.
@@ -41,7 +42,8 @@ impl Patterns {
             let rest = path.strip_prefix(directory).into_iter().flat_map(Path::ancestors);
             rest.take_while(|part| *part != Path::new("")).any(|part| pattern.matches_path(part))
         };
-        self.names.iter().any(|name| path.starts_with(name)) || self.patterns.iter().any(matches)
+        path.ancestors().any(|above| self.names.contains(above))
+            || self.patterns.iter().any(matches)
     }
 }
 

@@ -48,7 +48,7 @@ impl Run {
     }
 
     pub fn on(store: Store) -> Result<Self> {
-        let writer = Writer::start(store.head.clone(), store.pages()?, Arc::default());
+        let writer = Writer::start(store.head.clone(), store.pages()?, Arc::default(), None);
         Ok(Self { journal: Journal::new(store.log()?, store.path()), writer, store })
     }
 
@@ -76,6 +76,7 @@ impl Run {
         epoch.changes.append(&mut written);
         let (changes, stashed) = (epoch.changes, epoch.stashed);
         self.writer.close(Closing {
+            stock: Default::default(),
             number,
             time,
             pause,

@@ -11,7 +11,7 @@ const UNLINKED: (u32, u64) = (3, 5000);
 const OUTPUT: (u32, u64) = (4, 10);
 
 pub fn command() -> impl serde::Serialize {
-    ("/job", "/bin/job", vec!["job", "input"], NO, [NO; 3], NO, NO, [0u64; 2])
+    ("/job", "/bin/job", vec!["job", "input"], NO, [NO; 3], NO, NO, [0u64; 2], NO, NO)
 }
 
 /// The pages of the files that [`image`] has in the store.

@@ -4,6 +4,8 @@ pub mod clocks;
 pub mod ids;
 pub mod ipc;
 pub mod owners;
+pub mod paths;
+mod route;
 mod transfers;
 pub mod usage;
 pub mod waits;

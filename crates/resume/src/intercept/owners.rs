@@ -29,7 +29,8 @@ pub fn select(filter: &mut Filter) {
 
 /// At the exit from one of [`CALLS`]: corrects its outcome.
 pub fn correct(task: Task, regs: &mut Regs) -> io::Result<()> {
-    let [a, b, c, d, e, _] = regs.args();
+    // The thread still has any path as it was translated.
+    let [a, b, c, d, e, _] = task.regs()?.args();
     let find = |directory: u64, path: u64, flags: u64| {
         let follow = flags as i32 & AT_SYMLINK_NOFOLLOW == 0;
         Place::read(task, directory as i32, path)?.find(follow)

@@ -114,7 +114,7 @@ impl Head {
     pub const MOST_OUTPUTS: usize = 32;
     pub const LONGEST_CAUSE: usize = 400;
 
-    fn is_sound(&self) -> bool {
+    pub fn is_sound(&self) -> bool {
         const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
         let Figures { commits, logged_bytes, total_pause, .. } = self.figures;
         let outputs =

@@ -2,6 +2,7 @@
 
 pub mod feed;
 pub mod head;
+pub mod history;
 pub mod log;
 pub mod pages;
 pub mod room;
@@ -99,6 +100,7 @@ impl Store {
         file.sync()?;
         // A crash may have come just before the last run emptied it.
         self.empty_stash()?;
+        history::History::forget(self)?;
         self.storage.sync()?;
         self.head.update(|head| {
             let Head { sequence, figures, .. } = *head;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 
 use storage::{Access, File, Storage};
 use storage::{Error, PAGE, Result, checksum};
@@ -65,6 +65,9 @@ pub struct Pages {
     table: Table,
     slots: Slots,
     staged: Vec<Entry>,
+    pins: Vec<Weak<Pinned>>,
+    /// Slots that only a pinned commit uses.
+    withheld: Vec<u64>,
     /// The bytes that the job has written to its own files.
     pub written_by_job: u64,
 }
@@ -84,7 +87,16 @@ impl Pages {
             Error::damaged(file.path(), "the file is cut short, or does not fit its table")
         })?;
         let version = commit.map_or(VERSION, |last| last.version);
-        Ok(Self { version, file, table, slots, staged: Vec::new(), written_by_job: 0 })
+        Ok(Self {
+            version,
+            file,
+            table,
+            slots,
+            staged: Vec::new(),
+            pins: Vec::new(),
+            withheld: Vec::new(),
+            written_by_job: 0,
+        })
     }
 
     /// The version of the image and the manifest that it was opened with.
@@ -163,8 +175,26 @@ impl Pages {
     /// Takes over a prepared commit, now that the head names it.
     pub fn settle(&mut self, prepared: &Prepared) {
         let freed = self.table.apply(prepared.table, &std::mem::take(&mut self.staged));
-        self.slots.release(freed);
+        self.pins.retain(|pin| pin.strong_count() > 0);
+        let pins: Vec<_> = self.pins.iter().filter_map(Weak::upgrade).collect();
+        let is_pinned =
+            |slot: &u64| pins.iter().any(|pin| pin.slots.get(*slot as usize) == Some(&true));
+        self.withheld.extend(freed);
+        self.slots.release(self.withheld.extract_if(.., |slot| !is_pinned(slot)));
         self.shrink(self.require_room(self.slots.taken(), 0).is_ok());
+    }
+
+    /// Keeps the last commit readable while later ones are made, unless they need its room.
+    pub fn pin(&mut self) -> Arc<Pinned> {
+        let entries: Vec<_> = self.table.entries.values().copied().collect();
+        let mut slots = vec![false; self.slots.end as usize];
+        entries
+            .iter()
+            .filter(|entry| entry.slot != ZEROS)
+            .for_each(|entry| slots[entry.slot as usize] = true);
+        let pinned = Arc::new(Pinned { file: Arc::clone(&self.file), entries, slots });
+        self.pins.push(Arc::downgrade(&pinned));
+        pinned
     }
 
     fn require_room(&self, taken: u64, more: u64) -> Result<()> {
@@ -174,6 +204,7 @@ impl Pages {
     /// Drops what was staged, and leaves all room that it can to the program.
     pub fn abandon(&mut self) {
         self.slots.release(self.staged.drain(..).map(|e| e.slot).filter(|&slot| slot < ZEROS));
+        self.slots.release(self.withheld.drain(..));
         self.shrink(false);
     }
 
@@ -205,7 +236,7 @@ impl Pages {
             let mut buffer = vec![0; READ * PAGE];
             while let Some(batch) = batches.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let data = &mut buffer[..batch.len() * PAGE];
-                self.read_batch(batch, data)?;
+                read_batch(&*self.file, batch, data)?;
                 deliver(&batch.iter().map(|entry| entry.key).collect::<Vec<_>>(), data)?;
             }
             Ok(())
@@ -221,7 +252,7 @@ impl Pages {
     pub fn read_keys(&self, keys: Range<u64>) -> Result<Vec<u8>> {
         let entries: Vec<_> = self.table.entries.range(keys).map(|e| *e.1).collect();
         let mut bytes = vec![0; entries.len() * PAGE];
-        self.read_batch(&entries, &mut bytes)?;
+        read_batch(&*self.file, &entries, &mut bytes)?;
         Ok(bytes)
     }
 
@@ -240,23 +271,37 @@ impl Pages {
     pub fn decode<T: serde::de::DeserializeOwned>(&self, space: Space) -> Result<T> {
         super::decode(self.file.path(), &self.read_keys(space.all())?)
     }
+}
 
-    fn read_batch(&self, batch: &[Entry], data: &mut [u8]) -> Result<()> {
-        let mut rest = &mut *data;
-        for run in batch.chunk_by(|entry, next| entry.slot + 1 == next.slot) {
-            let part = rest.split_off_mut(..run.len() * PAGE).expect("each entry has its page");
-            match run[0].slot {
-                ZEROS => part.fill(0),
-                slot => self.file.read_at(slot * PAGE_BYTES, part)?,
-            }
+/// The pages of one commit.
+pub struct Pinned {
+    file: Arc<dyn File>,
+    /// In the order of their keys.
+    pub entries: Vec<Entry>,
+    slots: Vec<bool>,
+}
+
+impl Pinned {
+    /// Reads and verifies some of its entries.
+    pub fn read(&self, batch: &[Entry], data: &mut [u8]) -> Result<()> {
+        read_batch(&*self.file, batch, data)
+    }
+}
+
+fn read_batch(file: &dyn File, batch: &[Entry], data: &mut [u8]) -> Result<()> {
+    let mut rest = &mut *data;
+    for run in batch.chunk_by(|entry, next| entry.slot + 1 == next.slot) {
+        let part = rest.split_off_mut(..run.len() * PAGE).expect("each entry has its page");
+        match run[0].slot {
+            ZEROS => part.fill(0),
+            slot => file.read_at(slot * PAGE_BYTES, part)?,
         }
-        match batch.iter().zip(data.chunks(PAGE)).find(|(e, page)| e.checksum != checksum::of(page))
-        {
-            Some((entry, _)) => {
-                let cause = format!("slot {} fails its checksum", entry.slot);
-                Err(Error::damaged(self.file.path(), cause))
-            }
-            None => Ok(()),
+    }
+    match batch.iter().zip(data.chunks(PAGE)).find(|(e, page)| e.checksum != checksum::of(page)) {
+        Some((entry, _)) => {
+            let cause = format!("slot {} fails its checksum", entry.slot);
+            Err(Error::damaged(file.path(), cause))
         }
+        None => Ok(()),
     }
 }

@@ -71,6 +71,7 @@ impl Supervisor {
         if shift != Clocks::default() {
             let _ = shift.unshift(task, &mut regs);
         }
+        self.paths.translate(task, &mut regs);
         let recorded = file_calls::before(&mut self.journal, task, regs.call, regs.args());
         let afterwards = self.or_gap(recorded).flatten().map(Afterwards::File);
         let afterwards = afterwards
@@ -85,7 +86,8 @@ impl Supervisor {
 
     /// Returns whether its outcome matters.
     fn other_call(&mut self, task: Task, regs: &mut Regs) -> bool {
-        let ([first, second, third, ..], is_told) = (regs.args(), self.tree.ids.is_told_by(regs));
+        let ([first, second, third, ..], is_told) =
+            (regs.args(), self.tree.ids.is_told_by(regs) || self.paths.is_told_by(regs));
         let Some(process) = self.tree.process(task) else { return false };
         match regs.call {
             call if PERSONAL.contains(&call)
@@ -212,8 +214,9 @@ impl Supervisor {
             }
             SYS_inotify_add_watch => {
                 let follow = third as u32 & IN_DONT_FOLLOW == 0;
-                let found =
-                    Place::read(task, AT_FDCWD, second).and_then(|place| place.find(follow));
+                // The thread still has the path as it was translated.
+                let found = Place::read(task, AT_FDCWD, task.regs()?.args()[1])
+                    .and_then(|place| place.find(follow));
                 self.tree.notes.watched.extend(found.map(|found| (found.inode(), found.name)));
             }
             // A failure from here on concerns no file.
@@ -264,6 +267,7 @@ impl Supervisor {
             }
             call => {
                 tree.ids.correct(task, regs)?;
+                self.paths.correct(task, regs)?;
                 if let Some(used) = tree
                     .used_before
                     .get(&(regs.rax as i32))

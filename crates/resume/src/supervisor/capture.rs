@@ -23,10 +23,14 @@ impl Supervisor {
         let (mut written, unsynced) = survey(&self.journal, &holdings.writing)?;
         let written_through = || holdings.written_through.iter().map(|&file| (file, 0));
 
+        let mut stock = Default::default();
+
         // Looking for written pages forgets them, so a failure from here on must be made up for.
         let mut copy = || -> Result<()> {
             self.tree.copy_pages(&mut draft, feed)?;
             self.journal.epoch.overwritten.extend(written_through());
+            (draft.image.belongings, stock) =
+                self.inventory.take(&self.journal, &holdings.writing, feed);
             self.kept.copy(&self.journal.epoch.overwritten, feed)?;
             Ok(self
                 .tree
@@ -47,7 +51,17 @@ impl Supervisor {
         self.commits.is_writing = true;
         let (number, changes, stashed, pause) =
             (self.commits.count, epoch.changes, epoch.stashed, began.elapsed());
-        writer.close(Closing { number, time, pause, image, changes, unsynced, journal, stashed });
+        writer.close(Closing {
+            number,
+            time,
+            pause,
+            image,
+            changes,
+            unsynced,
+            journal,
+            stashed,
+            stock,
+        });
         Ok(())
     }
 }

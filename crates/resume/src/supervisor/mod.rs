@@ -20,8 +20,10 @@ use self::signals::Signals;
 use crate::commit::pace::Pace;
 use crate::commit::writer::{Outcome, Writer};
 use crate::error::{Error, Result};
+use crate::files::inventory::Inventory;
 use crate::files::journal::Journal;
 use crate::files::kept::KeptFiles;
+use crate::intercept::paths::Paths;
 use crate::life::witness::Roll;
 use crate::notice::{Once, say};
 use crate::predecessor::Legacy;
@@ -45,6 +47,8 @@ pub struct Supervisor {
     /// Must list every process that is let run.
     roll: Roll,
     kept: KeptFiles,
+    pub inventory: Inventory,
+    pub paths: Paths,
     streams: Streams,
     signals: Signals,
     head: Arc<HeadFile>,
@@ -80,6 +84,7 @@ pub struct End {
     pub must_sync: bool,
     /// Why the tracer has ended it, if it has.
     pub halt: Option<Halt>,
+    pub inventory: Inventory,
     pub journal: Journal,
     pub streams: Streams,
 }
@@ -103,6 +108,8 @@ impl Supervisor {
             roll,
             kept,
             streams,
+            inventory: Inventory::default(),
+            paths: Paths::default(),
             signals: Signals::default(),
             head: Arc::clone(&store.head),
             pace: Pace::new(None),
@@ -178,6 +185,7 @@ impl Supervisor {
             is_early,
             must_sync,
             halt: self.orders.halt,
+            inventory: self.inventory,
             journal: self.journal,
             streams: self.streams,
         })

@@ -6,6 +6,7 @@ use super::{Supervisor, filter};
 use crate::error::{Context, Error, Result};
 use crate::intercept::clocks::Clocks;
 use crate::intercept::ids::Ids;
+use crate::intercept::paths::Paths;
 use crate::intercept::{ipc, owners, usage};
 use crate::name::Name;
 use crate::process::Keeping;
@@ -21,6 +22,7 @@ pub fn launch_for(
     image: &Image,
     streams: &Streams,
     signals: &Inherited,
+    paths: &Paths,
 ) -> Result<(Started, Keeping)> {
     // Any program will do where there is none, since it never runs an instruction.
     let program = image.root_process().and_then(|root| root.program.as_deref());
@@ -37,6 +39,7 @@ pub fn launch_for(
             Clocks::select(&mut filter);
         }
         usage::select(&mut filter);
+        paths.select(&mut filter);
         ipc::select(&mut filter, !image.objects.system_v.is_empty());
         let (program, arguments, replacements) =
             (program.clone(), vec![program.clone()], streams.replacements());

@@ -143,6 +143,7 @@ impl Tree {
             zombies: dead.iter().map(|(facts, status)| (kin(facts), *status)).collect(),
             objects: saver.objects,
             streams: Vec::new(),
+            belongings: Default::default(),
         };
         if image.shape().is_none() {
             return Err(

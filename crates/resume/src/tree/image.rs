@@ -9,8 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::machine::Machine;
 use super::shape::Shape;
 use crate::error::Result;
+use crate::files::temporary::Belongings;
+use crate::intercept::paths;
+use crate::moves::Moves;
 use crate::name::Name;
 use crate::objects::Objects;
+use crate::objects::sockets::State;
 use crate::process::{Kin, Saved};
 use crate::store::pages::{Pages, Space};
 use crate::streams;
@@ -29,6 +33,7 @@ pub struct Image {
     pub vdso: Vec<u8>,
     pub objects: Objects,
     pub streams: Vec<(i32, streams::Saved)>,
+    pub belongings: Belongings,
 }
 
 impl Image {
@@ -48,8 +53,21 @@ impl Image {
             && image.processes.iter().all(|process| process.is_sound(&image.objects))
             && image.objects.is_sound(pages, &image.streams)
             && image.streams.iter().all(|stream| stream.1.is_sound(pages))
+            && image.belongings.is_sound(pages)
             && image.shape().is_some();
         is_sound.then_some(image).ok_or_else(senseless)
+    }
+
+    /// Like [`Image::load`], with the places that the job's files have after `moves`.
+    pub fn load_moved(pages: &Pages, moves: &Moves) -> storage::Result<Self> {
+        let mut image = moves.reading(|| Self::load(pages))?;
+        for socket in &mut image.objects.sockets {
+            if let State::Unjoined { peer, .. } = &mut socket.state {
+                let addresses = socket.address.iter_mut().chain(peer);
+                addresses.for_each(|address| paths::move_address(address, moves));
+            }
+        }
+        Ok(image)
     }
 
     /// Refuses if this processor will not do, or another process has taken one of the job's locks.

@@ -60,6 +60,7 @@ pub fn from_version_1(old: v1::Image) -> Option<Image> {
         stop: None,
     };
     Some(Image {
+        belongings: Default::default(),
         machine: Machine::with_usual_registers(
             machine.features,
             machine.boot,

@@ -37,6 +37,7 @@ const OWN_FILES: &[&str] = &[
     "state.command",
     "state.ipc",
     "state.moves",
+    "state.moves.new",
     "state.process",
     "state.result",
 ];

@@ -27,28 +27,30 @@ use super::record::{Record, Remains};
 use crate::error::{Context, Result};
 use crate::format::v1;
 use crate::life::lifetime::{Author, Lifetime};
+use crate::moves::Moves;
 use crate::name::Name;
 use crate::store::log::{Log, Position};
 use crate::store::{Store, decode_version};
 
 /// What the user has decided, and where the files are.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Terms {
     /// Files that are left as they are.
     pub keep: Patterns,
     /// Files that are rolled back although someone else has changed them.
     pub accept: Patterns,
-    /// The directory that the job's files were in, and the one that they are in now.
-    pub moved: Option<(PathBuf, PathBuf)>,
-    /// Whether the first of those still has the job too, so that files outside the second are its.
+    /// The directories that the job's files were in, and those that they are in now.
+    pub moved: Moves,
+    /// Whether the old ones still have the job too, so that files outside the new ones are its.
     pub has_original: bool,
+    /// Directories whose files a copy may take from the original all the same.
+    pub shared: Vec<Name>,
 }
 
 impl Terms {
     /// What the file that the job knew as `name` is called now.
     pub fn locate(&self, name: &Name) -> Name {
-        let moved = self.moved.as_ref().and_then(|(from, to)| name.moved(from, to));
-        moved.unwrap_or_else(|| name.clone())
+        self.moved.apply(name)
     }
 }
 
@@ -120,6 +122,11 @@ impl<'a> Rollback<'a> {
             let is_allowed = self.terms.accept.has(path) || self.terms.keep.has(path);
             !is_allowed && self.lifetime.has_arrived_since(path, now)
         })
+    }
+
+    /// Whether nothing would be at `name` afterwards.
+    pub fn would_lack(&self, name: &Name) -> bool {
+        matches!(self.forecast.node(name), forecast::Node::Absent)
     }
 
     /// How many files and directories it changes, takes away or brings back.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
-use super::Rollback;
 use super::forecast::{Effect, Node};
+use super::{Rollback, Terms};
 use crate::error::{Error, Result};
 use crate::files::fingerprint::{Sample, Stamp, WHOLE};
 use crate::files::found::inode;
@@ -82,7 +82,7 @@ impl Rollback<'_> {
     }
 
     /// What would come back into a directory that is gone.
-    pub(super) fn orphans(&self) -> impl Iterator<Item = &Name> {
+    pub fn orphans(&self) -> impl Iterator<Item = &Name> {
         let is_gone = |directory| matches!(self.forecast.node(directory), Node::Absent);
         self.forecast
             .restored()
@@ -91,12 +91,15 @@ impl Rollback<'_> {
     }
 
     fn outside_the_copy(&self) -> impl Iterator<Item = &Name> {
-        let copy =
-            self.terms.moved.as_ref().filter(|_| self.terms.has_original).map(|moved| &moved.1);
+        let Terms { moved, has_original, shared, accept, .. } = self.terms;
+        let allowed = move || moved.0.iter().map(|pair| &pair.1).chain(shared);
         let in_use = self.entries.iter().filter(|entry| entry.1.is_in_use()).map(|entry| entry.0);
         let touched = self.records.iter().flat_map(|record| record.2.paths()).chain(in_use);
         touched.filter(move |name| {
-            name.is_absolute() && copy.is_some_and(|copy| !name.starts_with(copy))
+            *has_original
+                && name.is_absolute()
+                && !allowed().any(|top| name.starts_with(top))
+                && !accept.has(name)
         })
     }
 
