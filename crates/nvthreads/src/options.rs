@@ -12,7 +12,7 @@ mod stopping;
 pub use stopping::{Signals, Span};
 
 /// The variables that configure a preloaded or linked program.
-pub const VARIABLES: [&str; 16] = [
+pub const VARIABLES: [&str; 17] = [
     STORE,
     THREADS,
     PERSIST,
