@@ -135,7 +135,7 @@ macro_rules! programs {
 
 programs! {
     named: same, heap: same, shared: same => [
-        mutex_counter mutex_types mutex_many mutex_robust mutex_process_shared
+        mutex_counter mutex_types mutex_many mutex_heavy mutex_robust mutex_process_shared
         cond_queue cond_timed cond_old_version
         rwlock barrier spinlock semaphore semaphore_in_handler once
         create_join detach threads_create_threads thousand_threads cancel thread_specific

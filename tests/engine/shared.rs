@@ -116,7 +116,7 @@ fn options_that_it_cannot_honour_are_refused() {
 }
 
 #[test]
-fn sort_and_tokyo_cabinet_give_their_plain_output() {
+fn sort_tokyo_cabinet_and_minimap2_give_their_plain_output() {
     let scratch = Scratch::new();
     let lines: String = (0..300_000_u64).map(|n| format!("{}\n", n * 7919 % 300_007)).collect();
     scratch.write("lines", lines);
@@ -125,6 +125,15 @@ fn sort_and_tokyo_cabinet_give_their_plain_output() {
         jobs.push(
             "tchmttest write db.tch 2 20000 >/dev/null; tchmgr list -pv db.tch | sort".into(),
         );
+    }
+    if harness::have("minimap2") {
+        let mut random = fastrand::Rng::with_seed(1);
+        let genome: String =
+            (0..300_000).map(|_| ['A', 'C', 'G', 'T'][random.usize(..4)]).collect();
+        let reads = (0..500).map(|n| format!(">{n}\n{}\n", &genome[n * 590..][..2000]));
+        scratch.write("genome", format!(">genome\n{genome}\n"));
+        scratch.write("reads", reads.collect::<String>());
+        jobs.push("minimap2 -c -t 2 genome reads".into());
     }
     for job in jobs {
         let under = format!("nvthreads run --fresh --persist heap {SHARED} --sync 10ms -- {job}");

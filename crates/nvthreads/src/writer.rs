@@ -11,9 +11,6 @@ use pmo::store::Store;
 /// Diffs come in pieces of about this size.
 pub const PIECE: usize = 1 << 18;
 
-/// How many jobs may wait.
-const QUEUED: usize = 32;
-
 /// What a thread of the keeper does. If that fails, the program is to be stopped.
 pub type Work = Box<dyn FnOnce() -> Result<Infallible> + Send>;
 
@@ -71,8 +68,9 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(store: SharedStore, spawn: fn(Work)) -> Self {
-        let ((jobs, queue), (report, done)) = (bounded::<Job>(QUEUED), unbounded());
+    /// Up to `queued` jobs may wait.
+    pub fn start(store: SharedStore, queued: usize, spawn: fn(Work)) -> Self {
+        let ((jobs, queue), (report, done)) = (bounded::<Job>(queued), unbounded());
         let shared = store.clone();
         spawn(Box::new(move || {
             for job in queue {

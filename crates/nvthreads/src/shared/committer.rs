@@ -24,6 +24,9 @@ const PATIENCE: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis
 /// After a failure, the threads run this many times as long as they waited.
 const RESPITE: u32 = 4;
 
+/// How many pieces may wait for the writer, so that the door opens before they are logged.
+const QUEUED: usize = 256;
+
 /// How long an exit, and a checkpoint, wait for a moment at which no lock is held.
 const GRACE: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -67,7 +70,7 @@ impl Committer {
         changes.load(&store)?;
         changes.written(true).map_err(cannot_track)?;
         let (had_crashed, store) = (store.crashed(), SharedStore::new(store));
-        let (writer, last) = (Writer::start(store.clone(), spawn), (Instant::now(), 0));
+        let (writer, last) = (Writer::start(store.clone(), QUEUED, spawn), (Instant::now(), 0));
         let patience = PATIENCE[0];
         Ok(Self {
             store,

@@ -30,6 +30,9 @@ const LONGEST_REST: Duration = Duration::from_millis(50);
 /// Freed memory also waits for a thread's arrears, so epochs end this soon however rare commits are.
 const LONGEST_EPOCH: Duration = Duration::from_millis(100);
 
+/// How many jobs may wait for the writer.
+const QUEUED: usize = 32;
+
 /// How many words of the ring are read before writers get them back.
 const STRIDE: u64 = 1 << 16;
 
@@ -57,8 +60,11 @@ pub fn run(store: Store, originals: Vec<Original>, position: u64) -> Result<()> 
         let (store, originals) = (store.clone(), originals.clone());
         super::spawn(Box::new(move || filler::serve(&store, &originals)));
     }
-    let window =
-        Window::new(Writer::start(store.clone(), super::spawn), Files::new(originals), period);
+    let window = Window::new(
+        Writer::start(store.clone(), QUEUED, super::spawn),
+        Files::new(originals),
+        period,
+    );
     let mut collector = Collector {
         position,
         dependence: Dependence::default(),

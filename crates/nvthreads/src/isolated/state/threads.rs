@@ -31,6 +31,8 @@ pub struct Slot {
     /// How many of its mutexes other threads have unlocked.
     pub unlocked_by_others: AtomicU32,
     pub debt: Debt,
+    /// How many pages it owned when it incurred that.
+    pub owned: AtomicU32,
     pub arrears: Arrears,
     /// The number of the last order that it carried out.
     obeyed: AtomicU32,

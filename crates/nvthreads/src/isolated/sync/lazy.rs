@@ -7,6 +7,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
 use super::Wait;
 use super::credit::Credit;
@@ -16,6 +17,9 @@ use crate::layout::{self, table};
 use crate::os::signal::send_doorbell;
 use crate::settings::settings;
 use crate::wait::Park;
+
+/// A thread that owns this many pages takes long to pay: about a microsecond for each.
+const MANY_PAGES: u32 = 256;
 
 #[derive(Default)]
 pub struct Lazy {
@@ -89,6 +93,7 @@ impl Local {
         let Some(slot) = self.slot.get().filter(|_| is_allowed && !must_publish) else {
             return false;
         };
+        threads().slot(slot).owned.store(self.tracker().owned() as u32, Relaxed);
         lazy.note.set(threads().slot(slot).debt.incur(slot));
         lazy.epoch.set(Some(epoch));
         true
@@ -110,6 +115,19 @@ impl Local {
             lazy.credit.save(lazy.spared.take(), self.tracker().owned());
             self.slot().inspect(|slot| slot.debt.pay(key));
         }
+    }
+
+    /// About how long another thread would take to pay `note`, if that is long and the caller can
+    /// wait without holding anyone up.
+    #[inline]
+    pub(super) fn dear_payment(&self, note: Note) -> Option<Duration> {
+        if note == self.lazy().note.get() || self.holds_locks() {
+            return None;
+        }
+        let debtor = threads().slot(debtor_of(note));
+        let owned = debtor.owned.load(Relaxed);
+        let is_dear = owned >= MANY_PAGES && debtor.debt.open_note() == note;
+        is_dear.then(|| Duration::from_micros(owned.into()))
     }
 
     /// Call with a token just taken, before reading its trail.

@@ -2,22 +2,27 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicU16, AtomicU32, AtomicUsize};
+use std::time::Duration;
 
 use libc::{EAGAIN, EBUSY, EDEADLK, EINVAL, ENOTRECOVERABLE, EOWNERDEAD, EPERM};
 
 use super::{Wait, table};
-use crate::commit::{NONE, Pledge, Trail};
+use crate::commit::{NO_NOTE, NONE, Pledge, Trail};
 use crate::isolated::state::{Local, current, ring, threads};
 use crate::os::sys;
 use crate::token::Lock;
 use crate::wait::Park;
+use crate::wait::futex::{self, Deadline};
 
 /// The health of a robust mutex.
-const SOUND: u32 = 0;
-const OWNER_DIED: u32 = 1;
-const IN_REPAIR: u32 = 2;
-const BEYOND_REPAIR: u32 = 3;
+const SOUND: u16 = 0;
+const OWNER_DIED: u16 = 1;
+const IN_REPAIR: u16 = 2;
+const BEYOND_REPAIR: u16 = 3;
+
+/// For how long a thread gives way to a debtor.
+const LONGEST_TURN: Duration = Duration::from_millis(20);
 
 const SEVERAL: i32 = -1;
 
@@ -39,7 +44,9 @@ pub struct Mutex {
     /// process is 0 if there was none, and `SEVERAL` if another thread has unlocked for it.
     slot: AtomicU32,
     pid: AtomicI32,
-    health: AtomicU32,
+    health: AtomicU16,
+    /// Counts its lazy unlocks.
+    turns: AtomicU16,
     pledge: Pledge,
     trail: Trail,
     /// The address of the next robust mutex that the holder has.
@@ -70,6 +77,9 @@ pub fn lock(address: usize, kind: Type, wait: &Wait) -> i32 {
     }
     if let Err(why) = mutex.lock.acquire(wait) {
         return why.errno();
+    }
+    if mutex.pledge.note() != NO_NOTE && wait.is_endless() && !kind.robust {
+        current().inspect(|local| mutex.give_way(local));
     }
     if kind.robust && mutex.health.load(Relaxed) == BEYOND_REPAIR {
         mutex.lock.release();
@@ -111,6 +121,7 @@ pub fn unlock(address: usize, kind: Type) -> Option<i32> {
         mutex.drop_robust(local, address);
     }
     if mine && local.unlocks_lazily(&mutex.pledge) {
+        mutex.turns.store(mutex.turns.load(Relaxed).wrapping_add(1), Relaxed);
         mutex.let_go();
     } else {
         mutex.release(local, mine);
@@ -168,6 +179,25 @@ impl Mutex {
     fn let_go(&self) {
         self.owner.store(0, Relaxed);
         self.lock.release();
+    }
+
+    /// With the token just taken: leaves it to its debtor for a while, if that comes back for it sooner
+    /// than it could pay. Two threads then take turns, each of which is worth its publication.
+    #[inline]
+    fn give_way(&self, local: &Local) {
+        let note = self.pledge.note();
+        let Some(payment) = local.dear_payment(note) else { return };
+        let (mut turns, turn) =
+            (self.turns.load(Relaxed), Deadline::after(LONGEST_TURN.min(40 * payment)));
+        self.lock.release();
+        loop {
+            futex::nap(&AtomicU32::new(0), 0, payment.min(LONGEST_TURN / 40));
+            let is_in_use = std::mem::replace(&mut turns, self.turns.load(Relaxed)) != turns;
+            if !is_in_use || turn.remaining().is_zero() {
+                break;
+            }
+        }
+        let _ = self.lock.acquire(&Wait::FOREVER);
     }
 
     #[inline(never)]

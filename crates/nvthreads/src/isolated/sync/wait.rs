@@ -38,6 +38,10 @@ impl Wait {
         Self { deadline: Some(deadline), ..Self::FOREVER }
     }
 
+    pub fn is_endless(&self) -> bool {
+        self.deadline.is_none() && !self.impatient
+    }
+
     /// `pthread_cancel` may unwind the thread out of the wait.
     pub fn cancellable(self) -> Self {
         Self { cancellable: true, ..self }
