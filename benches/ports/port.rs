@@ -33,22 +33,22 @@ const fn port(name: &'static str, long: u32, paper: f64) -> Port {
 }
 
 pub const PORTS: [Port; 16] = [
-    port("histogram", 250, 1.2),
-    port("kmeans", 150, 1.5),
-    port("linear_regression", 250, 0.3),
-    port("matrix_multiply", 300, 1.1),
-    port("pca", 150, 1.1),
-    port("reverse_index", 300, 5.5),
-    port("string_match", 200, 1.1),
-    port("word_count", 150, 1.1),
-    port("blackscholes", 250, 1.2),
-    port("canneal", 100, 4.1),
-    port("dedup", 250, 6.7),
-    port("ferret", 200, 4.8),
-    Port { name: "fluidanimate", long: 250, paper: None },
-    port("streamcluster", 150, 3.7),
-    port("swaptions", 200, 1.2),
-    Port { name: "pagerank", long: 200, paper: None },
+    port("histogram", 280, 1.2),
+    port("kmeans", 180, 1.5),
+    port("linear_regression", 350, 0.3),
+    port("matrix_multiply", 220, 1.1),
+    port("pca", 260, 1.1),
+    port("reverse_index", 350, 5.5),
+    port("string_match", 230, 1.1),
+    port("word_count", 180, 1.1),
+    port("blackscholes", 320, 1.2),
+    port("canneal", 130, 4.1),
+    port("dedup", 430, 6.7),
+    port("ferret", 250, 4.8),
+    Port { name: "fluidanimate", long: 320, paper: None },
+    port("streamcluster", 60, 3.7),
+    port("swaptions", 270, 1.2),
+    Port { name: "pagerank", long: 280, paper: None },
 ];
 
 pub fn chosen(plan: &Plan) -> impl Iterator<Item = &'static Port> {
