@@ -44,6 +44,7 @@ pub fn main(_: Args) -> Result<ExitCode> {
         ("heap, named modes", isolated_engine()),
         ("process mode", resume_engine()),
         ("process: changed pages", tracking(mechanisms.tracking)),
+        ("process: calls on files", file_calls(mechanisms.notifications)),
         ("process: thread ids", ids(mechanisms.namespaces)),
         ("guarded pools", guards()),
     ];
@@ -150,6 +151,17 @@ fn tracking(trial: std::io::Result<()>) -> Finding {
             format!("page checksums, with longer pauses (userfaultfd and PAGEMAP_SCAN: {why})"),
             "For shorter pauses, use Linux 6.7 or later, and let a container's seccomp\n\
              profile allow userfaultfd.",
+        ),
+    }
+}
+
+fn file_calls(trial: std::io::Result<()>) -> Finding {
+    match trial {
+        Ok(()) => fine("seccomp notifications"),
+        Err(why) => lacking(
+            format!("ptrace stops, which slow file work (seccomp notifications: {why})"),
+            "For faster file work, use Linux 6.6 or later, outside any sandbox that has a\n\
+             seccomp listener of its own, and leave NVTHREADS_PTRACE_ONLY unset.",
         ),
     }
 }

@@ -1,8 +1,12 @@
-//! What `process` costs a program with 1 GiB of memory, and a job of many processes. Run times
-//! are in the `ports` benchmark. `cargo bench --bench resume -- trees` runs only the second part.
+//! What `process` costs. It takes about 40 minutes, with the files and stores under `TMPDIR`.
+//!
+//! To run only some parts, name them: `computing`, `files` or one of their jobs, `wear`, `memory`,
+//! `pauses` or `trees`. With `tenfold`, the jobs are ten times as long.
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
+mod jobs;
+mod pauses;
 #[path = "../rounds/mod.rs"]
 mod rounds;
 mod trees;
@@ -23,15 +27,26 @@ const ROUNDS: usize = 3;
 const GIB: usize = 1 << 30;
 
 fn main() {
-    if !std::env::args().any(|word| word == "trees") {
-        one_process();
+    let mut words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let scale = if words.iter().any(|word| word == "tenfold") { 10.0 } else { 1.0 };
+    words.retain(|word| word != "tenfold");
+    let is_wanted = |part: &str| words.is_empty() || words.iter().any(|word| word == part);
+    jobs::main(&is_wanted, scale);
+    if is_wanted("memory") {
+        [1, 4].into_iter().for_each(one_process);
     }
-    trees::main();
+    if is_wanted("pauses") {
+        pauses::main();
+    }
+    if is_wanted("trees") {
+        trees::main();
+    }
 }
 
-fn one_process() {
+fn one_process(gibibytes: usize) {
     let (scratch, program) = (Scratch::new(), compile("benches/resume/gibibyte.c", &[]));
-    let start = || scratch.nvthreads(["run", "--store", "store", "--"]).arg(&program).start();
+    let (options, size) = (["run", "--store", "store", "--sync", "1s", "--"], gibibytes * GIB);
+    let start = || scratch.nvthreads(options).arg(&program).arg(gibibytes.to_string()).start();
     let running = start();
     running.wait_for("round 0\n");
     await_commits(&scratch, 3);
@@ -42,13 +57,13 @@ fn one_process() {
         running.wait_for(&format!("round {round}\n"));
         await_commits(&scratch, 1);
         pauses.push(report(&scratch).last_pause.as_secs_f64() * 1e3);
-        bytes.push((written(&running) - before) as f64 / (GIB / 100) as f64);
+        bytes.push((written(&running) - before) as f64 / (size / 100) as f64);
     }
     running.kill();
     let store = store_bytes(&scratch);
     let (pages, mut reads, mut resumes) = (scratch.path("store/pages"), Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
-        writes.push(write_image(scratch.dir()));
+        writes.push(write_image(scratch.dir(), size));
         reads.push(read_image(&pages));
         uncache(&pages);
         let (began, running) = (Instant::now(), start());
@@ -58,7 +73,7 @@ fn one_process() {
     }
     let [pause, write, bytes, read, resume] =
         [pauses, writes, bytes, reads, resumes].map(rounds::median);
-    println!("1 GiB with 1% dirtied");
+    println!("{gibibytes} GiB with 1% dirtied");
     println!(
         "pause {pause:.1} ms, writing the image {write:.0} ms: 1/{:.0} (target 1/20)",
         write / pause
@@ -68,7 +83,7 @@ fn one_process() {
         "resume {resume:.0} ms, reading the image {read:.0} ms: {:.2} times (target 2)",
         resume / read
     );
-    println!("store: {:.3} times the memory (target 2.2)", store / GIB as f64);
+    println!("store: {:.3} times the memory (target 2.2)", store / size as f64);
 }
 
 /// The bytes that the kernel has been given to write to the disk, by its own count.
@@ -77,13 +92,13 @@ fn written(running: &Running) -> u64 {
 }
 
 /// By the quickest way: past the page cache, in large pieces. In milliseconds.
-fn write_image(directory: &Path) -> f64 {
+fn write_image(directory: &Path, size: usize) -> f64 {
     const PIECE: usize = 4 << 20;
     let (file, buffer) =
         (Disk::new(directory).unwrap().create("image").unwrap(), vec![1; 2 * PIECE]);
     let (piece, began) =
         (&buffer[buffer.as_ptr().align_offset(pmo::PAGE)..][..PIECE], Instant::now());
-    (0..GIB).step_by(PIECE).for_each(|offset| file.write_bulk(offset as u64, piece).unwrap());
+    (0..size).step_by(PIECE).for_each(|offset| file.write_bulk(offset as u64, piece).unwrap());
     file.sync().unwrap();
     began.elapsed().as_secs_f64() * 1e3
 }

@@ -28,6 +28,7 @@ fn it_names_the_remedy_only_where_one_is_needed() {
         ("TMPDIR=/proc/nowhere", "process mode", "TMPDIR"),
         ("PATH=/proc/nowhere", "building with it", "install pkg-config"),
         (container, "process: changed pages", "allow userfaultfd"),
+        ("NVTHREADS_PTRACE_ONLY=1", "process: calls on files", "Linux 6.6"),
         (container, "process: thread ids", "user.max_user_namespaces"),
     ] {
         let row = row(&scratch, start, subject);

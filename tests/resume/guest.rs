@@ -16,12 +16,13 @@ const POWER_CUT: i32 = 123;
 const SCRIPT: &str = r#"
     commits() { $NV inspect /disk/$1/store 2>/dev/null | awk '/^commits/ {n = $2} END {print n + 0}'; }
     [ -e /disk/script ] || echo '$WORKERS $1 | busybox tee copy | busybox cat' > /disk/script
-    shuffle="$SHUFFLE 7" pipeline="busybox sh /disk/script"
-    for job in shuffle pipeline; do
+    shuffle="$SHUFFLE 7" churn=$CHURN pipeline="busybox sh /disk/script"
+    for job in shuffle pipeline churn; do
         mkdir -p /disk/$job; sync; cd /disk/$job; eval "before_$job=$(commits $job) words=\$$job"
         $NV run --store store --sync 200ms --once -- $words 0 > out & pids="$pids $!"
     done
-    until [ $(commits shuffle) -gt $((before_shuffle + 1)) -a $(commits pipeline) -gt $((before_pipeline + 1)) ]; do
+    has_committed() { eval "[ $(commits $1) -gt \$((before_$1 + 1)) ]"; }
+    until has_committed shuffle && has_committed pipeline && has_committed churn; do
         for pid in $pids; do kill -0 $pid 2>/dev/null || { wait $pid; exit; }; done
         sleep 0.2
     done
@@ -29,7 +30,7 @@ const SCRIPT: &str = r#"
     touch /disk/enough
     for pid in $pids; do wait $pid || exit; done
     list() { find . -name store -prune -o -type f -exec md5sum {} + | sort; }
-    for job in shuffle pipeline; do
+    for job in shuffle pipeline churn; do
         mkdir /disk/plain-$job; cd /disk/plain-$job
         eval "\$$job $(wc -l < /disk/$job/out)" > out; expected=$(list)
         cd /disk/$job; [ "$(list)" = "$expected" ] && echo "$job is right"
@@ -43,6 +44,7 @@ fn boot(scratch: &Scratch, options: &[&str], cut_after: &str) -> Finished {
     let programs = [
         ("NV", scratch.binary()),
         ("SHUFFLE", compile("shuffle", &[])),
+        ("CHURN", compile("churn", &[])),
         ("WORKERS", compile("workers", &["-lm"])),
     ];
     for (name, path) in programs {
@@ -60,11 +62,14 @@ fn jobs_survive_power_cuts_and_a_change_of_kernel() {
     for (turn, kernel) in ["6.1", "6.1", "6.12", "6.12", "6.1"].into_iter().enumerate() {
         let delay = format!("0.{:02}", fastrand::u8(..100));
         let ended = boot(&scratch, &["--kernel", kernel], &delay).exits(POWER_CUT);
-        assert_eq!(resumes(ended), if turn == 0 { 0 } else { 2 });
+        assert_eq!(resumes(ended), if turn == 0 { 0 } else { 3 });
     }
     let ended = boot(&scratch, &["--kernel", "6.12"], "").success();
-    assert!(ended.text().ends_with("shuffle is right\npipeline is right\n"), "{ended}");
-    assert_eq!(resumes(ended), 2);
+    assert!(
+        ended.text().ends_with("shuffle is right\npipeline is right\nchurn is right\n"),
+        "{ended}"
+    );
+    assert_eq!(resumes(ended), 3);
 }
 
 #[test]
@@ -78,5 +83,5 @@ fn a_processor_needs_the_features_and_not_the_model() {
         "{refused}"
     );
     let resumed = boot(&scratch, &["--cpu", "EPYC"], "0").exits(POWER_CUT);
-    assert_eq!(resumed.text().matches("resuming from").count(), 2, "{resumed}");
+    assert_eq!(resumed.text().matches("resuming from").count(), 3, "{resumed}");
 }

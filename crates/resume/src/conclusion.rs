@@ -44,6 +44,7 @@ pub fn conclude(
 fn finish(job: &Job, store: &Store, end: &mut End, mut manifest: Manifest) -> Result<()> {
     let (outputs, written) =
         (end.streams.finish(store.path(), job.once), final_outputs(&end.journal));
+    end.journal.take_inputs();
     let epoch = &mut end.journal.epoch;
     if end.must_sync || !end.is_early && !end.status.success() {
         Unsynced::of(epoch.written.iter().chain(&epoch.touched)).sync()?;

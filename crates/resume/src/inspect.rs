@@ -123,9 +123,15 @@ pub struct Mechanisms {
     pub tracking: std::io::Result<()>,
     /// Namespaces that keep ids and clocks, or else translating them.
     pub namespaces: std::io::Result<()>,
+    /// Seccomp notifications for calls on files, or else ptrace stops.
+    pub notifications: std::io::Result<()>,
 }
 
 /// Tries the mechanisms. The calling process must have no children.
 pub fn mechanisms() -> Mechanisms {
-    Mechanisms { tracking: memory::try_tracking(), namespaces: launch::try_namespaces() }
+    Mechanisms {
+        tracking: memory::try_tracking(),
+        namespaces: launch::try_namespaces(),
+        notifications: crate::sys::spawn::try_listening(&crate::supervisor::quick_filter()),
+    }
 }

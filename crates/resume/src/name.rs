@@ -1,6 +1,7 @@
 //! A path as a store holds it: bytes, in any encoding.
 
 use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::ffi::OsString;
 use std::ops::Deref;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 /// A path that can be stored even if it is not UTF-8.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "Vec<u8>", into = "Vec<u8>")]
 pub struct Name(PathBuf);
 
@@ -33,6 +34,23 @@ impl Name {
     pub fn moved(&self, from: &Path, to: &Path) -> Option<Self> {
         let rest = self.strip_prefix(from).ok()?;
         Some(Self(to.components().chain(rest.components()).collect()))
+    }
+}
+
+/// As paths are ordered, by their components, if there is no `.` and no needless `/` among them.
+/// Sets of many names spend much of their time here.
+impl Ord for Name {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let [own, other] = [self, other].map(|name| name.as_os_str().as_bytes());
+        let rank = |byte: &u8| if *byte == b'/' { 0 } else { *byte };
+        let same = own.iter().zip(other).take_while(|pair| pair.0 == pair.1).count();
+        own.get(same).map(rank).cmp(&other.get(same).map(rank))
+    }
+}
+
+impl PartialOrd for Name {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
@@ -80,5 +98,14 @@ impl From<Vec<u8>> for Name {
 impl From<Name> for Vec<u8> {
     fn from(name: Name) -> Self {
         name.as_os_str().as_bytes().into()
+    }
+}
+
+#[test]
+fn names_are_ordered_as_paths() {
+    let paths =
+        ["/", "/a", "/a/b", "/a b", "/a.b", "/a/b/c", "/ab", "/\u{1}", "stash/1"].map(Path::new);
+    for (one, other) in paths.into_iter().flat_map(|one| paths.map(|other| (one, other))) {
+        assert_eq!(Name::from(one).cmp(&other.into()), one.cmp(other), "{one:?} {other:?}");
     }
 }

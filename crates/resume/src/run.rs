@@ -192,6 +192,7 @@ impl Run<'_> {
             arguments: self.job.command.iter().map(c_string).collect::<Result<_>>()?,
             environment: self.job.environment.iter().map(variable).collect::<Result<_>>()?,
             filter: supervisor::filter().finish(),
+            quick_filter: supervisor::quick_filter(),
             replacements: streams.replacements(),
             signals: &self.signals,
         };
@@ -207,7 +208,7 @@ impl Run<'_> {
         )?;
         supervisor.inventory.temporary = temporary_of(&self.command, &self.command);
         let links = self.link()?;
-        witness.job_runs();
+        witness.job_runs(supervisor.listener());
         self.supervise(
             supervisor,
             (witness, links),
@@ -302,7 +303,7 @@ impl Run<'_> {
         progress(commit.size, commit.size);
         let links = self.link()?;
         self.announce(commit, old);
-        witness.job_runs();
+        witness.job_runs(supervisor.listener());
         self.supervise(supervisor, (witness, links), pages, manifest, true)
     }
 

@@ -16,6 +16,10 @@ pub fn is_local(path: &Path) -> bool {
     found.is_none_or(|found| kinds.as_flattened().contains(&(found.f_type as u32)))
 }
 
+pub fn is_overlay(path: &Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(|found| found.f_type == libc::OVERLAYFS_SUPER_MAGIC)
+}
+
 /// Whether `path` has the kind of name under which NFS or FUSE hides a removed file that is open.
 pub fn is_hidden(path: &Path) -> bool {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
@@ -26,12 +30,10 @@ pub fn is_hidden(path: &Path) -> bool {
 /// The files, on file systems that are not local, that the job has been about to remove.
 static REMOVED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-/// Before the job removes `path`. If the tracer had it open then, it would stay as a hidden file,
-/// and the job could not remove its directory.
+/// Before the job removes `path`, which is not local. If the tracer had it open then, it would stay
+/// as a hidden file, and the job could not remove its directory.
 pub fn let_go(path: &Path) {
-    if !is_local(path) {
-        REMOVED.lock().insert(path.into());
-    }
+    REMOVED.lock().insert(path.into());
 }
 
 /// Runs `read`, which opens `path` while the job runs, unless the job may be removing that.

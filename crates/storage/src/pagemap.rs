@@ -24,6 +24,7 @@ pub mod page {
     pub const PRESENT: u64 = 1 << 3;
     pub const SWAPPED: u64 = 1 << 4;
     pub const ZERO: u64 = 1 << 5;
+    pub const HUGE: u64 = 1 << 6;
 }
 
 /// A userfaultfd that records writes and never stops the writer.
@@ -59,7 +60,16 @@ impl Tracker {
 
     /// Makes tracked pages count as unwritten from now on.
     pub fn rearm(&self, range: &Range<u64>) -> io::Result<()> {
-        let mut request = [range.start, range.end - range.start, 1];
+        self.protect(range, true)
+    }
+
+    /// Makes tracked pages count as written, so that writing to them costs nothing.
+    pub fn disarm(&self, range: &Range<u64>) -> io::Result<()> {
+        self.protect(range, false)
+    }
+
+    fn protect(&self, range: &Range<u64>, is_armed: bool) -> io::Result<()> {
+        let mut request = [range.start, range.end - range.start, is_armed.into()];
         // SAFETY: `request` has the layout of `uffdio_writeprotect`.
         unsafe { ioctl(self.0.as_fd(), UFFDIO_WRITEPROTECT, &mut request) }.map(drop)
     }
@@ -76,6 +86,18 @@ pub fn scan(
     // Telling the pages of a file from copies takes the kernel many times as long as the rest.
     let not_own = page::ZERO | if has_file { page::FILE } else { 0 };
     find(pagemap, range, 0, not_own, page::TRACKED | page::WRITTEN | page::SWAPPED, rearm)
+}
+
+/// Whether the first page in `range` that has none of the bits `without` is [`page::TRACKED`].
+/// `None` if there is no such page.
+pub fn is_tracked(pagemap: &File, range: &Range<u64>, without: u64) -> io::Result<Option<bool>> {
+    let mut found = [0u64; 3];
+    let (out, any) = (found.as_mut_ptr().expose_provenance() as u64, page::PRESENT | page::SWAPPED);
+    let mut request =
+        [96, 0, range.start, range.end, 0, out, 1, 1, without, without, any, page::TRACKED];
+    // SAFETY: `request` has the layout of `pm_scan_arg`, and names `found` as one run.
+    let count = unsafe { ioctl(pagemap.as_fd(), PAGEMAP_SCAN, &mut request) }?;
+    Ok((count > 0).then_some(found[2] != 0))
 }
 
 /// The runs of populated pages in `range` that have all the [`page`] bits of `with` and none of

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
-use rustix::time::{ClockId, clock_gettime};
 use storage::PAGE;
 
 use super::outbox::Outbox;
@@ -41,7 +40,8 @@ pub struct Closing {
 pub enum Outcome {
     Durable {
         journal: Position,
-        processor_time: Duration,
+        /// How long the thread has worked, or waited for the disk, since the job went on.
+        time: Duration,
     },
     /// The last commit stands, and another can be tried.
     Failed(Error),
@@ -53,7 +53,7 @@ pub enum Outcome {
 pub struct Writer {
     pub feed: Feed,
     pub outcomes: Receiver<Outcome>,
-    closings: Sender<Closing>,
+    closings: Sender<(Closing, Instant)>,
     cancelled: Arc<AtomicBool>,
     thread: JoinHandle<()>,
 }
@@ -84,7 +84,7 @@ impl Writer {
 
     /// Makes a commit of the pages that have been fed.
     pub fn close(&mut self, closing: Closing) {
-        self.closings.send(closing).expect("the writer outlives the feed");
+        self.closings.send((closing, Instant::now())).expect("the writer outlives the feed");
         self.feed.finish(Message::End);
     }
 
@@ -118,16 +118,15 @@ impl Work {
     fn serve(
         mut self,
         messages: &Receiver<Message>,
-        closings: &Receiver<Closing>,
+        closings: &Receiver<(Closing, Instant)>,
         recycle: &Sender<Chunk>,
         report: &Sender<Outcome>,
     ) {
-        let mut began = processor_time();
         let next_closing = || closings.recv().expect("it is sent before the end of its pages");
         for message in messages {
             if self.cancelled.load(Ordering::Relaxed) {
                 if let Message::End(_) = message {
-                    self.manifest.lock().advance(next_closing().changes);
+                    self.manifest.lock().advance(next_closing().0.changes);
                 }
                 continue;
             }
@@ -146,20 +145,23 @@ impl Work {
                 }
                 Message::End(live) => {
                     let closing = next_closing();
-                    let number = closing.number;
-                    let outcome = self.close(closing, live, began);
+                    let number = closing.0.number;
+                    let outcome = self.close(closing, live);
                     if let Outcome::Failed(error) = &outcome {
                         self.head.note_waiting(number, &error.to_string(), Waiting::FAILURE);
                     }
                     let _ = report.send(outcome);
                     signals::wake();
-                    began = processor_time();
                 }
             }
         }
     }
 
-    fn close(&mut self, mut closing: Closing, live: Vec<Range<u64>>, began: Duration) -> Outcome {
+    fn close(
+        &mut self,
+        (mut closing, began): (Closing, Instant),
+        live: Vec<Range<u64>>,
+    ) -> Outcome {
         let mut files = self.manifest.lock();
         files.advance(closing.changes);
         self.stashed.append(&mut closing.stashed);
@@ -205,7 +207,7 @@ impl Work {
             // One that stays goes with the next resume, or at the end.
             let _ = std::fs::remove_file(file);
         }
-        Outcome::Durable { journal, processor_time: processor_time() - began }
+        Outcome::Durable { journal, time: began.elapsed() }
     }
 
     fn prepare(
@@ -219,8 +221,4 @@ impl Work {
         live.push(self.pages.stage_all(Space::MANIFEST, manifest)?);
         Ok(self.pages.prepare(live)?)
     }
-}
-
-fn processor_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().expect("it is not negative")
 }

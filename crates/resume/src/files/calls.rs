@@ -11,7 +11,7 @@ use super::watch;
 use crate::error::{Error, Result};
 use crate::name::Name;
 use crate::sys::memory::Memory;
-use crate::sys::proc::Fields;
+use crate::sys::proc::{self, Fields};
 use crate::sys::task::Task;
 use crate::trace::filter::{Filter, Test};
 
@@ -51,6 +51,43 @@ pub fn select(filter: &mut Filter) {
     }
 }
 
+/// Selects those of them that are common, and mostly need nothing done once they have run.
+pub fn select_quick(filter: &mut Filter) {
+    filter.select(&QUICK[2..], &[]);
+    for (call, flags) in QUICK.into_iter().zip([1, 2]) {
+        for kind in [Test::Lacks(flags, O_ACCMODE), Test::Has(flags, O_CREAT)] {
+            filter.select(&[call], &[kind, Test::Lacks(flags, O_APPEND)]);
+        }
+    }
+}
+
+const QUICK: [i64; 20] = [
+    SYS_open,
+    SYS_openat,
+    SYS_creat,
+    SYS_mkdir,
+    SYS_mkdirat,
+    SYS_symlink,
+    SYS_symlinkat,
+    SYS_unlink,
+    SYS_unlinkat,
+    SYS_rmdir,
+    SYS_rename,
+    SYS_renameat,
+    SYS_renameat2,
+    SYS_pwrite64,
+    SYS_pwritev,
+    SYS_pwritev2,
+    SYS_ftruncate,
+    SYS_chmod,
+    SYS_fchmod,
+    SYS_fchmodat,
+];
+
+pub fn may_be_quick(call: i64) -> bool {
+    QUICK.contains(&call)
+}
+
 /// At the entry to the system call `number` of `task`: records how to undo it.
 pub fn before(
     journal: &mut Journal,
@@ -58,7 +95,61 @@ pub fn before(
     number: i64,
     args: [u64; 6],
 ) -> Result<Option<Afterwards>> {
-    match (Call { journal, task }).record(number, args) {
+    unless_doomed(task, (Call { journal, task, is_followed: true }).record(number, args))
+}
+
+/// The same if its outcome will not be seen. If this returns any work, it has not recorded all.
+pub fn before_quick(
+    journal: &mut Journal,
+    task: Task,
+    number: i64,
+    args: [u64; 6],
+) -> Result<Option<Afterwards>> {
+    unless_doomed(task, (Call { journal, task, is_followed: false }).record(number, args))
+}
+
+/// If the call removes a file, does that for it where that saves a sync. Returns the file's name.
+pub fn shelve(
+    journal: &mut Journal,
+    task: Task,
+    number: i64,
+    args: [u64; 6],
+) -> Result<Option<Name>> {
+    let mut attempt = || {
+        let Some(name) = unlinked(journal, task, number, args)? else { return Ok(None) };
+        Ok(journal.shelves(&name)?.then_some(name))
+    };
+    unless_doomed(task, attempt())
+}
+
+/// The file that a call removes, if it does.
+pub fn unlinked(
+    journal: &mut Journal,
+    task: Task,
+    number: i64,
+    [a, b, c, ..]: [u64; 6],
+) -> io::Result<Option<Name>> {
+    let place = match number {
+        SYS_unlink => Place::read(task, AT_FDCWD, a)?,
+        SYS_unlinkat if c as i32 == 0 => Place::read(task, a as i32, b)?,
+        _ => return Ok(None),
+    };
+    place.is_plain().then(|| place.entry(&mut journal.epoch.directories)).transpose()
+}
+
+/// The path and the flags of a call that opens a file.
+pub fn opened(task: Task, number: i64, [a, b, c, ..]: [u64; 6]) -> Option<(Place, i32)> {
+    let (directory, path, flags) = match number {
+        SYS_open => (AT_FDCWD, a, b as i32),
+        SYS_openat => (a as i32, b, c as i32),
+        SYS_creat => (AT_FDCWD, a, O_CREAT | O_WRONLY | O_TRUNC),
+        _ => return None,
+    };
+    Some((Place::read(task, directory, path).ok()?, flags))
+}
+
+fn unless_doomed<T>(task: Task, outcome: Result<Option<T>>) -> Result<Option<T>> {
+    match outcome {
         // The tracer stumbled over the arguments, as the call itself is about to.
         Err(Error::System { cause, .. }) if dooms_the_call(&cause, task) => Ok(None),
         outcome => outcome,
@@ -68,7 +159,7 @@ pub fn before(
 fn dooms_the_call(cause: &io::Error, task: Task) -> bool {
     match cause.raw_os_error() {
         Some(ENOENT | ENOTDIR | ELOOP | ENAMETOOLONG | EFAULT | ESRCH) => true,
-        Some(EACCES) => std::fs::read_link(crate::sys::proc::path(task, "cwd")).is_ok(),
+        Some(EACCES) => std::fs::read_link(proc::path(task, "cwd")).is_ok(),
         _ => cause.kind() == ErrorKind::NotFound,
     }
 }
@@ -76,6 +167,8 @@ fn dooms_the_call(cause: &io::Error, task: Task) -> bool {
 struct Call<'a> {
     journal: &'a mut Journal,
     task: Task,
+    /// Whether the tracer will see the call's outcome.
+    is_followed: bool,
 }
 
 impl Call<'_> {
@@ -84,7 +177,8 @@ impl Call<'_> {
         const END: u64 = u64::MAX;
         let task = self.task;
         let place = |directory: u64, path| Place::read(task, directory as i32, path);
-        let entry = |directory, path| place(directory, path)?.entry();
+        let known = &mut self.journal.epoch.directories;
+        let mut entry = |directory, path| place(directory, path)?.entry(known);
         let file = |fd: u64| Found::descriptor(task, fd as i32);
         let vector_len = || -> io::Result<u64> {
             let len = |index: u64| Memory(task).read::<u64>(b + 16 * index + 8);
@@ -105,9 +199,12 @@ impl Call<'_> {
                 return self.open(&place(a, b)?, flags as i32);
             }
             SYS_creat => return self.open(&place(HERE, a)?, O_CREAT | O_WRONLY | O_TRUNC),
-            SYS_rename => return self.rename(entry(HERE, a)?, entry(HERE, b)?, 0),
-            SYS_renameat => return self.rename(entry(a, b)?, entry(c, d)?, 0),
-            SYS_renameat2 => return self.rename(entry(a, b)?, entry(c, d)?, e as u32),
+            SYS_rename | SYS_renameat | SYS_renameat2 => {
+                let [a, b, c, d] =
+                    if number == SYS_rename { [HERE, a, HERE, b] } else { [a, b, c, d] };
+                let (from, to) = (entry(a, b)?, entry(c, d)?);
+                return self.rename(from, to, if number == SYS_renameat2 { e as u32 } else { 0 });
+            }
             SYS_memfd_create | SYS_dup | SYS_dup2 | SYS_dup3 => {
                 return Ok(Some(Afterwards::ReviewResult));
             }
@@ -121,20 +218,31 @@ impl Call<'_> {
                 watch::before_remapping(self.journal, task, a, b, 0)
             }
             SYS_mremap => watch::before_remapping(self.journal, task, a, b, c),
-            SYS_mkdir => self.journal.creates_directory(&entry(HERE, a)?),
-            SYS_mkdirat => self.journal.creates_directory(&entry(a, b)?),
-            SYS_mknod => self.journal.creates(&entry(HERE, a)?),
-            SYS_mknodat => self.journal.creates(&entry(a, b)?),
-            SYS_symlink => self.journal.creates(&entry(HERE, b)?),
-            SYS_symlinkat => self.journal.creates(&entry(b, c)?),
-            SYS_bind => self.bind(b, c),
-            SYS_link => return self.link(&place(HERE, a)?.find(false)?, entry(HERE, b)?),
-            SYS_linkat => {
-                let follow = e as i32 & (AT_SYMLINK_FOLLOW | AT_EMPTY_PATH) != 0;
-                return self.link(&place(a, b)?.find(follow)?, entry(c, d)?);
+            SYS_mkdir | SYS_mkdirat => {
+                let name = if number == SYS_mkdir { entry(HERE, a) } else { entry(a, b) }?;
+                self.journal.creates_directory(&name)
             }
-            SYS_unlink | SYS_rmdir => self.journal.removes(&entry(HERE, a)?),
-            SYS_unlinkat => self.journal.removes(&entry(a, b)?),
+            SYS_mknod | SYS_mknodat | SYS_symlink | SYS_symlinkat => {
+                let name = match number {
+                    SYS_mknod => entry(HERE, a),
+                    SYS_mknodat => entry(a, b),
+                    SYS_symlink => entry(HERE, b),
+                    _ => entry(b, c),
+                }?;
+                self.journal.creates(&name)
+            }
+            SYS_bind => self.bind(b, c),
+            SYS_link | SYS_linkat => {
+                let [a, b, c, d, e] =
+                    if number == SYS_link { [HERE, a, HERE, b, 0] } else { [a, b, c, d, e] };
+                let (name, follow) =
+                    (entry(c, d)?, e as i32 & (AT_SYMLINK_FOLLOW | AT_EMPTY_PATH) != 0);
+                return self.link(&place(a, b)?.find(follow)?, name);
+            }
+            SYS_unlink | SYS_rmdir | SYS_unlinkat => {
+                let name = if number == SYS_unlinkat { entry(a, b) } else { entry(HERE, a) }?;
+                self.journal.removes(&name)
+            }
             SYS_chmod => self.journal.changes_mode(&place(HERE, a)?.find(true)?),
             SYS_fchmod => self.journal.changes_mode(&file(a)?),
             SYS_fchmodat | SYS_fchmodat2 => self.journal.changes_mode(&place(a, b)?.find(true)?),
@@ -161,42 +269,55 @@ impl Call<'_> {
         Ok(None)
     }
 
+    /// A new file needs no review: nothing in it can be lost, and the next commit looks at all
+    /// descriptors.
     fn open(&mut self, place: &Place, flags: i32) -> Result<Option<Afterwards>> {
-        let writes = flags & O_ACCMODE != O_RDONLY;
-        let found = place.find(flags & O_NOFOLLOW == 0);
-        if let Ok(file) = &found
-            && flags & O_PATH == 0
-            && (file.holds_data() || file.metadata.is_dir())
-        {
-            self.journal.follows(place.spelling()?, file);
+        let (writes, follows) = (flags & O_ACCMODE != O_RDONLY, flags & O_NOFOLLOW == 0);
+        let review = writes.then_some(Afterwards::ReviewResult);
+        let unless_new = |is_new: bool| review.filter(|_| !is_new || flags & O_APPEND != 0);
+        if flags & O_PATH != 0 || flags & O_TMPFILE == O_TMPFILE {
+            return Ok(unless_new(flags & O_PATH != 0));
         }
-        match found {
-            _ if flags & O_PATH != 0 => return Ok(None),
-            _ if flags & O_TMPFILE == O_TMPFILE => {}
+        if flags & (O_ACCMODE | O_CREAT | O_TRUNC) == O_RDONLY && !place.is_in_kernel() {
+            self.journal.opens(place.spelling()?, follows);
+            return Ok(None);
+        }
+        if flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL {
+            let name = place.entry(&mut self.journal.epoch.directories)?;
+            self.journal.creates(&name)?;
+            return Ok(unless_new(true));
+        }
+        let file = match place.find(follows) {
             Err(cause) if cause.kind() == ErrorKind::NotFound && flags & O_CREAT != 0 => {
-                self.journal.creates(&place.created_entry()?)?;
+                let name = place.created_entry(&mut self.journal.epoch.directories)?;
+                self.journal.creates_absent(&name)?;
+                return Ok(unless_new(true));
             }
-            Err(cause) => return Err(cause.into()),
-            Ok(directory) if directory.metadata.is_dir() => self.journal.lists(&directory),
-            Ok(file) if !file.holds_data() => return Ok(None),
-            Ok(_) if flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL => return Ok(None),
-            Ok(file) if flags & O_TRUNC != 0 => {
-                if rustix::fs::access(file.handle(), rustix::fs::Access::WRITE_OK).is_ok() {
-                    self.journal.overwrites(&file, 0..u64::MAX)?;
-                }
-            }
-            Ok(file) if !writes => self.journal.reads(&file),
-            Ok(_) => {}
+            found => found?,
+        };
+        let is_new = self.journal.reopens(&place.spelling()?, &file);
+        let is_emptied = flags & O_TRUNC != 0
+            && file.holds_data()
+            && rustix::fs::access(file.handle(), rustix::fs::Access::WRITE_OK).is_ok();
+        if is_emptied {
+            self.journal.overwrites(&file, 0..u64::MAX)?;
+        } else if !writes {
+            self.journal.reads(&file);
         }
-        Ok(writes.then_some(Afterwards::ReviewResult))
+        Ok(unless_new(is_new || is_emptied).filter(|_| file.holds_data()))
     }
 
     fn rename(&mut self, from: Name, to: Name, flags: u32) -> Result<Option<Afterwards>> {
-        if from == to || flags & RENAME_NOREPLACE != 0 && to.symlink_metadata().is_ok() {
+        let exchange = flags & RENAME_EXCHANGE != 0;
+        if from == to
+            || flags & RENAME_NOREPLACE != 0 && to.symlink_metadata().is_ok()
+            || !exchange && self.journal.renames_new(&from, &to)?
+        {
             return Ok(None);
         }
-        let exchange = flags & RENAME_EXCHANGE != 0;
-        self.journal.renames(&from, &to, exchange)?;
+        if self.is_followed {
+            self.journal.renames(&from, &to, exchange)?;
+        }
         Ok(Some(Afterwards::Renamed { from, to, exchange }))
     }
 
@@ -207,15 +328,19 @@ impl Call<'_> {
 
     /// A write at `offset`, or else at the descriptor's position.
     fn write(&mut self, fd: u64, offset: Option<u64>, len: u64) -> Result<()> {
-        let file = Found::descriptor(self.task, fd as i32)?;
-        if !file.holds_data() {
+        let file = proc::fd_path(self.task, fd as i32).metadata()?;
+        if !file.is_file() {
             return Ok(());
         }
         let position = || Fields::of_descriptor(self.task, fd as i32)?.position();
         let start = offset.map_or_else(position, Ok)?;
         // Other threads may move the position by writes of their own before this one runs.
         let slack = if offset.is_some() { 0 } else { len.saturating_mul(16) };
-        self.journal.overwrites(&file, start..start.saturating_add(len).saturating_add(slack))
+        let bytes = start..start.saturating_add(len).saturating_add(slack);
+        if self.journal.covers(&file, &bytes) {
+            return Ok(());
+        }
+        self.journal.overwrites(&Found::descriptor(self.task, fd as i32)?, bytes)
     }
 
     fn map(
@@ -239,7 +364,9 @@ impl Call<'_> {
         let bytes = Memory(self.task).read_bytes(address, (len as u32).min(128) as usize)?;
         match socket_path(&bytes) {
             Some(_) => {
-                self.journal.creates(&Place::read(self.task, AT_FDCWD, address + 2)?.entry()?)
+                let place = Place::read(self.task, AT_FDCWD, address + 2)?;
+                let name = place.entry(&mut self.journal.epoch.directories)?;
+                self.journal.creates(&name)
             }
             None => Ok(()),
         }

@@ -15,7 +15,7 @@ pub type Time = (i64, i64);
 pub const WHOLE: u64 = 1 << 20;
 
 /// What changes when a file does.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
     pub modified: Time,
@@ -61,6 +61,15 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// That of a file whose contents are not known.
+    pub fn of_length(size: u64) -> Self {
+        Self { size, checksum: 0 }
+    }
+
+    pub fn knows_contents(self) -> bool {
+        self.checksum != 0
+    }
+
     pub fn of(file: &File, size: u64) -> io::Result<Self> {
         Self::through(size, |offset, block| file.read_exact_at(block, offset))
     }

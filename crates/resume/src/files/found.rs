@@ -1,5 +1,6 @@
 //! Finds the file that a traced thread means by a path or a descriptor.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
@@ -8,6 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use super::shelf;
+use crate::life::signs;
 use crate::name::Name;
 use crate::sys::memory::Memory;
 use crate::sys::proc;
@@ -28,16 +31,17 @@ pub struct Place {
     base: Option<PathBuf>,
 }
 
+pub fn leads_to(path: &Path, file: Inode) -> bool {
+    path.symlink_metadata().is_ok_and(|found| inode(&found) == file)
+}
+
+/// The names that directories had when they were last looked for.
+pub type Directories = HashMap<Inode, Name>;
+
 impl Place {
     /// The string at `address`, relative to the descriptor `directory`.
     pub fn read(task: Task, directory: i32, address: u64) -> io::Result<Self> {
-        let bytes = if address == 0 { Vec::new() } else { Memory(task).read_string(address)? };
-        let path = Path::new(OsStr::from_bytes(&bytes));
-        let base = match directory {
-            libc::AT_FDCWD => proc::path(task, "cwd"),
-            fd => proc::fd_path(task, fd),
-        };
-        let own = [
+        const OWN: [(&str, &str); 6] = [
             ("/proc/self", ""),
             ("/proc/thread-self", ""),
             ("/dev/fd", "fd"),
@@ -45,14 +49,36 @@ impl Place {
             ("/dev/stdout", "fd/1"),
             ("/dev/stderr", "fd/2"),
         ];
-        let name = Name::from(path);
-        let moved =
-            own.iter().find_map(|(from, to)| name.moved(from.as_ref(), &proc::path(task, to)));
-        Ok(match moved {
-            Some(moved) => Self { path: moved.to_path_buf(), base: None },
-            None if bytes.is_empty() => Self { path: base, base: None },
-            None => Self { path: base.join(path), base: path.is_relative().then_some(base) },
+        let bytes = if address == 0 { Vec::new() } else { Memory(task).read_string(address)? };
+        let path = Name::from(bytes);
+        if path.is_absolute() {
+            let own = OWN.iter().find(|own| path.starts_with(own.0));
+            let moved = own.and_then(|(from, to)| path.moved(from.as_ref(), &proc::path(task, to)));
+            return Ok(Self { path: moved.unwrap_or(path).to_path_buf(), base: None });
+        }
+        let base = match directory {
+            libc::AT_FDCWD => proc::path(task, "cwd"),
+            fd => proc::fd_path(task, fd),
+        };
+        Ok(match path.as_os_str().is_empty() {
+            true => Self { path: base, base: None },
+            false => Self { path: base.join(path), base: Some(base) },
         })
+    }
+
+    /// Whether it is spelled as one of the kernel's files, whose meaning may not last.
+    pub fn is_in_kernel(&self) -> bool {
+        self.base.is_none() && is_kernel_file(&self.path)
+    }
+
+    /// Whether it ends in a name, and not in a slash or a dot.
+    pub fn is_plain(&self) -> bool {
+        let last = self.path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').next();
+        self.path.file_name().map(OsStr::as_bytes) == last
+    }
+
+    pub fn metadata(&self) -> io::Result<Metadata> {
+        self.path.metadata()
     }
 
     /// The path as the program spelled it, made absolute.
@@ -66,20 +92,25 @@ impl Place {
     }
 
     /// The absolute name of this directory entry, which need not exist.
-    pub fn entry(&self) -> io::Result<Name> {
-        match (self.path.parent(), self.path.file_name()) {
-            (Some(parent), Some(name)) => Ok(Found::open(parent, true)?.name.join(name).into()),
-            _ => Err(io::ErrorKind::NotFound.into()),
+    pub fn entry(&self, known: &mut Directories) -> io::Result<Name> {
+        let (parent, name) =
+            self.path.parent().zip(self.path.file_name()).ok_or(io::ErrorKind::NotFound)?;
+        let file = inode(&parent.metadata()?);
+        // Someone else may have renamed it.
+        if let Some(directory) = known.get(&file).filter(|directory| leads_to(directory, file)) {
+            return Ok(directory.join(name).into());
         }
+        let directory = Found::open(parent, true)?;
+        known.insert(directory.inode(), directory.name.clone());
+        Ok(directory.name.join(name).into())
     }
 
     /// The entry that creating a file here makes, which a dangling symbolic link puts elsewhere.
-    pub fn created_entry(&self) -> io::Result<Name> {
-        let entry = self.entry()?;
+    pub fn created_entry(&self, known: &mut Directories) -> io::Result<Name> {
+        let entry = self.entry(known)?;
         match fs::read_link(&entry) {
-            Ok(target) => {
-                Self { path: entry.with_file_name("").join(target), base: None }.created_entry()
-            }
+            Ok(target) => Self { path: entry.with_file_name("").join(target), base: None }
+                .created_entry(known),
             Err(_) => Ok(entry),
         }
     }
@@ -106,7 +137,7 @@ impl Found {
         let (link, metadata) = (fs::read_link(handle(&file))?, file.metadata()?);
         let is_there = || fs::metadata(&link).is_ok_and(|there| inode(&there) == inode(&metadata));
         let former = without_deleted(&link).filter(|_| !is_there());
-        let is_unlinked = former.is_some() || volume::is_hidden(&link);
+        let is_unlinked = former.is_some() || is_hidden(&link);
         Ok(Self { file, name: former.unwrap_or(&link).into(), metadata, is_unlinked })
     }
 
@@ -155,6 +186,16 @@ pub fn links_in(path: &Path) -> Vec<(Name, Name)> {
         }
     }
     links
+}
+
+/// Whether `path` is where a file system, or the tracer, has put a file that was removed.
+pub fn is_hidden(path: &Path) -> bool {
+    volume::is_hidden(path) || shelf::parse(path).is_some()
+}
+
+/// When a file was born, in nanoseconds, if its file system tells.
+pub fn birth(file: &Metadata) -> Option<i64> {
+    file.created().ok().map(signs::moment)
 }
 
 /// Whether `path` is one of several hard links to a file.

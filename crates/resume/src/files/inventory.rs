@@ -12,8 +12,8 @@ use super::held::{self, Changes, Held, Version};
 use super::journal::Journal;
 use super::made::{Made, Node};
 use super::manifest::Usage;
-use super::survey::Writing;
 use super::temporary::{Belongings, Temporary};
+use super::writing::Writing;
 use crate::name::Name;
 use crate::store::feed::Feed;
 

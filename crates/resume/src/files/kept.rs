@@ -1,7 +1,7 @@
 //! Files whose contents go into the store, because they will not outlast the run: those with no
 //! name, and outputs that the shell empties when the command is given again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -48,29 +48,36 @@ struct Held {
 }
 
 #[derive(Default)]
-pub struct KeptFiles(HashMap<Inode, Held>);
+pub struct KeptFiles {
+    files: HashMap<Inode, Held>,
+    spaces: HashSet<Space>,
+    /// No space before this one is free.
+    first_free: u32,
+}
 
 impl KeptFiles {
     /// Takes on a file that has just been restored as `contents`.
     pub fn adopt(&mut self, found: &Found, start: u64, contents: Contents) -> Result<()> {
         let file = found.reader().on(&found.name, "read")?;
         let held = Held { file, start, contents, stored: contents.len, is_wanted: false };
-        self.0.insert(found.inode(), held);
+        self.spaces.insert(contents.space);
+        self.files.insert(found.inode(), held);
         Ok(())
     }
 
     pub fn inodes(&self) -> impl Iterator<Item = Inode> {
-        self.0.keys().copied()
+        self.files.keys().copied()
     }
 
     /// Puts the bytes of a file from `start` on into the commit that is being made.
     pub fn want(&mut self, found: &Found, start: u64) -> Result<Contents> {
-        if !self.0.contains_key(&found.inode()) {
-            let is_free = |space: &Space| self.0.values().all(|held| held.contents.space != *space);
-            let space = (Space::FIRST_FILE.0..).map(Space).find(is_free).expect("one is free");
+        if !self.files.contains_key(&found.inode()) {
+            let mut spaces = (Space::FIRST_FILE.0.max(self.first_free)..).map(Space);
+            let space = spaces.find(|space| !self.spaces.contains(space)).expect("one is free");
+            self.first_free = space.0;
             self.adopt(found, start, Contents { space, len: 0 })?;
         }
-        let held = self.0.get_mut(&found.inode()).expect("just adopted");
+        let held = self.files.get_mut(&found.inode()).expect("just adopted");
         held.contents.len = found.metadata.len().saturating_sub(start);
         held.is_wanted = true;
         Ok(held.contents)
@@ -78,8 +85,10 @@ impl KeptFiles {
 
     /// Feeds what may have changed in the wanted files, and lets go of the others.
     pub fn copy(&mut self, overwritten: &HashMap<Inode, u64>, feed: &mut Feed) -> Result<()> {
-        self.0.retain(|_, held| std::mem::take(&mut held.is_wanted));
-        for (inode, held) in &mut self.0 {
+        self.files.retain(|_, held| std::mem::take(&mut held.is_wanted));
+        (self.spaces, self.first_free) =
+            (self.files.values().map(|held| held.contents.space).collect(), 0);
+        for (inode, held) in &mut self.files {
             let Contents { space, len } = held.contents;
             let lowest = overwritten.get(inode).map_or(len, |at| at.saturating_sub(held.start));
             let from = if feed.everything { 0 } else { held.stored.min(lowest).min(len) };

@@ -17,6 +17,7 @@ use crate::format::v1;
 use crate::moves::Moves;
 use crate::name::Name;
 use crate::store::pages::{Pages, Space};
+use crate::sys::{descriptor, parallel};
 use crate::volume;
 
 /// Larger inputs are left to [`Digests`].
@@ -67,6 +68,8 @@ pub enum Change {
     /// It is mapped at the commit.
     Mapped(Name, Stamp),
     Wrote(Name, Output),
+    /// The same for a file that has yet to be sampled, which can be done while it has this stamp.
+    Closed(Name, Output, Stamp),
     /// A link with this target was followed.
     Followed(Name, Name),
     Listed(Name),
@@ -123,6 +126,15 @@ impl Manifest {
                 _ => drop(self.entries.insert(name, Entry::Input { stamp: new, checksum: None })),
             },
             Change::Wrote(name, output) => drop(self.entries.insert(name, Entry::Output(output))),
+            Change::Closed(name, mut output, stamp) => {
+                let sample = volume::unless_removed(&name, || {
+                    let file = descriptor::open(&name, libc::O_RDONLY | libc::O_NONBLOCK).ok()?;
+                    let sample = Sample::of(&file, stamp.size).ok()?;
+                    (Stamp::from(&file.metadata().ok()?) == stamp).then_some(sample)
+                });
+                output.sample = sample.unwrap_or(output.sample);
+                self.entries.insert(name, Entry::Output(output));
+            }
             Change::Followed(name, target) => drop(self.entries.insert(name, Entry::Link(target))),
             Change::Listed(name) => drop(self.entries.insert(name, Entry::Listing)),
             // The entry for another name may be out of date, and one entry is enough.
@@ -209,7 +221,10 @@ impl Manifest {
 
     /// Forgets all files that no longer exist.
     pub fn forget_gone(&mut self) {
-        self.entries.retain(|name, _| name.symlink_metadata().is_ok());
+        let names = Vec::from_iter(self.entries.keys());
+        let mut exist =
+            parallel::map(&names, 256, |name| name.symlink_metadata().is_ok()).into_iter();
+        self.entries.retain(|_, _| exist.next() == Some(true));
     }
 
     /// The length of all files that the program has written.

@@ -1,4 +1,4 @@
-//! What the journal holds. A record is durable before its change is made, so the change may never
+//! What the journal holds. A record is written before its change is made, so the change may never
 //! have happened. A relative path is one in the store's stash.
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,26 @@ pub enum Record {
     Mode(Name, u32),
     /// A file was opened for appending, which is how several programs share one.
     Appends(Name),
+    /// From here on, records of files that come or go in a directory may be lost in a power cut.
+    Burst(Burst),
+    /// The bursts before it are over, and have lost nothing.
+    Settled,
+    /// A file was removed by renaming it into the stash, if it is there.
+    Shelved(Name, Name),
+}
+
+/// What it takes to work out the lost records of a directory.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Burst {
+    pub directory: Name,
+    pub mode: u32,
+    /// Files from before the commit were born before this time, and those of the burst were not. It is
+    /// the latest possible if files only go.
+    pub since: i64,
+    /// While this boot lasts, no record is lost.
+    pub boot: u64,
+    /// The names of its files in the stash have this number.
+    pub number: u64,
 }
 
 impl Record {
@@ -51,8 +71,11 @@ impl Record {
             Self::Renamed { from, to, .. } | Self::Exchanged(from, to, _) => vec![from, to],
             Self::Created(path)
             | Self::Removed(path, _)
+            | Self::Shelved(path, _)
             | Self::Mode(path, _)
+            | Self::Burst(Burst { directory: path, .. })
             | Self::Appends(path) => vec![path],
+            Self::Settled => Vec::new(),
             Self::Length { path, .. } | Self::Bytes { path, .. } | Self::Hole { path, .. } => {
                 vec![path]
             }
@@ -69,9 +92,12 @@ impl Record {
             | Self::Removed(path, _)
             | Self::Mode(path, _)
             | Self::Appends(path)
+            | Self::Shelved(path, _)
+            | Self::Burst(Burst { directory: path, .. })
             | Self::Length { path, .. }
             | Self::Bytes { path, .. }
             | Self::Hole { path, .. } => *path = new(path),
+            Self::Settled => {}
         }
     }
 
@@ -90,6 +116,8 @@ impl Record {
         self.paths().into_iter().all(is_placed)
             && match self {
                 Self::Removed(_, Remains::Stashed(kept)) => is_stashed(kept),
+                Self::Shelved(path, kept) => path.is_absolute() && is_stashed(kept),
+                Self::Burst(burst) => burst.directory.is_absolute(),
                 Self::Bytes { offset, .. } => i64::try_from(*offset).is_ok(),
                 Self::Hole { bytes, .. } => bytes.start <= bytes.end && bytes.end >> 63 == 0,
                 _ => true,

@@ -7,7 +7,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::alter::{copy, link_or_copy};
-use super::found::{Found, Inode, inode};
+use super::found::{Found, Inode, leads_to};
+use super::shelf;
 use super::unsynced::Unsynced;
 use crate::error::{Context, Error, Result};
 use crate::name::Name;
@@ -16,30 +17,70 @@ use crate::store::STASH;
 pub struct Stash {
     pub store: PathBuf,
     count: u64,
+    /// Whether a power cut could take a file out of it again.
+    is_unsynced: bool,
     aliases: HashMap<Inode, Name>,
 }
 
 impl Stash {
     pub fn new(store: &Path) -> Self {
-        Self { store: store.into(), count: 0, aliases: HashMap::new() }
+        Self { store: store.into(), count: 0, is_unsynced: false, aliases: HashMap::new() }
     }
 
     /// Keeps the file at `path` durably, and returns its name relative to the store. It is
     /// copied if it `lives_on` under a name that is not rolled back.
     pub fn keep(&mut self, path: &Name, file: Inode, lives_on: bool) -> Result<Name> {
-        self.count += 1;
-        let name = Name::from(Path::new(STASH).join(self.count.to_string()));
-        let (directory, kept) = (self.store.join(STASH), self.store.join(&name));
+        let name = Name::from(Path::new(STASH).join(self.next_number()?.to_string()));
+        let kept = self.store.join(&name);
+        (if lives_on { copy } else { link_or_copy })(path, &kept)
+            .on(path, "keep a copy in the store")?;
+        self.is_unsynced = true;
+        self.sync()?;
+        if !lives_on {
+            self.note_alias(path, file, &name);
+        }
+        Ok(name)
+    }
+
+    /// Makes sure that the stash exists, and returns a number that nothing in it has.
+    pub fn next_number(&mut self) -> Result<u64> {
+        let directory = self.store.join(STASH);
         if fs::DirBuilder::new().mode(0o700).create(&directory).is_ok() {
             Unsynced::parents(&[&directory.into()]).sync()?;
         }
-        (if lives_on { copy } else { link_or_copy })(path, &kept)
-            .on(path, "keep a copy in the store")?;
-        Unsynced::parents(&[&kept.into()]).sync()?;
-        if !lives_on && self.other_name(file).is_none_or(|other| other == path) {
+        self.count += 1;
+        Ok(self.count)
+    }
+
+    /// The name, relative to the store, for shelving `path` in the burst with this number.
+    pub fn shelf_name(&mut self, burst: u64, path: &Path) -> Name {
+        self.count += 1;
+        Path::new(STASH).join(shelf::name(self.count, burst, path)).into()
+    }
+
+    /// Moves the file at `path` to `name`. Returns whether that has worked.
+    pub fn shelve(&mut self, path: &Name, file: Inode, name: &Name) -> bool {
+        let is_moved = fs::rename(path, self.store.join(name)).is_ok();
+        if is_moved {
+            self.is_unsynced = true;
+            self.note_alias(path, file, name);
+        }
+        is_moved
+    }
+
+    /// Makes it certain that all files are in it which were put there.
+    pub fn sync(&mut self) -> Result<()> {
+        if self.is_unsynced {
+            Unsynced::of([&self.store.join(STASH).into()]).sync()?;
+            self.is_unsynced = false;
+        }
+        Ok(())
+    }
+
+    fn note_alias(&mut self, path: &Name, file: Inode, name: &Name) {
+        if self.other_name(file).is_none_or(|other| other == path) {
             self.aliases.insert(file, name.clone());
         }
-        Ok(name)
     }
 
     pub fn linked(&mut self, file: Inode, name: &Name) {
@@ -81,16 +122,12 @@ impl Stash {
     /// Refuses a removed file that has a name outside the stash: writes to a copy would miss that.
     pub fn require_nameless(&self, file: &Found) -> Result<()> {
         let all = || fs::read_dir(self.store.join(STASH)).into_iter().flatten().flatten();
-        let links = file.links() as usize;
+        let links @ 1.. = file.links() as usize else { return Ok(()) };
         match all().filter(|kept| leads_to(&kept.path(), file.inode())).take(links).count() {
             stashed if stashed == links => Ok(()),
             _ => Err(has_unknown_names(file)),
         }
     }
-}
-
-pub fn leads_to(path: &Path, file: Inode) -> bool {
-    path.symlink_metadata().is_ok_and(|found| inode(&found) == file)
 }
 
 fn has_unknown_names(file: &Found) -> Error {

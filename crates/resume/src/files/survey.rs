@@ -4,26 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
 
 use super::fingerprint::{Sample, Stamp};
-use super::found::{Found, Inode};
+use super::found::{Found, inode, is_hidden, is_kernel_file};
 use super::journal::Journal;
 use super::manifest::{Change, Output, Usage};
 use super::unsynced::Unsynced;
+use super::writing::Writing;
 use crate::error::{Context, Result};
+use crate::life::signs::{self, SECOND};
 use crate::name::Name;
+use crate::sys::parallel;
 
-/// A named file that the program can write to at a commit.
-pub struct Writing {
-    pub inode: Inode,
-    pub name: Name,
-    pub size: u64,
-    pub usage: Usage,
-}
-
-impl Writing {
-    pub fn new(file: &Found, name: Name, usage: Usage) -> Self {
-        Self { inode: file.inode(), name, size: file.metadata.len(), usage }
-    }
-}
+/// Of more files than this, the closed ones are read once the job runs again.
+const FEW: usize = 256;
 
 /// While the program is stopped: looks at all that it has written since the last commit, and at
 /// what is `open` for writing.
@@ -35,38 +27,41 @@ pub fn survey(journal: &Journal, open: &[Writing]) -> Result<(Vec<Change>, Unsyn
         let usage = written.entry(&file.name).or_insert(file.usage);
         *usage = file.usage.max(*usage);
     }
-    let (mut changes, mut linked) = (Vec::new(), HashMap::new());
-    for (&name, &usage) in written.iter().filter(|file| !journal.keep.has(file.0)) {
-        if let Some(found) =
-            Found::open(name, false).ok().filter(|found| found.holds_data() && !found.is_unlinked)
-        {
-            let Stamp { size, modified, .. } = (&found.metadata).into();
-            let sample =
-                found.reader().and_then(|file| Sample::of(&file, size)).on(name, "read")?;
-            let output = Output {
-                sample,
-                modified,
-                usage,
-                is_appended: journal.appended.contains(&found.inode()),
-            };
-            changes.push(Change::Wrote(name.clone(), output));
-            linked.extend((found.metadata.nlink() > 1).then(|| (found.inode(), name.clone())));
+    let (written, now) = (Vec::from_iter(written), signs::coarse_now());
+    let found = parallel::map(&written, FEW, |file| file.0.symlink_metadata().ok());
+    let (mut changes, mut linked, mut present) = (Vec::new(), HashMap::new(), Vec::new());
+    for (&(name, usage), file) in written.iter().zip(&found) {
+        let Some(file) = file else { continue };
+        present.push((name, file));
+        if !file.is_file() || is_kernel_file(name) || is_hidden(name) || journal.keep.has(name) {
+            continue;
         }
+        let (stamp, is_appended) = (Stamp::from(file), journal.appended.contains(&inode(file)));
+        let sample = Sample::of_length(stamp.size);
+        let mut output = Output { sample, modified: stamp.modified, usage, is_appended };
+        // Its stamp must be sure to change if it does.
+        let is_at_rest = stamp.changed.1 != 0 && stamp.changed.0 * SECOND + stamp.changed.1 < now;
+        if usage == Usage::Closed && is_at_rest && written.len() > FEW {
+            changes.push(Change::Closed(name.clone(), output, stamp));
+        } else if let Ok(found) = Found::open(name, false) {
+            let sample = found.reader().and_then(|file| Sample::of(&file, stamp.size));
+            output.sample = sample.on(name, "read")?;
+            changes.push(Change::Wrote(name.clone(), output));
+        }
+        linked.extend((file.nlink() > 1).then(|| (inode(file), name.clone())));
     }
     changes.extend((!linked.is_empty()).then_some(Change::WroteLinked(linked)));
-    Ok((
-        changes,
-        Unsynced::of(written.into_keys().chain(&epoch.touched).chain(&journal.always_synced)),
-    ))
+    Ok((changes, Unsynced::with(present, epoch.touched.iter().chain(&journal.always_synced))))
 }
 
 /// At the end of the run: the lengths and times of all that it has written since the last commit.
 pub fn final_outputs(journal: &Journal) -> Vec<Change> {
-    let describe = |name: &Name| {
+    let describe = |name: &&Name| {
         let Stamp { size, modified, .. } =
             (&name.symlink_metadata().ok().filter(|file| file.is_file())?).into();
-        let (sample, usage) = (Sample { size, checksum: 0 }, Usage::Closed);
-        Some(Change::Wrote(name.clone(), Output { sample, modified, usage, is_appended: false }))
+        let (sample, usage) = (Sample::of_length(size), Usage::Closed);
+        Some(Change::Wrote((*name).clone(), Output { sample, modified, usage, is_appended: false }))
     };
-    journal.epoch.written.iter().filter_map(describe).collect()
+    let written = Vec::from_iter(&journal.epoch.written);
+    parallel::map(&written, FEW, describe).into_iter().flatten().collect()
 }

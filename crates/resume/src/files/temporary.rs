@@ -15,7 +15,7 @@ use super::found::{Inode, despite_mode, inode};
 use super::kept::Contents;
 use super::made::{Kind, Made, Node};
 use super::manifest::{Usage, file_time};
-use super::survey::Writing;
+use super::writing::Writing;
 use crate::error::{Context, Result};
 use crate::name::Name;
 use crate::store::feed::Feed;

@@ -1,7 +1,7 @@
 //! Makes the program's files durable.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 
 use rustix::io::Errno;
@@ -26,11 +26,18 @@ pub struct Unsynced {
 impl Unsynced {
     /// Those of `names` that still exist.
     pub fn of<'a>(names: impl IntoIterator<Item = &'a Name>) -> Self {
-        let with_device = |name: &'a Name| {
-            let found = name.symlink_metadata().ok().filter(|f| f.is_file() || f.is_dir())?;
-            Some((name, found.dev()))
-        };
-        let present: BTreeSet<_> = names.into_iter().filter_map(with_device).collect();
+        Self::with(Vec::new(), names)
+    }
+
+    /// The same, and files that have just been examined.
+    pub fn with<'a>(
+        known: Vec<(&'a Name, &Metadata)>,
+        names: impl IntoIterator<Item = &'a Name>,
+    ) -> Self {
+        let device = |file: &Metadata| (file.is_file() || file.is_dir()).then(|| file.dev());
+        let examined = |name: &'a Name| Some((name, device(&name.symlink_metadata().ok()?)?));
+        let known = known.into_iter().filter_map(|(name, file)| Some((name, device(file)?)));
+        let present: BTreeSet<_> = known.chain(names.into_iter().filter_map(examined)).collect();
         let mut local = HashMap::new();
         let (present, remote): (Vec<_>, Vec<_>) =
             present.into_iter().partition(|(name, device)| {

@@ -140,6 +140,11 @@ pub fn review(journal: &mut Journal, task: Task, fd: i32) -> Result<Vec<Watch>> 
 
 /// The watches that a descriptor needs.
 pub fn needed(fd: i32, file: &Found, fields: &Fields) -> io::Result<Vec<Watch>> {
+    needed_at(fields.position()?, fd, file, fields)
+}
+
+/// The same if it is at `position`, whatever its fields say.
+pub fn needed_at(position: u64, fd: i32, file: &Found, fields: &Fields) -> io::Result<Vec<Watch>> {
     if fields.all("sigmask").next().is_some() {
         return Ok(vec![Watch::Reads(fd)]);
     }
@@ -147,7 +152,7 @@ pub fn needed(fd: i32, file: &Found, fields: &Fields) -> io::Result<Vec<Watch>> 
     if !file.holds_data() || flags & O_ACCMODE == O_RDONLY {
         return Ok(Vec::new());
     }
-    let overwrites = flags & O_APPEND == 0 && fields.position()? < file.metadata.len();
+    let overwrites = flags & O_APPEND == 0 && position < file.metadata.len();
     Ok([Watch::Seeks(fd)].into_iter().chain(overwrites.then_some(Watch::Writes(fd))).collect())
 }
 

@@ -16,7 +16,7 @@ use crate::files::journal::Journal;
 use crate::files::manifest::Usage;
 use crate::files::record::{Record, Remains};
 use crate::files::rollback::{Rollback, Terms};
-use crate::files::survey::Writing;
+use crate::files::writing::Writing;
 use crate::name::Name;
 use crate::store::decode;
 

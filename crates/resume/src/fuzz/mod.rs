@@ -17,7 +17,8 @@ use storage::directory::{Directory, Kind};
 use super::commit::writer::{Closing, Outcome, Writer};
 use super::error::Result;
 use super::files::journal::Journal;
-use super::files::survey::{Writing, survey};
+use super::files::survey::survey;
+use super::files::writing::Writing;
 use super::store::Store;
 
 /// Pages by their keys, each filled with one byte.

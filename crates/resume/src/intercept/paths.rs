@@ -95,6 +95,10 @@ impl Paths {
         Self((!moves.is_empty()).then_some(Routes { moves, stand_ins }))
     }
 
+    pub fn has_moved(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub fn select(&self, filter: &mut Filter) {
         if self.0.is_some() {
             let named = (0..=*XATTR_AT.end()).filter(|&call| !arguments(call).is_empty());

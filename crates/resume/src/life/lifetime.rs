@@ -101,6 +101,11 @@ impl Lifetime {
         }
     }
 
+    /// Whether the job may still have been alive when a local file was born at `time`.
+    pub fn may_have_seen(&self, time: Moment) -> bool {
+        !self.is_copy && self.signs.is_none_or(|signs| time <= latest_end(&signs, true))
+    }
+
     /// Whether the file's contents are known to have changed after the job's end.
     pub fn is_newer(&self, path: &Path, file: &Metadata) -> bool {
         self.signs.filter(|_| !self.has_lost_times).is_some_and(|signs| {

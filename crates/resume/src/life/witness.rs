@@ -6,8 +6,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
@@ -21,8 +22,8 @@ use rustix::process::{Pid, WaitOptions};
 use super::signs::{self, Signs, coarse_now, now};
 use crate::error::{Context, Result};
 use crate::sys::companion::{self, SharedWords};
-use crate::sys::proc;
 use crate::sys::task::Task;
+use crate::sys::{proc, rights};
 
 const BEAT: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 /// How long a killed process may take to go.
@@ -38,6 +39,8 @@ const DISMISSED: u8 = 2;
 pub struct Witness {
     process: Task,
     orders: PipeWriter,
+    /// What is sent here is never received, and so stays open until the witness ends.
+    deposit: UnixStream,
     file: File,
     signs: Signs,
     began: signs::Moment,
@@ -109,14 +112,17 @@ impl Witness {
         let _ = locked.lock();
         let (roll, began) = (Roll(Arc::new(SharedWords::new(1 + MOST_PROCESSES)?)), coarse_now());
         let (tracer, orders) = io::pipe()?;
-        let kept = [locked.as_raw_fd(), tracer.as_raw_fd()];
+        let (holder, deposit) = UnixStream::pair()?;
+        let kept = [locked.as_raw_fd(), tracer.as_raw_fd(), holder.as_raw_fd()];
         let process = companion::start(&kept, || watch(&locked, &tracer, &roll, signs, began))
             .to("start a process")?;
-        Ok(Self { process, orders, file, signs, began, roll })
+        Ok(Self { process, orders, deposit, file, signs, began, roll })
     }
 
-    /// From now on, what changes is the job's.
-    pub fn job_runs(&mut self) {
+    /// From now on, what changes is the job's. Its `listener` outlasts it: without one, its calls
+    /// would fail in the moment by which it outlives a killed tracer, and it might act on that.
+    pub fn job_runs(&mut self, listener: Option<BorrowedFd>) {
+        let _ = rights::send(&self.deposit, &[0], listener.as_slice());
         self.signs.began = self.began;
         let _ = self.orders.write_all(&[JOB_RUNS]);
     }

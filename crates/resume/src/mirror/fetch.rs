@@ -204,7 +204,7 @@ fn install(
 
     // So the resume takes the files for the job's own, and sets none of them aside.
     let mut witness = Witness::start(store.path(), None)?;
-    witness.job_runs();
+    witness.job_runs(None);
     let is_finished = head.phase != Phase::Unfinished;
     let mut placing = Placing { aside, first_names: HashMap::new(), placed: Vec::new() };
     // Outside its directory, a name that the job had freed may well be someone else's by now.

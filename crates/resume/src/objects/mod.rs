@@ -4,6 +4,7 @@
 //! examines them through duplicates of the job's descriptors ([`save`]), and makes them again by
 //! itself before it hands them out ([`open`]).
 
+mod alike;
 pub mod events;
 pub mod inotify;
 pub mod listing;

@@ -1,14 +1,14 @@
 //! Finds out what each descriptor of the stopped job leads to, and which of them share it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use libc::*;
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
+use super::alike::{self, Alike, Held, Marks};
 use super::events::Event;
 use super::inotify::Inotify;
 use super::listing::Listing;
@@ -19,9 +19,10 @@ use crate::files::found::{Found, Inode, is_kernel_file};
 use crate::files::journal::Journal;
 use crate::files::kept::{Contents, KeptFiles};
 use crate::files::manifest::{Change, Usage};
-use crate::files::survey::Writing;
+use crate::files::writing::Writing;
 use crate::intercept::ids::{self, Ids};
 use crate::name::Name;
+use crate::store::pages::Space;
 use crate::streams::Streams;
 use crate::sys::proc::{self, Fields};
 use crate::sys::task::Task;
@@ -50,14 +51,13 @@ pub struct Files<'a> {
 /// and the number of an eventfd.
 type Likeness = (Inode, Name, i32, u64, u64);
 
-/// A descriptor, and a thread that has it.
-type Held = (Task, i32);
-
 /// The objects that have been found so far.
 #[derive(Default)]
 struct Seen {
-    /// One descriptor of each description, with that description's index.
-    alike: HashMap<Likeness, Vec<(Held, usize)>>,
+    alike: HashMap<Likeness, Alike>,
+    marks: Marks,
+    /// The spaces of the files with no name.
+    unlinked: HashSet<Space>,
     streams: HashMap<i32, usize>,
     pipes: pipes::Seen,
     sockets: sockets::Seen,
@@ -108,6 +108,9 @@ impl<'a> Saver<'a> {
         file: &Found,
         fields: &Fields,
     ) -> Result<(usize, bool)> {
+        if let Some(index) = self.seen.marks.find((handle.task, fd))? {
+            return Ok((index, false));
+        }
         let (flags, mut position) = (fields.flags()? & !O_CLOEXEC, fields.position()?);
         let kind = file.metadata.file_type();
         // These can be opened twice to other effect, and their inode does not tell.
@@ -128,15 +131,16 @@ impl<'a> Saver<'a> {
                 let alike = self.seen.alike.entry(likeness).or_default();
                 let must_ask =
                     (is_ambiguous || kind.is_file() || kind.is_dir()) && flags & O_PATH == 0;
-                let others: Vec<_> = alike.iter().map(|other| other.0).collect();
-                let same = match must_ask {
-                    true => find_same((handle.task, fd), &others, || handle.take(fd))?,
-                    false => (!others.is_empty()).then_some(0),
+                let marks = kind.is_file().then_some(&mut self.seen.marks);
+                let same = match alike.first().filter(|_| !must_ask) {
+                    Some(first) => first,
+                    None => {
+                        alike.find_or_add(((handle.task, fd), index), || handle.take(fd), marks)?
+                    }
                 };
-                if let Some(same) = same {
-                    return Ok((alike[same].1, false));
+                if same != index {
+                    return Ok((same, false));
                 }
-                alike.push(((handle.task, fd), index));
                 position = position.saturating_sub(again.as_ref().map_or(0, |again| again.1));
                 again.map(|again| again.0)
             }
@@ -156,6 +160,11 @@ impl<'a> Saver<'a> {
         let description = &mut self.objects.descriptions[index];
         (description.target, description.modes) = (target, modes);
         Ok((index, true))
+    }
+
+    /// The true position of a description, if the tracer has moved it to tell it from others.
+    pub fn unmarked(&self, description: usize) -> Option<u64> {
+        self.seen.marks.true_position(description)
     }
 
     fn owner(&self, handle: &Handle, fd: i32, flags: i32) -> io::Result<Option<i32>> {
@@ -185,8 +194,7 @@ impl<'a> Saver<'a> {
             false => matches.iter().map(|stream| stream.fd).collect(),
         };
         for stream in candidates {
-            if find_same((proc::own(), stream), &[held], || settings::duplicate(stream))?.is_some()
-            {
+            if alike::are_same(held, (proc::own(), stream), || settings::duplicate(stream))? {
                 return Ok(Some((Target::Stream(stream), 0)));
             }
         }
@@ -283,7 +291,7 @@ impl<'a> Saver<'a> {
                 journal.stash.require_nameless(file)?;
             }
             let contents = kept.want(file, 0)?;
-            if !self.objects.has_unlinked(contents.space) {
+            if self.seen.unlinked.insert(contents.space) {
                 holdings.kept.push((Found::open(&file.handle(), true)?, contents));
                 let (name, mode) = (file.name.clone(), file.metadata.mode());
                 self.objects.unlinked.push(Unlinked { name, contents, mode });
@@ -304,27 +312,4 @@ impl<'a> Saver<'a> {
 
 fn is_anonymous(file: &Found) -> bool {
     file.name.as_os_str().as_encoded_bytes().starts_with(b"anon_inode:")
-}
-
-/// Which of `others` shares its description with `held`, of which `take` makes a duplicate. Where
-/// `kcmp` is forbidden, it is the one whose flags change with those of `held`.
-fn find_same(
-    held: Held,
-    others: &[Held],
-    take: impl FnOnce() -> io::Result<File>,
-) -> io::Result<Option<usize>> {
-    let asked: io::Result<Vec<_>> =
-        others.iter().map(|&other| descriptor::are_same(held, other)).collect();
-    if let Ok(answers) = asked {
-        return Ok(answers.iter().position(|&is_same| is_same));
-    }
-    let all_flags = || -> io::Result<Vec<_>> {
-        others.iter().map(|&(task, fd)| Fields::of_descriptor(task, fd)?.flags()).collect()
-    };
-    let (file, before) = (take()?, all_flags()?);
-    let flags = fcntl_getfl(&file)?;
-    fcntl_setfl(&file, flags ^ OFlags::NONBLOCK)?;
-    let after = all_flags();
-    fcntl_setfl(&file, flags)?;
-    Ok(before.iter().zip(after?).position(|(&before, after)| before != after))
 }

@@ -9,7 +9,7 @@ use super::mappings::Backing;
 use super::memory::{self, Pages, Scan};
 use super::thread::{self, Defaults, Facts, Thread};
 use super::timers::Timers;
-use super::{Kin, Process, Saved, descriptors};
+use super::{Kin, Process, Saved, descriptors, huge};
 use crate::error::{Error, Result};
 use crate::files::found::Found;
 use crate::intercept::clocks::Clocks;
@@ -190,11 +190,18 @@ impl Process {
         may_share: bool,
         feed: &mut Feed,
     ) -> Result<Scan> {
-        let task = self.any_thread();
+        let (task, handle) = (self.any_thread(), self.handle()?);
         let mut scan = match self.memory.tracker.as_ref().and_then(Option::as_ref) {
-            Some(tracker) => Scan::tracked(task, tracker, &saved.mappings)?,
+            Some(tracker) => {
+                let scan = Scan::tracked(task, tracker, &saved.mappings)?;
+                let found =
+                    huge::Found { own: &scan.own, changed: &scan.changed, huge: &scan.huge };
+                self.memory.huge.tend((&handle, tracker), &found, may_share)?;
+                scan
+            }
             None => Scan::untracked(task, maps, &saved.mappings)?,
         };
+        drop(handle);
         scan.own = difference(&scan.own, &saved.guards);
         scan.changed = if feed.everything {
             scan.own.clone()

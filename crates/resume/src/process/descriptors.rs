@@ -1,5 +1,6 @@
 //! A process's table of descriptors. What they lead to is among the commit's objects.
 
+use std::io;
 use std::path::Path;
 
 use libc::*;
@@ -14,6 +15,7 @@ use crate::objects::locks::{self, Lock};
 use crate::objects::open::{Directory, Opened};
 use crate::objects::save::Saver;
 use crate::objects::{Notes, Objects, Target};
+use crate::sys::parallel;
 use crate::sys::proc::{self, Fields};
 use crate::trace::courier::Courier;
 use crate::trace::handle::Handle;
@@ -44,10 +46,16 @@ impl Descriptor {
 /// Returns the table, and the watches that it needs.
 pub fn save(handle: &Handle, saver: &mut Saver) -> Result<(Vec<Descriptor>, Vec<Watch>)> {
     let (task, mut table, mut watches) = (handle.task, Vec::new(), Vec::new());
-    for fd in proc::descriptors(task)? {
-        let (file, fields) = (Found::descriptor(task, fd)?, Fields::of_descriptor(task, fd)?);
-        watches.extend(watch::needed(fd, &file, &fields)?);
+    let examine = |&fd: &i32| -> io::Result<_> {
+        Ok((fd, Found::descriptor(task, fd)?, Fields::of_descriptor(task, fd)?))
+    };
+    // The tracer holds each file while it looks, so it takes some at a time.
+    let numbers = proc::descriptors(task)?;
+    for examined in numbers.chunks(256).flat_map(|some| parallel::map(some, 64, examine)) {
+        let (fd, file, fields) = examined?;
         let (description, is_new) = saver.describe(handle, fd, &file, &fields)?;
+        let position = saver.unmarked(description).map_or_else(|| fields.position(), Ok)?;
+        watches.extend(watch::needed_at(position, fd, &file, &fields)?);
         let is_stream = matches!(saver.objects.descriptions[description].target, Target::Stream(_));
         table.push(Descriptor {
             fd,

@@ -14,9 +14,9 @@ use storage::PAGE;
 use super::mappings::{ADVICE, Backing, Mapping};
 use super::vdso;
 use crate::error::{Context, Error, Result};
-use crate::files::found::{Found, without_deleted};
+use crate::files::found::{Found, is_hidden, without_deleted};
 use crate::files::manifest::{Change, Usage};
-use crate::files::survey::Writing;
+use crate::files::writing::Writing;
 use crate::name::Name;
 use crate::objects::save::Saver;
 use crate::objects::segments::{self, Home, Segment, Source};
@@ -26,7 +26,6 @@ use crate::sys::ipc::{Kind, Object};
 use crate::sys::task::Task;
 use crate::sys::{memory, proc};
 use crate::trace::handle::Handle;
-use crate::volume;
 
 /// What one commit has learnt from the mappings so far.
 #[derive(Default)]
@@ -120,7 +119,7 @@ impl Mapper {
         {
             path = proc::mapped_file(handle.task, map)?;
         }
-        let hidden = volume::is_hidden(&path).then_some(&*path);
+        let hidden = is_hidden(&path).then_some(&*path);
         let Some(former) = without_deleted(&path).filter(|_| !path.exists()).or(hidden) else {
             return self.file(handle.task, map, path.into(), saver);
         };

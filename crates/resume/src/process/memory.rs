@@ -18,16 +18,19 @@ use storage::pagemap::{self, Tracker, page};
 use storage::{PAGE, checksum};
 use zerocopy::IntoBytes;
 
+use super::huge;
 use super::mappings::Mapping;
 use crate::ranges::{Ranges, difference, intersection};
 use crate::store::pages::Space;
 use crate::sys::memory::{Memory, push_range};
-use crate::sys::proc;
 use crate::sys::task::Task;
+use crate::sys::{parallel, proc};
 use crate::trace::handle::Handle;
 
 /// The bytes that are compared at a time.
 const PIECE: u64 = 1 << 20;
+/// Page tables are scanned in multiples of this many bytes, which no huge page crosses.
+const SCANNED: u64 = 128 << 20;
 
 /// Where a commit has a process's pages.
 #[derive(Serialize, Deserialize)]
@@ -44,6 +47,8 @@ pub struct Scan {
     pub task: Task,
     pub own: Ranges,
     pub changed: Ranges,
+    /// Huge pages, whose tracking is as it was.
+    pub huge: Ranges,
     /// Of the pages that children have been compared with, by address.
     checksums: HashMap<u64, u64>,
 }
@@ -67,34 +72,41 @@ pub fn tracker(handle: &Handle) -> Option<Tracker> {
 
 impl Scan {
     fn new(task: Task, own: Ranges, changed: Ranges) -> Self {
-        Self { task, own, changed, checksums: HashMap::new() }
+        Self { task, own, changed, huge: Vec::new(), checksums: HashMap::new() }
     }
 
-    /// Asks the kernel, and has it track writes from now on.
+    /// Asks the kernel, and has it track writes from now on, but for those to huge pages.
     pub fn tracked(task: Task, tracker: &Tracker, mappings: &[Mapping]) -> io::Result<Self> {
         let pagemap = File::open(proc::path(task, "pagemap"))?;
-        let (mut own, mut changed) = (Vec::new(), Vec::new());
+        let mut scan = Self::new(task, Vec::new(), Vec::new());
         for mapping in mappings.iter().filter(|mapping| mapping.has_own_pages()) {
-            let scan = |range, rearm| pagemap::scan(&pagemap, range, mapping.has_file(), rearm);
-            let (mut is_tracked, mut written) = (true, None::<Range<u64>>);
-            for (run, bits) in scan(mapping.range.clone(), false)? {
-                is_tracked &= bits & page::TRACKED != 0;
-                // A page of a file that MADV_DONTNEED has reverted looks swapped out and unwritten.
-                let may_be_reverted = bits & page::SWAPPED != 0 && mapping.has_file();
-                if bits & (page::TRACKED | page::WRITTEN) != page::TRACKED || may_be_reverted {
-                    written.get_or_insert(run.clone()).end = run.end;
-                    push_range(&mut changed, run.clone());
-                }
-                push_range(&mut own, run);
-            }
+            // Telling the pages of a file from copies takes the kernel many times as long as the rest.
+            let not_own = page::ZERO | if mapping.has_file() { page::FILE } else { 0 };
+            let Some(is_tracked) = pagemap::is_tracked(&pagemap, &mapping.range, not_own)? else {
+                continue;
+            };
             // A mapping that cannot be tracked counts as written at each commit.
-            if let Some(written) =
-                written.filter(|_| is_tracked || tracker.track(&mapping.range).is_ok())
-            {
-                scan(written, true)?;
+            let rearm = is_tracked || tracker.track(&mapping.range).is_ok();
+            let Range { start, end } = mapping.range;
+            let step =
+                (end - start).div_ceil(4 * *parallel::THREADS as u64).next_multiple_of(SCANNED);
+            let pieces: Vec<_> = storage::ranges::pieces(start..end, step).collect();
+            let walk = |piece: &Range<u64>| walk(&pagemap, piece, not_own, rearm);
+            for runs in parallel::map(&pieces, 2, walk) {
+                for (run, bits) in runs? {
+                    // A page of a file that MADV_DONTNEED has reverted looks swapped out and unwritten.
+                    let may_be_reverted = bits & page::SWAPPED != 0 && mapping.has_file();
+                    if !is_tracked || bits & page::WRITTEN != 0 || may_be_reverted {
+                        push_range(&mut scan.changed, run.clone());
+                    }
+                    if rearm && bits & page::HUGE != 0 {
+                        push_range(&mut scan.huge, run.clone());
+                    }
+                    push_range(&mut scan.own, run);
+                }
             }
         }
-        Ok(Self::new(task, own, changed))
+        Ok(scan)
     }
 
     /// Reads the page tables. `maps`, which must have its counts, saves reading empty reservations.
@@ -148,6 +160,27 @@ impl Scan {
         }
         Ok(storage::ranges::joined(same))
     }
+}
+
+/// The runs of pages in `range` that lack the bits `not_own`, in order and each with its bits.
+fn walk(
+    pagemap: &File,
+    range: &Range<u64>,
+    not_own: u64,
+    rearm: bool,
+) -> io::Result<Vec<(Range<u64>, u64)>> {
+    let told = page::WRITTEN | page::SWAPPED | page::HUGE;
+    let small = pagemap::find(pagemap, range.clone(), 0, not_own | page::HUGE, told, rearm)?;
+    let (mut runs, mut from) = (Vec::with_capacity(small.len()), range.start);
+    for run in small.into_iter().chain([(range.end..range.end, 0)]) {
+        // What was skipped as huge may have been split since.
+        if run.0.start - from >= huge::SIZE {
+            runs.extend(pagemap::find(pagemap, from..run.0.start, 0, not_own, told, false)?);
+        }
+        from = run.0.end;
+        runs.push(run);
+    }
+    Ok(runs)
 }
 
 fn checksums(task: Task, range: &Range<u64>) -> io::Result<Vec<u64>> {

@@ -5,6 +5,7 @@ pub mod attributes;
 mod capture;
 pub mod credentials;
 pub mod descriptors;
+mod huge;
 pub mod mapper;
 pub mod mappings;
 pub mod memory;
@@ -76,6 +77,7 @@ pub struct AddressSpace {
     vdso: Option<Vdso>,
     /// `None` until one has been tried for.
     tracker: Option<Option<Tracker>>,
+    huge: huge::HugePages,
     /// Where the store has its pages.
     space: Option<Space>,
     /// The pages that the store does not have, since this parent has the same.

@@ -6,6 +6,7 @@ use super::thread::Facts;
 use crate::files::calls::Afterwards as FileWork;
 use crate::intercept::usage::Usage;
 use crate::intercept::waits::Wait;
+use crate::name::Name;
 use crate::sys::task::{Regs, Task};
 
 #[derive(Default)]
@@ -15,6 +16,9 @@ pub struct Tracee {
     pub original: Option<Regs>,
     pub afterwards: Option<Afterwards>,
     pub wait: Option<Wait>,
+    pub recall: Recall,
+    /// The file that the tracer has removed for it, if that was its last request.
+    pub shelved: Option<Name>,
     pub facts: Option<Facts>,
     /// Whether it is still in the call in which the last commit found it waiting.
     pub is_idle: bool,
@@ -33,6 +37,16 @@ pub enum State {
     Suspended,
 }
 
+/// A call that has notified the tracer, and has been told to start again so that it can be followed.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Recall {
+    #[default]
+    None,
+    Ordered,
+    /// It has entered again, and will stop at its exit.
+    Entered,
+}
+
 /// What remains to be done at the exit from a call.
 pub enum Afterwards {
     File(FileWork),
@@ -47,7 +61,8 @@ pub enum Afterwards {
 impl Tracee {
     /// Whether the tracer must see the entries to its calls and the exits from them.
     pub fn is_followed(&self) -> bool {
-        self.original.is_some() || self.afterwards.is_some() || self.wait.is_some() || self.is_idle
+        let is_changed = self.original.is_some() || self.recall != Recall::None;
+        is_changed || self.afterwards.is_some() || self.wait.is_some() || self.is_idle
     }
 
     /// Changes the arguments of a call, until its exit.

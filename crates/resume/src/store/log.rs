@@ -2,6 +2,8 @@
 //!
 //! While a commit is on its way to the disk, the records since the commit before are still needed.
 //! So the records since a commit are those from its position on, and then those of the other file.
+//!
+//! A *loose* frame is not synced. A kill keeps it, and a power cut may take it with all that follow.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -20,6 +22,8 @@ const LEAST: u64 = 64 << 10;
 const RESERVE: u64 = 2 << 20;
 /// Shorter frames go through the page cache.
 const BULK: usize = 256 << 10;
+/// The bit of a frame's length that makes it loose.
+const LOOSE: u64 = 1 << 63;
 
 /// A place in the journal.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,12 +32,15 @@ pub struct Position {
     pub(super) offset: u64,
     /// Tells the frames of this turn from older ones.
     pub(super) seed: u64,
+    /// Whether the frame before is loose. Only a frame after a synced one proves the others whole.
+    #[serde(skip)]
+    pub(super) follows_loose: bool,
 }
 
 impl Position {
     /// The start of a journal that no frame on the disk belongs to.
     pub fn fresh() -> Self {
-        Self { file: 0, offset: 0, seed: RandomState::new().hash_one(0) }
+        Self { seed: RandomState::new().hash_one(0), ..Self::default() }
     }
 
     pub fn is_sound(self) -> bool {
@@ -41,16 +48,18 @@ impl Position {
     }
 
     fn next_turn(self) -> Self {
-        Self { file: 1 - self.file, offset: 0, seed: checksum::seeded(self.seed, b"turn") }
+        Self { file: 1 - self.file, seed: checksum::seeded(self.seed, b"turn"), ..Self::default() }
     }
 
     fn tag(self) -> u64 {
-        checksum::seeded(self.seed, self.offset.as_bytes())
+        checksum::seeded(self.seed, self.offset.as_bytes()) ^ u64::from(self.follows_loose)
     }
 
-    fn after(self, body_len: usize) -> Self {
-        let len = (size_of::<Header>() + body_len).next_multiple_of(SECTOR);
-        Self { offset: self.offset + len as u64, ..self }
+    /// Where the next frame begins. No write may touch a sector that has been synced.
+    fn after(self, body_len: usize, is_loose: bool) -> Self {
+        let end = self.offset + (size_of::<Header>() + body_len) as u64;
+        let offset = end.next_multiple_of(if is_loose { 8 } else { SECTOR as u64 });
+        Self { offset, follows_loose: is_loose, ..self }
     }
 }
 
@@ -95,15 +104,22 @@ impl Log {
     /// Appends a frame durably.
     pub fn append(&mut self, body: &[u8]) -> Result<()> {
         let file = &self.files[self.end.file];
-        if body.len() > PAGE && self.end.after(body.len()).offset > file.size()? {
+        if body.len() > PAGE && self.end.after(body.len(), false).offset > file.size()? {
             room::require(file.path(), self.end.offset, body.len() as u64, 0)?;
         }
-        write_frame(&**file, self.end, body)?;
+        write_frame(&**file, self.end, body, 0)?;
         file.sync()?;
-        self.end = self.end.after(body.len());
+        self.end = self.end.after(body.len(), false);
         // An empty frame shows that the one before was whole, so that damage to it is not taken
         // for a tear. Nothing is lost without it.
-        let _ = write_frame(&**file, self.end, &[]);
+        let _ = write_frame(&**file, self.end, &[], 0);
+        Ok(())
+    }
+
+    /// Appends a frame that the next durable one takes to the disk.
+    pub fn append_loose(&mut self, body: &[u8]) -> Result<()> {
+        write_frame(&*self.files[self.end.file], self.end, body, LOOSE)?;
+        self.end = self.end.after(body.len(), true);
         Ok(())
     }
 
@@ -111,6 +127,8 @@ impl Log {
     pub fn cut(&mut self) -> Position {
         if self.end.file == self.start.file {
             self.end = self.end.next_turn();
+        } else if self.end.follows_loose {
+            self.end = self.end.after(0, false);
         }
         self.end
     }
@@ -128,18 +146,19 @@ impl Log {
     /// Hands over all frames since the commit, oldest first.
     pub fn scan(&self, mut visit: impl FnMut(Position, &[u8]) -> Result<()>) -> Result<()> {
         for mut at in [self.start, self.start.next_turn()] {
-            while let Some(body) = self.read(at)?.filter(|body| !body.is_empty()) {
+            while let Some((body, next)) = self.frame(at)?.filter(|frame| !frame.0.is_empty()) {
                 visit(at, &body)?;
-                at = at.after(body.len());
+                at = next;
             }
             let file = &self.files[at.file];
             if file.size()? < LEAST {
                 return Err(Error::damaged(file.path(), "the file is cut short"));
             }
-            for offset in (at.offset..file.size()? - 7).step_by(SECTOR).skip(1) {
+            let later = (at.offset + 1).next_multiple_of(SECTOR as u64);
+            for offset in (later..file.size()? - 7).step_by(SECTOR) {
                 let mut tag = 0u64;
                 file.read_at(offset, tag.as_mut_bytes())?;
-                if tag == (Position { offset, ..at }).tag() {
+                if tag == (Position { offset, follows_loose: false, ..at }).tag() {
                     let cause = format!("the record at byte {} fails its checksum", at.offset);
                     return Err(Error::damaged(file.path(), cause));
                 }
@@ -150,17 +169,30 @@ impl Log {
 
     /// The frame at `at`, if it is whole.
     pub fn read(&self, at: Position) -> Result<Option<Vec<u8>>> {
+        Ok(self.frame(at)?.map(|frame| frame.0))
+    }
+
+    /// Its body, and where the next begins.
+    fn frame(&self, at: Position) -> Result<Option<(Vec<u8>, Position)>> {
         let file = &self.files[at.file];
         let body_at = at.offset + size_of::<Header>() as u64;
         let Some(room) = file.size()?.checked_sub(body_at) else { return Ok(None) };
         let mut header = Header { tag: 0, len: 0, checksum: 0 };
         file.read_at(at.offset, header.as_mut_bytes())?;
-        if header.tag != at.tag() || header.len > room {
+        let (len, loose) = (header.len & !LOOSE, header.len & LOOSE);
+        if header.tag != at.tag() || len > room {
             return Ok(None);
         }
-        let mut body = vec![0; header.len as usize];
+        let mut body = vec![0; len as usize];
         file.read_at(body_at, &mut body)?;
-        Ok((checksum::seeded(header.tag, &body) == header.checksum).then_some(body))
+        let is_whole = checksum::seeded(header.tag ^ loose, &body) == header.checksum;
+        Ok(is_whole.then(|| (body, at.after(len as usize, loose != 0))))
+    }
+
+    /// The offset of the frame at `at`, if that is loose.
+    #[cfg(test)]
+    pub fn is_loose(&self, at: Position) -> Option<u64> {
+        self.frame(at).unwrap()?.1.follows_loose.then_some(at.offset)
     }
 
     /// The file that holds `at`, for messages.
@@ -169,9 +201,9 @@ impl Log {
     }
 }
 
-fn write_frame(file: &dyn File, at: Position, body: &[u8]) -> Result<()> {
-    let (tag, len) = (at.tag(), body.len() as u64);
-    let header = Header { tag, len, checksum: checksum::seeded(tag, body) };
+fn write_frame(file: &dyn File, at: Position, body: &[u8], loose: u64) -> Result<()> {
+    let (tag, len) = (at.tag(), body.len() as u64 | loose);
+    let header = Header { tag, len, checksum: checksum::seeded(tag ^ loose, body) };
     if body.len() < BULK {
         return file.write_at(at.offset, &[header.as_bytes(), body].concat());
     }

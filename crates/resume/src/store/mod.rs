@@ -12,6 +12,7 @@ mod table;
 mod tests;
 mod upgrade;
 
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ use storage::{Result, checksum};
 use self::head::{Head, HeadFile, Phase, VERSION};
 use self::log::{Log, Position};
 use self::pages::Pages;
+use crate::sys::parallel;
 
 /// The directory for files that the program has removed since the last commit.
 pub const STASH: &str = "stash";
@@ -132,6 +134,10 @@ impl Store {
     }
 
     fn empty_stash(&self) -> Result<()> {
+        // Many files go much faster in the order of their inodes. The last step names any failure.
+        let mut files = Vec::from_iter(self.stash().read_dir().into_iter().flatten().flatten());
+        files.sort_by_key(DirEntryExt::ino);
+        parallel::map(&files, 1000, |file| std::fs::remove_file(file.path()).is_ok());
         match std::fs::remove_dir_all(self.stash()) {
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(()),
             outcome => outcome.map_err(storage::Error::io(&self.stash(), "remove")),

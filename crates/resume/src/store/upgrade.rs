@@ -28,7 +28,7 @@ impl From<v1::Head> for Head {
             command,
             command_version: 1,
             commit,
-            journal: Position { file, offset, seed },
+            journal: Position { file, offset, seed, follows_loose: false },
             journal_version: 1,
             still_to_undo,
             gap: old.gap.map(|(after, cause)| Gap { after, cause }),

@@ -14,7 +14,7 @@ use crate::files::watch::Watch;
 use crate::intercept::clocks::Clocks;
 use crate::intercept::{ids, ipc, owners, usage, waits};
 use crate::process::mappings::{ADVICE, INSTALL_GUARD};
-use crate::process::tracee::Afterwards;
+use crate::process::tracee::{Afterwards, Recall};
 use crate::store::head::Waiting;
 use crate::sys::memory::Memory;
 use crate::sys::proc::{self, Fields};
@@ -24,6 +24,20 @@ use crate::sys::task::{Regs, Task};
 use crate::trace::filter::{Filter, Test};
 
 const CONFINES: [i64; 5] = [SYS_chroot, SYS_pivot_root, SYS_setns, SYS_unshare, SYS_seccomp];
+/// After these, a process may lack rights that the tracer has.
+const DROPS_RIGHTS: [i64; 11] = [
+    SYS_setuid,
+    SYS_setgid,
+    SYS_setreuid,
+    SYS_setregid,
+    SYS_setresuid,
+    SYS_setresgid,
+    SYS_setfsuid,
+    SYS_setfsgid,
+    SYS_setgroups,
+    SYS_capset,
+    SYS_landlock_restrict_self,
+];
 /// These change what only the thread itself can tell.
 const PERSONAL: [i64; 3] = [SYS_sigaltstack, SYS_set_tid_address, SYS_set_mempolicy];
 const LOCKS: [i64; 3] = [SYS_mlock, SYS_mlock2, SYS_mlockall];
@@ -44,8 +58,11 @@ pub fn filter() -> Filter {
     let mut filter = Filter::new();
     file_calls::select(&mut filter);
     ipc::select(&mut filter, false);
+    filter.select(&DROPS_RIGHTS, &[]);
     filter.select(&[&CONFINES[..], &PERSONAL, &LOCKS, &NOTED, &[SYS_connect]].concat(), &[]);
-    for option in [PR_SET_SECCOMP, PR_SET_PDEATHSIG, COMMIT_REQUEST, PROTECTION_QUERY] {
+    for option in
+        [PR_SET_SECCOMP, PR_SET_PDEATHSIG, PR_CAPBSET_DROP, COMMIT_REQUEST, PROTECTION_QUERY]
+    {
         filter.select(&[SYS_prctl], &[Test::Is(0, option)]);
     }
     for advice in ADVICE.map(|advice| advice.1).into_iter().chain([INSTALL_GUARD]) {
@@ -88,6 +105,9 @@ impl Supervisor {
     fn other_call(&mut self, task: Task, regs: &mut Regs) -> bool {
         let ([first, second, third, ..], is_told) =
             (regs.args(), self.tree.ids.is_told_by(regs) || self.paths.is_told_by(regs));
+        self.requests.has_other_rights |= DROPS_RIGHTS.contains(&regs.call)
+            || CONFINES.contains(&regs.call)
+            || (regs.call, first as i32) == (SYS_prctl, PR_CAPBSET_DROP);
         let Some(process) = self.tree.process(task) else { return false };
         match regs.call {
             call if PERSONAL.contains(&call)
@@ -111,7 +131,7 @@ impl Supervisor {
                 return true;
             }
             SYS_read | SYS_wait4 => return true,
-            SYS_prctl => return first as i32 != PR_SET_PTRACER,
+            SYS_prctl => return ![PR_SET_PTRACER, PR_CAPBSET_DROP].contains(&(first as i32)),
             call => {
                 let lists = [&NOTED[..], &CONFINES, &owners::CALLS, &usage::CALLS];
                 return is_told || lists.iter().any(|calls| calls.contains(&call));
@@ -124,6 +144,9 @@ impl Supervisor {
     pub(super) fn left(&mut self, task: Task) -> io::Result<()> {
         let Some(tracee) = self.tree.tracee(task) else { return Ok(()) };
         let (original, afterwards) = (tracee.original.take(), tracee.afterwards.take());
+        if tracee.recall == Recall::Entered {
+            tracee.recall = Recall::None;
+        }
         let mut regs = task.regs()?;
         let before = regs.rax;
         if let Some(original) = original {

@@ -14,7 +14,8 @@ use crate::tree::Hindrance;
 impl Supervisor {
     /// Hands the writer a commit of the job, which has been stopping since `began`.
     pub(super) fn capture(&mut self, writer: &mut Writer, began: Instant) -> Result<(), Hindrance> {
-        let feed = &mut writer.feed;
+        let (settled, feed) = (self.journal.settle(), &mut writer.feed);
+        self.or_gap(settled);
         let (time, holdings) = (SystemTime::now(), Holdings::default());
         let Self { streams, journal, kept, .. } = self;
         let mut draft = self.tree.describe(Files { streams, journal, kept, holdings })?;

@@ -7,10 +7,11 @@ use libc::*;
 
 use super::Supervisor;
 use crate::error::Result;
+use crate::files::calls::may_be_quick;
 use crate::files::found::Found;
 use crate::intercept::waits;
 use crate::process::Origin;
-use crate::process::tracee::State;
+use crate::process::tracee::{Recall, State};
 use crate::sys::memory::Memory;
 use crate::sys::task::Task;
 use crate::sys::wait::{self, Event};
@@ -53,6 +54,7 @@ impl Supervisor {
             Event::Exit => drop(self.left(task)),
             Event::Exec => {
                 self.tree.executed(task);
+                self.requests.executed(task);
                 self.note_program(task);
             }
             Event::Spawned => drop(self.spawned(task)),
@@ -157,6 +159,7 @@ impl Supervisor {
         watches.into_iter().for_each(|watches| process.watches.extend(watches));
         if flags & NAMESPACES != 0 {
             process.obstacle = Some("namespaces of its own");
+            self.requests.has_other_rights = true;
         }
         // It may have reported first, and have executed a program already.
         if process.memory.origin == Origin::Forked && flags & CLONE_VFORK != 0 {
@@ -187,6 +190,7 @@ impl Supervisor {
     }
 
     fn interrupted(&mut self, task: Task, signal: Option<i32>) -> io::Result<()> {
+        self.hide_interruption(task)?;
         let Some(tracee) = self.tree.tracee(task) else { return Ok(()) };
         tracee.is_idle &= signal.is_none();
         waits::interrupted(&mut tracee.wait, task, signal)
@@ -197,6 +201,12 @@ impl Supervisor {
         let original = task.regs()?;
         let mut regs = original;
         waits::entered(&mut tracee.wait, task, &mut regs)?;
-        tracee.change_call(task, &original, &regs)
+        let is_recalled = tracee.recall == Recall::Ordered && may_be_quick(regs.call);
+        tracee.recall = if is_recalled { Recall::Entered } else { Recall::None };
+        if is_recalled && !self.tree.ids.is_empty() {
+            // Bad arguments stay as they are, for the kernel to refuse.
+            let _ = self.tree.ids.translate(task, &mut regs);
+        }
+        self.tree.tracee(task).map_or(Ok(()), |tracee| tracee.change_call(task, &original, &regs))
     }
 }

@@ -23,8 +23,10 @@ const RESPITES: [Duration; 3] =
 impl Supervisor {
     /// Whether a commit is due, and nothing that is cheap to see stands in its way.
     pub(super) fn can_commit_now(&mut self) -> bool {
-        let is_due = Instant::now() >= self.pace.due + self.pace.delay_for(self.journal.epoch.cost);
-        (is_due || self.journal.epoch.is_pressing)
+        let epoch = &self.journal.epoch;
+        let delay = self.pace.delay_for(epoch.cost, epoch.backlog());
+        (Instant::now() >= self.pace.due + delay || epoch.is_pressing)
+            && !self.requests.are_unfinished()
             && !self.commits.is_writing
             && !self.signals.is_shutting_down()
             && self.can_commit()

@@ -5,6 +5,7 @@ mod capture;
 mod events;
 mod freeze;
 mod orders;
+mod requests;
 mod restore;
 mod signals;
 mod watching;
@@ -15,6 +16,8 @@ use std::time::{Duration, Instant};
 
 pub use self::calls::filter;
 pub use self::orders::{Halt, Orders};
+use self::requests::Requests;
+pub use self::requests::quick_filter;
 pub use self::restore::launch_for;
 use self::signals::Signals;
 use crate::commit::pace::Pace;
@@ -51,6 +54,7 @@ pub struct Supervisor {
     pub paths: Paths,
     streams: Streams,
     signals: Signals,
+    requests: Requests,
     head: Arc<HeadFile>,
     legacy: Legacy,
     pace: Pace,
@@ -92,7 +96,7 @@ pub struct End {
 impl Supervisor {
     /// Takes over a process that has just executed its program.
     pub fn new(
-        started: Started,
+        mut started: Started,
         store: &Store,
         journal: Journal,
         streams: Streams,
@@ -111,6 +115,7 @@ impl Supervisor {
             inventory: Inventory::default(),
             paths: Paths::default(),
             signals: Signals::default(),
+            requests: Requests::new(started.listener.take())?,
             head: Arc::clone(&store.head),
             pace: Pace::new(None),
             commits: Commits::default(),
@@ -167,6 +172,8 @@ impl Supervisor {
             }
         }
         self.signals.note_end();
+        let settled = self.journal.settle();
+        self.or_gap(settled);
         self.started.reap();
         let (status, was_asked) = (self.tree.status.expect("it has ended"), self.signals.was_asked);
         must_sync |= began.elapsed() >= LONG;
@@ -226,9 +233,9 @@ impl Supervisor {
         self.commits.is_writing = false;
         self.orders.take_outcome(&outcome);
         match outcome {
-            Outcome::Durable { journal, processor_time } => {
+            Outcome::Durable { journal, time } => {
                 self.journal.committed(journal);
-                self.pace.add_cost(processor_time);
+                self.pace.add_cost(time);
                 self.commits.have_failed = false;
                 if self.said.forget("failed") | self.said.forget("gap") {
                     say("commits work again");

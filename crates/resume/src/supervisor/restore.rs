@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Supervisor, filter};
+use super::{Supervisor, filter, quick_filter};
 use crate::error::{Context, Error, Result};
 use crate::intercept::clocks::Clocks;
 use crate::intercept::ids::Ids;
@@ -48,6 +48,8 @@ pub fn launch_for(
             arguments,
             environment: Vec::new(),
             filter: filter.finish(),
+            // A notification cannot lead a path elsewhere.
+            quick_filter: if paths.has_moved() { Vec::new() } else { quick_filter() },
             replacements,
             signals,
         }
@@ -94,6 +96,8 @@ impl Supervisor {
             legacy: &mut self.legacy,
         };
         self.tree.restore(&image, resources)?;
+        self.requests.has_other_rights |=
+            image.processes.iter().any(|process| process.attributes.credentials.is_some());
         if image
             .processes
             .iter()

@@ -82,7 +82,9 @@ impl Signals {
 impl Supervisor {
     /// Waits at most `patience` for a signal to the tracer, such as the one for a thread's report.
     pub(super) fn await_signal(&mut self, patience: Duration) -> Result<()> {
-        let Some(info) = signals::take(!0, patience).filter(|info| info.number != SIGCHLD) else {
+        self.serve(patience);
+        let signal = signals::take(!0, Duration::ZERO);
+        let Some(info) = signal.filter(|info| info.number != SIGCHLD) else {
             return Ok(());
         };
         self.handle_reports()?;

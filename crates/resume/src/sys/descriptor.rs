@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cmp::Ordering;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -14,11 +15,15 @@ use super::task::Task;
 /// More than any request or option that the engine names reads or writes.
 const ROOM: usize = 256;
 
-/// Whether two descriptors share one open file description. Containers forbid asking.
-pub fn are_same((first, a): (Task, i32), (second, b): (Task, i32)) -> io::Result<bool> {
+/// Orders two descriptors by their open file descriptions. Containers forbid asking.
+pub fn compare((first, a): (Task, i32), (second, b): (Task, i32)) -> io::Result<Ordering> {
     const FILE: i32 = 0;
     // SAFETY: the call takes no memory.
-    Ok(checked(unsafe { libc::syscall(libc::SYS_kcmp, first.0, second.0, FILE, a, b) })? == 0)
+    Ok(match checked(unsafe { libc::syscall(libc::SYS_kcmp, first.0, second.0, FILE, a, b) })? {
+        0 => Ordering::Equal,
+        1 => Ordering::Less,
+        _ => Ordering::Greater,
+    })
 }
 
 /// What `poll` says of `file` at this moment.

@@ -7,14 +7,17 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use parking_lot::Mutex;
 use storage::PAGE;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::task::Task;
-use super::{checked, proc};
+use super::{checked, parallel, proc};
 
 /// The most ranges that one call moves.
 const BATCH: usize = libc::UIO_MAXIOV as usize;
+/// The bytes that one thread gathers at a time.
+const SHARE: u64 = 512 << 10;
 
 /// The address space of a thread.
 #[derive(Clone, Copy)]
@@ -64,15 +67,32 @@ impl Memory {
         mut buffer: &mut [u8],
         may_share: bool,
     ) -> io::Result<()> {
-        for batch in ranges.chunks(BATCH) {
-            let mut part =
-                buffer.split_off_mut(..total(batch)).expect("the buffer holds the ranges");
-            if may_share || self.read_ranges(batch, part).ok() != Some(part.len()) {
-                let forced = self.forced()?;
-                for range in batch {
-                    let piece = part.split_off_mut(..(range.end - range.start) as usize);
-                    read_or_zeros(&forced, range.start, piece.expect("the part holds its ranges"))?;
-                }
+        let pieces = ranges.iter().flat_map(|range| storage::ranges::pieces(range.clone(), SHARE));
+        let (pieces, mut parts) = (Vec::from_iter(pieces), Vec::new());
+        let mut rest = &pieces[..];
+        while !rest.is_empty() {
+            let mut len = 0;
+            let is_last = |piece: &Range<u64>| {
+                len += piece.end - piece.start;
+                len >= SHARE
+            };
+            let count = rest.iter().position(is_last).map_or(rest.len(), |last| last + 1);
+            let batch = rest.split_off(..count).expect("it has that many");
+            let part = buffer.split_off_mut(..total(batch)).expect("the buffer holds the ranges");
+            parts.push((batch, Mutex::new(part)));
+        }
+        let is_read =
+            parallel::map(&parts, if may_share { usize::MAX } else { 2 }, |(batch, part)| {
+                !may_share && self.read_ranges(batch, &mut part.lock()).ok() == Some(total(batch))
+            });
+        // Some kernels let only the tracing thread read against a page's protection.
+        let mut unread = parts.into_iter().zip(is_read).filter(|part| !part.1).peekable();
+        let Some(forced) = unread.peek().map(|_| self.forced()).transpose()? else { return Ok(()) };
+        for ((batch, part), _) in unread {
+            let mut part = part.into_inner();
+            for range in batch {
+                let piece = part.split_off_mut(..(range.end - range.start) as usize);
+                read_or_zeros(&forced, range.start, piece.expect("the part holds its ranges"))?;
             }
         }
         Ok(())

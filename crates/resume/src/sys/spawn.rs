@@ -5,18 +5,20 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
-use std::io::{self, PipeWriter, Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::ptr::null;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags};
+use rustix::net::RecvFlags;
 use rustix::thread::CapabilitySet;
 
-use super::checked;
+use super::notify::{self, Listener};
 use super::signals::Inherited;
 use super::task::Task;
-use super::wait;
+use super::{checked, rights, wait};
 
 /// What to execute, and how.
 pub struct Launch<'a> {
@@ -25,6 +27,8 @@ pub struct Launch<'a> {
     pub environment: Vec<CString>,
     /// The instructions of a seccomp filter.
     pub filter: Vec<u64>,
+    /// Those of one that notifies. It takes over its calls, if the kernel accepts it.
+    pub quick_filter: Vec<u64>,
     /// Descriptors of the tracer, each with the number that it gets in the program.
     pub replacements: Vec<(RawFd, RawFd)>,
     pub signals: &'a Inherited,
@@ -47,12 +51,18 @@ pub struct Child {
     pub task: Task,
     /// The namespaces' first process, a child of the tracer. It ends when all others have.
     pub reaper: Option<Task>,
-    go: PipeWriter,
+    go: UnixStream,
 }
 
 impl Child {
     pub fn release(&mut self) -> io::Result<()> {
         self.go.write_all(&[0])
+    }
+
+    /// Once it has executed the program: what listens to its quick filter.
+    pub fn listener(&self) -> Option<Listener> {
+        let (_, mut files) = rights::receive(&self.go, &mut [0], RecvFlags::empty()).ok()?;
+        files.pop().map(|file| Listener::new(file.into()))
     }
 }
 
@@ -62,12 +72,15 @@ impl Launch<'_> {
             list.iter().map(|text| text.as_ptr()).chain([null()]).collect()
         };
         let (arguments, environment) = (pointers(&self.arguments), pointers(&self.environment));
-        let (wait_to_go, go) = io::pipe()?;
+        let (wait_to_go, go) = UnixStream::pair()?;
         let become_program = || {
             // SAFETY: this process never drops its copy of `go`.
             unsafe { libc::close(go.as_raw_fd()) };
             (&wait_to_go).read_exact(&mut [0])?;
             self.prepare()?;
+            if let Ok(listener) = notify::install(&self.quick_filter) {
+                rights::send(&wait_to_go, &[0], &[listener.as_fd()])?;
+            }
             // SAFETY: both lists hold C strings that are alive, and end with a null.
             unsafe {
                 libc::execvpe(self.program.as_ptr(), arguments.as_ptr(), environment.as_ptr())
@@ -168,6 +181,20 @@ fn reap_all() -> io::Result<()> {
     // SAFETY: the call may be given no place for the status.
     while unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::__WALL) } > 0 {}
     Ok(())
+}
+
+/// Whether a program could be given `filter` with a listener.
+pub fn try_listening(filter: &[u64]) -> io::Result<()> {
+    let child = fork(|| {
+        rustix::thread::set_no_new_privs(true)?;
+        notify::install(filter).map(drop)
+    })?;
+    match wait::next_of(child)? {
+        wait::Event::Ended(status) if !status.success() => {
+            Err(io::Error::from_raw_os_error(status.code().unwrap_or(libc::EPERM)))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Does `work` with a process that ends at once, and then waits for that.

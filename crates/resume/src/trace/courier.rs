@@ -2,22 +2,16 @@
 //! as the errand. Containers allow that, and forbid `pidfd_getfd`.
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 
 use libc::*;
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
-};
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 
 use super::remote::Remote;
 use crate::sys::descriptor;
+use crate::sys::rights::{receive, send};
 use crate::sys::task::Task;
-
-/// The most descriptors in one message.
-const MOST: usize = 253;
 
 pub struct Courier {
     near: OwnedFd,
@@ -84,37 +78,4 @@ fn message(remote: &Remote, fd: i32) -> io::Result<(u64, u64)> {
     let kind = SOL_SOCKET as u64 | (SCM_RIGHTS as u64) << 32;
     remote.memory().write(at, &[0, 0, vector, 1, control, 24, 0, byte, 1, 20, kind, fd as u64])?;
     Ok((at, control + 16))
-}
-
-/// Sends bytes and descriptors without waiting, and returns how many bytes went.
-pub fn send(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd]) -> io::Result<usize> {
-    let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST))];
-    let mut control = SendAncillaryBuffer::new(&mut room);
-    if !files.is_empty() && !control.push(SendAncillaryMessage::ScmRights(files)) {
-        return Err(io::ErrorKind::InvalidInput.into());
-    }
-    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-    Ok(rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, flags)?)
-}
-
-/// Receives bytes and descriptors without waiting.
-pub fn receive(
-    socket: impl AsFd,
-    buffer: &mut [u8],
-    flags: RecvFlags,
-) -> io::Result<(usize, Vec<File>)> {
-    let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST), ScmCredentials(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut room);
-    let flags = flags | RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-    let got = rustix::net::recvmsg(socket, &mut [IoSliceMut::new(buffer)], &mut control, flags)?;
-    if got.flags.contains(rustix::net::ReturnFlags::CTRUNC) {
-        return Err(io::Error::from_raw_os_error(EMFILE));
-    }
-    let mut files = Vec::new();
-    for message in control.drain() {
-        if let RecvAncillaryMessage::ScmRights(rights) = message {
-            files.extend(rights.map(File::from));
-        }
-    }
-    Ok((got.bytes, files))
 }

@@ -69,6 +69,15 @@ impl Filter {
 
     /// The instructions, each a `sock_filter`.
     pub fn finish(self) -> Vec<u64> {
+        self.compile(libc::SECCOMP_RET_TRACE)
+    }
+
+    /// The same for a filter whose calls notify the tracer, and do not stop.
+    pub fn finish_notifying(self) -> Vec<u64> {
+        self.compile(libc::SECCOMP_RET_USER_NOTIF)
+    }
+
+    fn compile(self, action: u32) -> Vec<u64> {
         // A rule with no condition is an error to seccompiler, which takes no rule for "always".
         let compile = |rules: Vec<_>| {
             rules.into_iter().map(SeccompRule::new).collect::<Result<_, _>>().unwrap_or_default()
@@ -78,13 +87,16 @@ impl Filter {
         let program = SeccompFilter::new(rules, pass, stop, TargetArch::x86_64)
             .and_then(BpfProgram::try_from)
             .expect("the filters are small");
-        program.into_iter().map(encode).collect()
+        program.into_iter().map(|instruction| encode(instruction, action)).collect()
     }
 }
 
 /// Seccompiler kills a process of another architecture. Here it stops, and the tracer says why.
-fn encode(sock_filter { code, jt, jf, k }: sock_filter) -> u64 {
-    let kills = u32::from(code) == libc::BPF_RET && k == libc::SECCOMP_RET_KILL_PROCESS;
-    let operand = if kills { libc::SECCOMP_RET_TRACE } else { k };
+fn encode(sock_filter { code, jt, jf, k }: sock_filter, action: u32) -> u64 {
+    let operand = match (u32::from(code), k) {
+        (libc::BPF_RET, libc::SECCOMP_RET_KILL_PROCESS) => libc::SECCOMP_RET_TRACE,
+        (libc::BPF_RET, libc::SECCOMP_RET_TRACE) => action,
+        _ => k,
+    };
     u64::from(code) | u64::from(jt) << 16 | u64::from(jf) << 24 | u64::from(operand) << 32
 }

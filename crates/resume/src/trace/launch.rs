@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::process::{Pid, WaitOptions, getegid, geteuid, waitpid};
 
 use crate::error::{Context, Error, Result};
+use crate::sys::notify::Listener;
 use crate::sys::proc;
 use crate::sys::signals::{self, Inherited};
 use crate::sys::spawn::{Child, Launch, Namespaces};
@@ -16,6 +17,7 @@ use crate::sys::wait::{self, Event};
 /// A process that has just executed its program.
 pub struct Started {
     pub task: Task,
+    pub listener: Option<Listener>,
     reaper: Option<Task>,
 }
 
@@ -60,7 +62,7 @@ pub fn start(mut child: Child) -> Result<Started> {
         };
         return Err(io::Error::other(why)).to("run the program");
     }
-    Ok(Started { task, reaper: child.reaper })
+    Ok(Started { task, listener: child.listener(), reaper: child.reaper })
 }
 
 /// Namespaces in which a process has the id `pid`, and the clocks have these offsets.
@@ -78,9 +80,16 @@ pub fn namespaces(pid: i32, highest_id: i32, clock_offsets: String) -> io::Resul
 /// Whether this user may make the namespaces.
 pub fn try_namespaces() -> io::Result<()> {
     let signals = Inherited::take_over();
-    let (program, arguments, environment, filter, replacements) = Default::default();
-    let launch =
-        Launch { program, arguments, environment, filter, replacements, signals: &signals };
+    let (program, arguments, environment, filter, quick_filter, replacements) = Default::default();
+    let launch = Launch {
+        program,
+        arguments,
+        environment,
+        filter,
+        quick_filter,
+        replacements,
+        signals: &signals,
+    };
     let outcome = namespaces(2, 2, "monotonic 0 0".into())
         .and_then(|wanted| launch.spawn(Some(&wanted)).map(drop));
     signals.give_back();

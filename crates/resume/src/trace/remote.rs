@@ -111,8 +111,10 @@ impl Remote {
         self.memory().read(out)
     }
 
+    /// For a mapping. `O_APPEND` means nothing to that, and keeps the call from notifying the
+    /// tracer, which would be waiting for its end.
     pub fn open(&self, path: &Path, flags: i32) -> io::Result<u64> {
-        self.call(libc::SYS_open, &[self.put_path(path)?, flags as u64, 0o600])
+        self.call(libc::SYS_open, &[self.put_path(path)?, (flags | libc::O_APPEND) as u64])
     }
 
     pub fn close(&self, fd: u64) -> io::Result<()> {

@@ -84,9 +84,10 @@ impl Tree {
             dead.extend(facts.map(|facts| (facts, zombie.status.into_raw())));
         }
         let names = self.names(live.iter().chain(dead.iter().map(|zombie| &zombie.0)))?;
+        let members: HashSet<_> = live.iter().map(|facts| facts.task.0).collect();
         let kin = |Facts { task, stat, .. }: &Facts| Kin {
             id: names[&task.0],
-            parent: live.iter().any(|other| other.task.0 == stat.ppid).then(|| names[&stat.ppid]),
+            parent: members.contains(&stat.ppid).then(|| names[&stat.ppid]),
             group: names.get(&stat.pgrp).copied(),
             session: names.get(&stat.session).copied(),
             end_signal: stat.exit_signal.filter(|&signal| signal >= 0).unwrap_or(libc::SIGCHLD),

@@ -38,6 +38,8 @@ pub struct Effect {
     is_new: bool,
     /// The present names that it would lose.
     pub lost_names: Vec<PathBuf>,
+    /// Whether only its time of birth says that the job made it.
+    pub is_guessed: bool,
     pub is_moved: bool,
     pub gets_mode: bool,
     /// It is in a directory that the job made, and has no record. It would stay.
@@ -147,8 +149,14 @@ impl Forecast {
                 self.note(path, |effect| effect.gets_mode = effect.metadata.mode() != mode)
             }
             Record::Appends(_) => self.note(path, |effect| effect.is_appended = true),
+            Record::Burst(_) | Record::Settled | Record::Shelved(..) => {}
         }
         Ok(())
+    }
+
+    /// Takes note that someone else may have made the file at `path`.
+    pub fn doubt(&mut self, path: &Name) {
+        self.note(path, |effect| effect.is_guessed = true);
     }
 
     /// After all records: follows what is done to a file that the job could write to at the commit.
@@ -171,6 +179,7 @@ impl Forecast {
             old_times: Vec::new(),
             is_new: false,
             lost_names: Vec::new(),
+            is_guessed: false,
             is_moved: false,
             gets_mode: false,
             is_stray: false,
@@ -293,7 +302,7 @@ impl Forecast {
 pub fn is_back(store: &Path, path: &Path, present: &Metadata, remains: &Remains) -> bool {
     match remains {
         Remains::Stashed(kept) => {
-            store.join(kept).metadata().is_ok_and(|kept| inode(&kept) == inode(present))
+            store.join(kept).symlink_metadata().is_ok_and(|kept| inode(&kept) == inode(present))
         }
         Remains::Link { target } => fs::read_link(path).is_ok_and(|now| now == **target),
         Remains::Directory { .. } => present.is_dir(),

@@ -2,12 +2,14 @@
 //!
 //! | Step | Module | It changes |
 //! |---|---|---|
+//! | Make up for records that a power cut has taken | [`lost`] | nothing |
 //! | Work out what would become of each file | [`forecast`] | nothing |
 //! | Refuse if someone else has changed one | [`verify`] | nothing |
 //! | Set aside what may not be the job's own | [`rescue`] | only the store |
 //! | Take back each record, newest first | [`undo`] | the files |
 
 mod forecast;
+mod lost;
 mod rescue;
 mod undo;
 mod verify;
@@ -70,10 +72,23 @@ impl<'a> Rollback<'a> {
     /// Reads the journal, and looks at the files. Changes nothing.
     pub fn plan(store: &'a Store, manifest: &Manifest, terms: &'a Terms) -> Result<Self> {
         let (log, mut forecast) = (store.log()?, Forecast::new(store.path()));
+        let lifetime =
+            Lifetime::read(store.storage(), store.head.get().commit.map(|last| last.time));
+        let mut all = read_all(store, &log)?;
+        all.iter_mut().for_each(|(_, record, _)| record.rename(|path| terms.locate(path)));
+        let known = all.len();
+        if store.head.get().still_to_undo.is_none_or(|left| left > known) {
+            let records: Vec<_> = all.iter().map(|frame| &frame.1).collect();
+            let lost = lost::records(store.path(), &records, &lifetime);
+            all.extend(lost.into_iter().map(|record| (Position::default(), record, 0)));
+        }
         let mut records = Vec::new();
-        for (index, (at, mut record, len)) in read_all(store, &log)?.into_iter().enumerate().rev() {
-            record.rename(|path| terms.locate(path));
+        for (index, (at, record, len)) in all.into_iter().enumerate().rev() {
+            let Some(record) = to_undo(store, record) else { continue };
             if !record.paths().into_iter().any(|path| terms.keep.has(path)) {
+                if let (true, Record::Created(path)) = (index >= known, &record) {
+                    forecast.doubt(path);
+                }
                 forecast.undo(at, &record, len)?;
                 records.push((index, at, record));
             }
@@ -90,8 +105,6 @@ impl<'a> Rollback<'a> {
                 _ => {}
             }
         }
-        let lifetime =
-            Lifetime::read(store.storage(), store.head.get().commit.map(|last| last.time));
         Ok(Self { store, terms, log, records, entries, forecast, lifetime })
     }
 
@@ -154,6 +167,7 @@ impl<'a> Rollback<'a> {
             {
                 Author::Unknown
             }
+            Author::Job if effect.is_guessed => Author::Unknown,
             author => author,
         }
     }
@@ -193,6 +207,18 @@ impl<'a> Rollback<'a> {
     }
 }
 
+/// What undoing `record` comes down to, if anything.
+fn to_undo(store: &Store, record: Record) -> Option<Record> {
+    match record {
+        Record::Burst(_) | Record::Settled => None,
+        Record::Shelved(path, kept) => {
+            let is_there = store.path().join(&kept).symlink_metadata().is_ok();
+            is_there.then_some(Record::Removed(path, Remains::Stashed(kept)))
+        }
+        record => Some(record),
+    }
+}
+
 /// The records that are left to undo, each with the number of the bytes that were taken out of it.
 fn read_all(store: &Store, log: &Log) -> Result<Vec<(Position, Record, u64)>> {
     let (mut records, left) = (Vec::new(), store.head.get().still_to_undo.unwrap_or(usize::MAX));
@@ -206,7 +232,9 @@ fn read_all(store: &Store, log: &Log) -> Result<Vec<(Position, Record, u64)>> {
         }
         match &mut record {
             Record::Bytes { data, .. } => len = std::mem::take(data).len() as u64,
-            Record::Removed(_, Remains::Stashed(kept)) if !store.path().join(&*kept).exists() => {
+            Record::Removed(_, Remains::Stashed(kept))
+                if store.path().join(&*kept).symlink_metadata().is_err() =>
+            {
                 return Err(storage::Error::damaged(
                     store.path().join(kept),
                     "the file is missing",

@@ -176,8 +176,8 @@ impl Rollback<'_> {
                 }
                 // Samples miss most edits of a large file. What others have appended does no harm.
                 let Stamp { size, modified, .. } = metadata.into();
-                let may_be_edited =
-                    restored.is_none() && size == output.sample.size && size > WHOLE;
+                let is_sampled = size > WHOLE || !output.sample.knows_contents();
+                let may_be_edited = restored.is_none() && size == output.sample.size && is_sampled;
                 !(may_be_edited
                     && modified != output.modified
                     && self.lifetime.is_newer(path, metadata))
@@ -210,7 +210,7 @@ impl Rollback<'_> {
         let found = Sample::through(expected.size, |start, block| {
             self.read_restored(path, effect, start, block)
         })?;
-        Ok((found != expected).then(|| CHANGED.into()))
+        Ok((found != expected && expected.knows_contents()).then(|| CHANGED.into()))
     }
 }
 

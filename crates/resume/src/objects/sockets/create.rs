@@ -17,7 +17,7 @@ use crate::error::{Context, Result};
 use crate::files::calls::socket_path;
 use crate::notice::say;
 use crate::sys::descriptor::{self, address, bind, connect, option, set_option};
-use crate::trace::courier;
+use crate::sys::rights;
 
 /// How long the kernel holds a port for the connections of a killed process.
 const TIME_WAIT: Duration = Duration::from_secs(65);
@@ -220,7 +220,7 @@ impl Made {
         }
         let began = Instant::now();
         loop {
-            match courier::send(sender, bytes, &rights) {
+            match rights::send(sender, bytes, &rights) {
                 Ok(len) if len == bytes.len() => return Ok(()),
                 Ok(len) => (bytes, rights) = (&bytes[len..], Vec::new()),
                 Err(error)

@@ -15,8 +15,8 @@ use crate::error::{Error, Result};
 use crate::files::calls::socket_path;
 use crate::sys::descriptor::{self, address, exchange, option, set_option};
 use crate::sys::proc;
+use crate::sys::rights;
 use crate::sys::task::Task;
-use crate::trace::courier;
 use crate::trace::handle::Handle;
 
 /// The options that are restored. Each has at most 16 bytes.
@@ -227,7 +227,7 @@ fn flush(from: &File, to: &File) -> Result<()> {
         }
         // These send an acknowledgement that was put off, and tell of the wider window.
         set_option(to, IPPROTO_TCP, TCP_QUICKACK, [1, 0])?;
-        let _ = courier::receive(to, &mut [0], RecvFlags::PEEK);
+        let _ = rights::receive(to, &mut [0], RecvFlags::PEEK);
     }
     Ok(())
 }
@@ -239,7 +239,7 @@ fn peek(file: &File, socket: &Socket) -> io::Result<(Vec<Message>, Rights)> {
     if socket.is_tcp() {
         let mut bytes = vec![0; len];
         if len > 0 {
-            let (got, _) = courier::receive(file, &mut bytes, RecvFlags::PEEK)?;
+            let (got, _) = rights::receive(file, &mut bytes, RecvFlags::PEEK)?;
             bytes.truncate(got);
             messages.push(Message { bytes, rights: Vec::new() });
         }
@@ -252,7 +252,7 @@ fn peek(file: &File, socket: &Socket) -> io::Result<(Vec<Message>, Rights)> {
     let outcome = loop {
         // A longer datagram is looked at again, with room for it.
         let flags = if is_stream { RecvFlags::PEEK } else { RecvFlags::PEEK | RecvFlags::TRUNC };
-        match courier::receive(file, &mut buffer, flags) {
+        match rights::receive(file, &mut buffer, flags) {
             Ok((0, files)) if files.is_empty() && (is_stream || socket.is_shut && total >= len) => {
                 break Ok(());
             }

@@ -1,43 +1,50 @@
 //! Records how to undo each change to a file, and tells each commit which files it depends on.
 
+mod burst;
+mod contents;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
-use std::ops::Range;
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::alter::next_data;
-use super::fingerprint::{Sample, Stamp, Time};
-use super::found::{Found, Inode, inode, is_kernel_file, links_in};
+use self::burst::{Bursts, Cover};
+use self::contents::Saved;
+use super::fingerprint::Stamp;
+use super::found::{Directories, Found, Inode, birth, inode, leads_to};
+use super::inputs::{self, Inputs};
 use super::manifest::Change;
 use super::patterns::Patterns;
 use super::record::{Record, Remains};
-use super::stash::{Stash, leads_to};
-use super::survey::Writing;
+use super::stash::Stash;
 use super::unsynced::Unsynced;
+use super::writing::Writing;
 use crate::error::{Context, Result};
+use crate::life::signs;
 use crate::name::Name;
 use crate::store::log::{Log, Position};
 use crate::store::{encode, room};
 use crate::volume;
 
-/// Old bytes are saved in chunks, since each record costs a sync.
-const CHUNK: u64 = 64 << 10;
-/// The most chunks in one record.
-const WIDEST: u64 = 64;
+/// What a commit costs for each file that was written or removed, mostly in its sync.
+const COST_OF_FILE: Duration = Duration::from_micros(20);
 
 /// What has happened to files since the last commit.
 #[derive(Default)]
 pub struct Epoch {
     /// Files that did not exist then. Undoing their creation undoes everything else.
     born: HashSet<Name>,
-    /// Names whose files went to the stash, and may still be there after a power cut.
-    vacated: HashSet<Name>,
+    /// Names whose files went to the stash, and may still be there after a power cut. One that
+    /// was shelved has the number of its burst.
+    vacated: HashMap<Name, Option<u64>>,
     saved: HashMap<Inode, Saved>,
-    read: HashSet<(Inode, Time)>,
-    /// Paths, as the program spelled them, whose symbolic links have been noted.
-    followed: HashSet<PathBuf>,
+    /// Files that have been found to need no records.
+    unrecorded: HashSet<Inode>,
+    inputs: Inputs,
+    /// The inputs that have yet to be looked at belong before the change with this index.
+    inputs_place: usize,
+    pub directories: Directories,
     /// The files that are recorded as open for appending.
     appended: HashSet<Inode>,
     /// Files that may have been written, by their present names.
@@ -56,11 +63,11 @@ pub struct Epoch {
     pub is_pressing: bool,
 }
 
-/// What can be restored of one file.
-#[derive(Default)]
-struct Saved {
-    size: u64,
-    chunks: HashSet<u64>,
+impl Epoch {
+    /// An estimate of what its files will add to the cost of the next commit.
+    pub fn backlog(&self) -> Duration {
+        COST_OF_FILE * (self.written.len() + self.stashed.len()) as u32
+    }
 }
 
 pub struct Journal {
@@ -75,22 +82,41 @@ pub struct Journal {
     pub appended: HashSet<Inode>,
     /// Files of the store that each commit depends on.
     pub always_synced: Vec<Name>,
+    bursts: Bursts,
+    /// Whether a call saves only some megabytes of old bytes, so that others need not wait for it.
+    pub takes_turns: bool,
+    pub has_stopped_short: bool,
 }
 
 impl Journal {
     pub fn new(log: Log, store: &Path) -> Self {
-        let (epoch, exempt, keep, appended, always_synced) = Default::default();
-        Self { log, stash: Stash::new(store), epoch, exempt, keep, appended, always_synced }
+        let (epoch, exempt, keep, appended, always_synced, bursts) = Default::default();
+        let (stash, takes_turns, has_stopped_short) = (Stash::new(store), false, false);
+        Self {
+            log,
+            stash,
+            epoch,
+            exempt,
+            keep,
+            appended,
+            always_synced,
+            bursts,
+            takes_turns,
+            has_stopped_short,
+        }
     }
 
-    /// Begins the records after a commit, at which the files in `open` had these lengths.
+    /// Begins the records after a commit, at which the files in `open` had these lengths. The
+    /// journal must have been [settled](Journal::settle).
     pub fn cut(&mut self, open: &[Writing]) -> (Epoch, Position) {
+        self.take_inputs();
         let ended = std::mem::take(&mut self.epoch);
         for Writing { inode, name, size, .. } in open {
-            self.epoch.saved.insert(*inode, Saved { size: *size, ..Saved::default() });
+            self.epoch.saved.insert(*inode, Saved::of_length(*size));
             self.epoch.written.insert(name.clone());
         }
         volume::forget_removals();
+        self.bursts.committed = signs::now();
         (ended, self.log.cut())
     }
 
@@ -98,29 +124,52 @@ impl Journal {
         self.log.committed(start);
     }
 
+    /// When [`Journal::do_chores`] has work.
+    pub fn next_chore(&self) -> Option<Instant> {
+        self.bursts.due.into_iter().chain(self.epoch.inputs.due).min()
+    }
+
+    /// Does what has been put off for as long as it may.
+    pub fn do_chores(&mut self) -> Result<()> {
+        let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= Instant::now());
+        if is_due(self.epoch.inputs.due) {
+            self.epoch.inputs.start_looking();
+        }
+        if is_due(self.bursts.due) { self.settle() } else { Ok(()) }
+    }
+
+    /// The program opens the absolute path `spelling` for reading.
+    pub fn opens(&mut self, spelling: PathBuf, follows: bool) {
+        self.epoch.inputs.opens(spelling, follows);
+    }
+
     pub fn reads(&mut self, file: &Found) {
-        let is_own = file.name.starts_with(&self.stash.store) || self.is_ignored(file);
-        let (stamp, is_input) =
-            (Stamp::from(&file.metadata), file.holds_data() && !file.is_unlinked && !is_own);
-        if is_input && self.epoch.read.insert((file.inode(), stamp.changed)) {
-            self.epoch.changes.push(Change::Read(file.name.clone(), stamp));
-        }
+        self.epoch.inputs.add(inputs::contents_of(file));
     }
 
-    /// The program opens `file` by the absolute path `spelling`.
-    pub fn follows(&mut self, spelling: PathBuf, file: &Found) {
-        if spelling != *file.name && !self.epoch.followed.contains(&spelling) {
-            let links = links_in(&spelling).into_iter().filter(|link| !link.0.starts_with("/dev"));
-            self.epoch.changes.extend(links.map(|(name, target)| Change::Followed(name, target)));
-            self.epoch.followed.insert(spelling);
-        }
+    /// The program opens `file` for writing, by the absolute path `spelling`. Returns whether it is
+    /// new since the commit, so that nothing which is done to it needs a record.
+    pub fn reopens(&mut self, spelling: &Path, file: &Found) -> bool {
+        // The number may have been another file's.
+        self.epoch.unrecorded.remove(&file.inode());
+        self.epoch.inputs.add(inputs::links_to(spelling, file));
+        !file.is_unlinked && self.epoch.born.contains(&file.name)
     }
 
-    pub fn lists(&mut self, directory: &Found) {
-        let is_input = !is_kernel_file(&directory.name) && !directory.is_unlinked;
-        if is_input && self.epoch.read.insert((directory.inode(), Time::default())) {
-            self.epoch.changes.push(Change::Listed(directory.name.clone()));
-        }
+    /// Adds the inputs so far to the changes: before those that may have removed them since.
+    pub fn take_inputs(&mut self) {
+        let counts = |(file, change): &(Inode, Change)| match change {
+            Change::Read(name, _) => {
+                !(name.starts_with(&self.stash.store)
+                    || self.exempt.contains(file)
+                    || self.keep.has(name))
+            }
+            _ => true,
+        };
+        let inputs = self.epoch.inputs.take().into_iter().filter(counts);
+        let Epoch { changes, inputs_place: place, .. } = &mut self.epoch;
+        changes.splice(*place..*place, inputs.map(|input| input.1));
+        *place = changes.len();
     }
 
     /// The program has `file` open for appending.
@@ -136,113 +185,78 @@ impl Journal {
         self.exempt.contains(&file.inode()) || !file.is_unlinked && self.keep.has(&file.name)
     }
 
-    /// Before `file` can be appended to. Returns its name if its old contents must be kept.
-    pub fn may_write(&mut self, file: &Found) -> Result<Option<Name>> {
-        if !file.holds_data() || self.is_ignored(file) {
-            self.epoch.written.extend(self.keep.has(&file.name).then(|| file.name.clone()));
-            return Ok(None);
-        }
-        let Some(path) = self.stash.name_of(file)?.filter(|name| !self.epoch.born.contains(name))
-        else {
-            return Ok(None);
-        };
-        if !self.epoch.saved.contains_key(&file.inode()) {
-            let Stamp { size, modified, .. } = (&file.metadata).into();
-            let sample =
-                file.reader().and_then(|file| Sample::of(&file, size)).on(&path, "read")?;
-            self.append(&Record::Length { path: path.clone(), sample, modified })?;
-            self.epoch.saved.insert(file.inode(), Saved { size, ..Saved::default() });
-            self.epoch.written.extend(path.is_absolute().then(|| path.clone()));
-        }
-        Ok(Some(path))
-    }
-
-    /// Before `bytes` of `file` are overwritten or cut off.
-    pub fn overwrites(&mut self, file: &Found, bytes: Range<u64>) -> Result<()> {
-        super::held::before_overwrite(&file.metadata, &bytes);
-        let lowest = self.epoch.overwritten.entry(file.inode()).or_insert(u64::MAX);
-        *lowest = bytes.start.min(*lowest);
-        let Some(path) = self.may_write(file)? else { return Ok(()) };
-        let Saved { size, chunks } = self.epoch.saved.get_mut(&file.inode()).expect("just noted");
-        let size = file.metadata.len().min(*size);
-        if bytes.start >= size.min(bytes.end) {
-            return Ok(());
-        }
-        let (last, mut held) = (size.min(bytes.end).div_ceil(CHUNK), 0);
-        for first in bytes.start / CHUNK..last {
-            if chunks.contains(&first) {
-                continue;
-            }
-            let (started, offset) = (Instant::now(), first * CHUNK);
-            let reader = file.reader().on(&path, "read")?;
-            let data = next_data(&reader, offset).unwrap_or(u64::MAX..u64::MAX);
-            let is_hole = data.start / CHUNK > first;
-            // A run of saved chunks just before means that the next ones will soon be needed.
-            let streak = (0..first).rev().take(WIDEST as usize).take_while(|c| chunks.contains(c));
-            let end = match is_hole {
-                true => last.min(data.start / CHUNK),
-                false => last
-                    .max(first + streak.count() as u64)
-                    .min(first + WIDEST)
-                    .min(data.end.div_ceil(CHUNK)),
-            };
-            let count =
-                (first..end.max(first + 1)).take_while(|c| !chunks.contains(c)).count() as u64;
-            let (path, len) = (path.clone(), (count * CHUNK).min(size - offset));
-            let record = if is_hole {
-                Record::Hole { path, bytes: offset..offset + len }
-            } else {
-                let mut data = vec![0; len as usize];
-                reader.read_exact_at(&mut data, offset).on(&path, "read")?;
-                held += len;
-                Record::Bytes { path, offset, data }
-            };
-            self.log.append(&encode(&record)).inspect_err(|_| self.epoch.is_pressing = true)?;
-            chunks.extend(first..first + count);
-            self.epoch.cost += started.elapsed();
-        }
-        self.hold(held);
-        Ok(())
+    /// Has the bursts from now on look like those of another boot.
+    #[cfg(test)]
+    pub fn feign_earlier_boot(&mut self) {
+        self.bursts.boot += 1;
     }
 
     /// Takes note of `bytes` that the store holds until the next commit.
     fn hold(&mut self, bytes: u64) {
         self.epoch.held += bytes;
         if bytes > 0 && self.epoch.held > 1 << 20 {
-            self.epoch.is_pressing |=
-                room::free(&self.stash.store).is_some_and(|free| free < 2 * self.epoch.held);
+            self.epoch.is_pressing |= !self.has_room_for(self.epoch.held);
         }
+    }
+
+    fn has_room_for(&self, bytes: u64) -> bool {
+        room::free(&self.stash.store).is_none_or(|free| free / 2 >= bytes)
     }
 
     /// Before something new appears at `path`, if nothing is there.
     pub fn creates(&mut self, path: &Name) -> Result<()> {
-        if path.symlink_metadata().is_err() {
-            // Or else what is recorded of the new file could be undone on the old one.
-            if self.epoch.vacated.remove(path) {
-                Unsynced::parents(&[path]).sync()?;
-            }
-            if !self.epoch.born.contains(path) && !self.keep.has(path) {
-                self.append(&Record::Created(path.clone()))?;
-                self.epoch.born.insert(path.clone());
-            }
+        if path.symlink_metadata().is_err() { self.creates_absent(path) } else { Ok(()) }
+    }
+
+    /// The same, if it is known that nothing is there.
+    pub fn creates_absent(&mut self, path: &Name) -> Result<()> {
+        // Bringing a shelved file back takes away whatever has its name.
+        let burst = path.parent().and_then(|directory| self.bursts.of(directory)?.number);
+        if burst.is_some() && self.epoch.vacated.get(path) == Some(&burst) {
+            self.epoch.born.insert(path.clone());
             self.epoch.written.insert(path.clone());
-            self.touch_directory(path);
+            return Ok(());
         }
-        Ok(())
+        self.appears(path, signs::Moment::MAX).map(drop)
+    }
+
+    /// Before a file that was `born` then appears at `path`. Returns what covers it.
+    fn appears(&mut self, path: &Name, born: signs::Moment) -> Result<Option<Cover>> {
+        // Or else what is recorded of the new file could be undone on the old one.
+        if self.epoch.vacated.remove(path).is_some() {
+            self.stash.sync()?;
+            Unsynced::parents(&[path]).sync()?;
+        }
+        let mut cover = None;
+        if !self.epoch.born.contains(path) && !self.keep.has(path) {
+            cover = self.cover(path, true)?.filter(|cover| cover.since <= born);
+            let append = if cover.is_some() { Self::append_loose } else { Self::append };
+            append(self, &Record::Created(path.clone()))?;
+            self.epoch.born.insert(path.clone());
+        } else if path.parent().and_then(|up| self.bursts.of(up)).is_some_and(|it| it.since > born)
+        {
+            // The name's record may be loose, and this file is too old to be guessed.
+            self.settle()?;
+        }
+        self.epoch.written.insert(path.clone());
+        self.touch_directory(path);
+        Ok(cover)
     }
 
     /// Before a directory appears at `path`. Only a record of its own takes it away again.
     pub fn creates_directory(&mut self, path: &Name) -> Result<()> {
         if path.symlink_metadata().is_err() {
             self.epoch.born.remove(path);
+            let cover = self.appears(path, signs::Moment::MAX)?;
+            self.bursts.renew(path, cover);
         }
-        self.creates(path)
+        Ok(())
     }
 
     /// Before `file` gets the further name `path`. Call [`Journal::linked`] if it succeeds.
     pub fn links(&mut self, file: &Found, path: &Name) -> Result<()> {
         if path.symlink_metadata().is_err() {
-            self.creates(path)?;
+            self.appears(path, signs::Moment::MIN)?;
             if file.links() > 0 && !self.epoch.born.contains(&file.name) {
                 self.epoch.born.remove(path);
             }
@@ -264,7 +278,14 @@ impl Journal {
     /// Before whatever is at `path` leaves it. It `lives_on` if it gets a name that is not rolled back.
     fn vacates(&mut self, path: &Name, lives_on: bool) -> Result<()> {
         let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
-        volume::let_go(path);
+        let is_local = volume::is_local(path);
+        // A path that waits to be looked at may lead through it.
+        if !(is_local && metadata.is_file()) {
+            self.take_inputs();
+        }
+        if !is_local {
+            volume::let_go(path);
+        }
         self.touch_directory(path);
         self.epoch.changes.push(Change::Gone(path.clone()));
         let (kind, mode) = (metadata.file_type(), metadata.mode());
@@ -277,6 +298,11 @@ impl Journal {
         }
         let remains = if kind.is_dir() {
             self.epoch.born.remove(path);
+            self.epoch.directories.remove(&inode(&metadata));
+            if self.bursts.of(path).is_some() {
+                let record = Record::Removed(path.clone(), Remains::Directory { mode });
+                return self.append_loose(&record);
+            }
             Remains::Directory { mode }
         } else if kind.is_symlink() {
             Remains::Link { target: fs::read_link(path).on(path, "read the link")?.into() }
@@ -291,15 +317,38 @@ impl Journal {
                 self.epoch.saved.remove(&inode(&metadata));
             }
             self.epoch.stashed.push(kept);
-            self.epoch.vacated.insert(path.clone());
+            self.epoch.vacated.insert(path.clone(), None);
             Remains::Stashed(name)
         };
         self.append(&Record::Removed(path.clone(), remains))
     }
 
-    /// Before a rename. Call [`Journal::renamed`] if it succeeds.
+    /// Before a rename that is no exchange. Returns whether it concerns only new files, so that
+    /// nothing more need be known of it.
+    pub fn renames_new(&mut self, from: &Name, to: &Name) -> Result<bool> {
+        let Ok(source) = from.symlink_metadata() else { return Ok(true) };
+        let (born, target) = (&self.epoch.born, to.symlink_metadata().ok());
+        let is_free = target.as_ref().is_none_or(|target| !target.is_dir() && born.contains(to));
+        let is_plain = !source.is_dir() && self.stash.other_name(inode(&source)).is_none();
+        let is_ours = !self.keep.has(to) && !volume::is_hidden(to) && volume::is_local(to);
+        if !(born.contains(from) && is_free && is_plain && is_ours) {
+            return Ok(false);
+        }
+        if source.is_symlink() || target.is_some_and(|target| target.is_symlink()) {
+            self.take_inputs();
+        }
+        self.appears(to, birth(&source).unwrap_or(signs::Moment::MIN))?;
+        // Whichever of the two is left has been written, and the commit will describe it.
+        self.epoch.changes.extend([from, to].map(|name| Change::Gone(name.clone())));
+        Ok(true)
+    }
+
+    /// Before any other rename. Call [`Journal::renamed`] if it succeeds.
     pub fn renames(&mut self, from: &Name, to: &Name, exchange: bool) -> Result<()> {
         let Ok(source) = from.symlink_metadata() else { return Ok(()) };
+        self.take_inputs();
+        // Bursts go by the names of directories, and by the age of what is in them.
+        self.settle()?;
         self.touch_directory(from);
         self.touch_directory(to);
         if self.keep.has(from) || self.keep.has(to) || volume::is_hidden(to) {
@@ -323,7 +372,8 @@ impl Journal {
         }
         self.removes(to)?;
         if self.epoch.born.contains(from) && !source.is_dir() {
-            return self.creates(to);
+            let is_absent = to.symlink_metadata().is_err();
+            return if is_absent { self.appears(to, signs::Moment::MIN).map(drop) } else { Ok(()) };
         }
         let modified = Some(Stamp::from(&source).modified);
         self.append(&Record::Renamed {
@@ -337,6 +387,7 @@ impl Journal {
     /// Later records take the rename for granted, so a power cut must not undo it: if the old name
     /// is used again, rolling that back would remove the file that was never moved.
     pub fn renamed(&mut self, from: &Name, to: &Name, exchange: bool) -> Result<()> {
+        self.epoch.directories.clear();
         if self.keep.has(from) || self.keep.has(to) {
             self.epoch.changes.extend([from, to].map(|name| Change::Gone(name.clone())));
             self.epoch.written.insert(to.clone());
@@ -363,7 +414,8 @@ impl Journal {
             self.stash.renamed(from, to);
             self.epoch.changes.push(Change::Moved(from.clone(), to.clone()));
         }
-        let has_replaced = self.epoch.vacated.remove(to);
+        self.epoch.inputs_place = self.epoch.changes.len();
+        let has_replaced = self.epoch.vacated.remove(to).is_some();
         if is_new && !has_replaced { Ok(()) } else { Unsynced::parents(&[from, to]).sync() }
     }
 
@@ -380,10 +432,15 @@ impl Journal {
     }
 
     fn touch_directory(&mut self, entry: &Path) {
-        self.epoch.touched.extend(entry.parent().map(Name::from));
+        let new = entry.parent().filter(|&directory| !self.epoch.touched.contains(directory));
+        self.epoch.touched.extend(new.map(Name::from));
     }
 
     fn append(&mut self, record: &Record) -> Result<()> {
+        // It could not be undone on a file that a power cut has taken out of the stash again.
+        if record.paths().iter().any(|path| path.is_relative()) {
+            self.stash.sync()?;
+        }
         Ok(self.log.append(&encode(record))?)
     }
 }
