@@ -113,8 +113,9 @@ impl Project {
     #[track_caller]
     pub fn aside(&self, ended: &Finished, name: &str) -> String {
         let place = ended.stderr.split("/s/aside/").nth(1).and_then(|rest| rest.split(':').next());
+        let suffix = if name.ends_with(".tail") { "" } else { ".whole" };
         self.text(&format!(
-            "s/aside/{}/{name}",
+            "s/aside/{}/{name}{suffix}",
             place.unwrap_or_else(|| panic!("nothing is aside: {ended}"))
         ))
     }

@@ -191,7 +191,7 @@ fn a_stale_store_gives_way_to_the_mirror() {
     site.run(&RUN.replace("--sync 1h", "--stop-after 0s")).exits(75);
     site.ok("rm -r w; mv stale w; echo mine >>w/out; touch go");
     finishes(&site);
-    assert_eq!(site.ok("cat w/.nvthreads/*/aside/*/out"), lines(10) + "mine\n");
+    assert_eq!(site.ok("cat w/.nvthreads/*/aside/*/out.whole"), lines(10) + "mine\n");
 }
 
 #[test]

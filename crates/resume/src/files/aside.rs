@@ -104,6 +104,8 @@ impl Aside {
             directory = self.directory.clone();
             make(&directory)?;
         }
+        // A job that looks for `*.csv` below its directory must not find these.
+        let suffix = if suffix.is_empty() { ".whole" } else { suffix };
         // No name may be longer than 255 bytes.
         let stem = relative.file_name().unwrap_or_default().as_encoded_bytes();
         let stem = &stem[..stem.len().min(240)];
