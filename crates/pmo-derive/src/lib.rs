@@ -3,6 +3,7 @@
 //! A struct is stored as its fields in order. An enum is stored as a 16-bit variant number and
 //! that variant's fields, padded to the longest variant.
 
+mod form;
 mod stored;
 
 use proc_macro2::TokenStream;
@@ -12,7 +13,7 @@ use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Fields, parse_macro_input, parse_quote};
 
 /// Makes a struct or enum of `Persistent` fields `Persistent`.
-#[proc_macro_derive(Persistent)]
+#[proc_macro_derive(Persistent, attributes(pmo))]
 pub fn derive(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()
 }
@@ -94,6 +95,7 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         }
     });
 
+    let form = form::of(&input)?;
     input
         .generics
         .type_params_mut()
@@ -133,6 +135,10 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
             #[allow(unused_assignments, unused_mut)]
             fn fields(__at: usize, __fields: &mut ::pmo::pool::Fields) {
                 #(#fields)*
+            }
+
+            fn form() -> ::pmo::derive::Form {
+                #form
             }
         }
     })

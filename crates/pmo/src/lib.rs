@@ -62,7 +62,8 @@ pub use pmo_derive::Persistent;
 #[doc(hidden)]
 pub use pool::typed::derive;
 pub use pool::typed::{
-    MapKey, Oid, Owned, PBox, PMap, PString, PVec, Persistent, Reader, Transaction, transaction,
+    Entries, KeyPrefix, KeyRange, MapKey, Migrate, Oid, OrderedKey, Owned, PBox, PBytes, PDeque,
+    PMap, POrderedMap, PString, PVec, Persistent, Reader, Transaction, transaction,
 };
 pub use pool::{Home, Pool, SpaceId, Spaces};
 use storage::ranges;

@@ -151,7 +151,8 @@ fn a_changed_struct_is_refused() {
     let message = pool.root::<Swapped>(|_| unreachable!()).unwrap_err().to_string();
     assert!(message.contains("layout") && message.contains("Swapped"), "{message}");
     assert!(pool.root::<Signed>(|_| unreachable!()).is_err());
-    let deeper = get(&pool, pool.root::<Deeper>(|_| unreachable!()).unwrap()).unwrap();
+    assert!(pool.root::<Deeper>(|_| unreachable!()).is_err());
+    let deeper = pool.read(|reader| reader.get(reader.root::<Deeper>()?.unwrap())).unwrap();
     assert!(pool.transaction(|tx| deeper.list.push(tx, &1.0)).is_err());
     assert_eq!(get(&pool, pool.root::<Old>(|_| unreachable!()).unwrap()).unwrap().high, 2);
 }

@@ -38,6 +38,11 @@ impl Disk {
         Ok((file, directory))
     }
 
+    /// The regular file at the absolute `path`, which is no symbolic link.
+    pub(crate) fn open_path(path: &Path, access: Access) -> Result<Arc<dyn File>> {
+        Self::new(path)?.file(path, fs::File::options().write(access == Access::Write), O_NOFOLLOW)
+    }
+
     /// How commits in this directory reach stable storage, found by trying with a nameless file.
     pub fn back_end(&self) -> Result<&'static str> {
         let file = fs::File::options()

@@ -3,7 +3,8 @@
 //! [`Storage`] is a directory and [`File`] a file in it. [`Disk`] is the real thing, and
 //! finds out by itself whether a file is in persistent memory. [`Simulator`] keeps everything in
 //! memory and shows what a power cut could leave; [`Recorder`] and [`Replay`] do that for a real run,
-//! and a [`Walk`] for every point at which some work can fail.
+//! and a [`Walk`] for every point at which some work can fail. [`Unsynced`] cuts the power to real files.
+//! [`Packed`] is one file that stands for a pool's directory.
 
 pub mod checksum;
 mod dax;
@@ -12,14 +13,18 @@ mod disk;
 mod error;
 mod file;
 pub mod fuzz;
+mod packed;
 pub mod pagemap;
 pub mod ranges;
 mod simulator;
 mod trace;
+mod unsynced;
 
 pub use disk::{Disk, is_tmpfs, open_regular};
 pub use domains::markers;
 pub use error::{Error, Result};
 pub use file::{Access, File, PAGE, SECTOR, Storage, cut_short};
+pub use packed::Packed;
 pub use simulator::{Fault, Simulator, Tally, Walk};
 pub use trace::{Recorder, Replay};
+pub use unsynced::Unsynced;

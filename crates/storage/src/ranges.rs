@@ -31,7 +31,12 @@ pub fn pieces(range: Range<u64>, unit: u64) -> impl Iterator<Item = Range<u64>> 
 
 /// Whether sorted, disjoint `ranges` hold `number`.
 pub fn contains(ranges: &[Range<u64>], number: u64) -> bool {
+    meets(ranges, &(number..number + 1))
+}
+
+/// Whether sorted, disjoint `ranges` hold any number of `other`.
+pub fn meets(ranges: &[Range<u64>], other: &Range<u64>) -> bool {
     ranges
-        .get(ranges.partition_point(|range| range.end <= number))
-        .is_some_and(|range| range.contains(&number))
+        .get(ranges.partition_point(|range| range.end <= other.start))
+        .is_some_and(|range| range.start < other.end)
 }

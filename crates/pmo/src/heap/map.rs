@@ -84,6 +84,39 @@ pub(crate) fn objects_in<M: Read>(memory: &M, block: u64) -> Result<Vec<Object>,
     objects_of(memory, block, table::entry(memory, block)?).collect()
 }
 
+/// The first live object that starts within `range`.
+pub(crate) fn next_object<M: Read>(
+    memory: &M,
+    range: Range<u64>,
+) -> Result<Option<Object>, M::Error> {
+    for block in (range.start - range.start % BLOCK..range.end).step_by(BLOCK as usize) {
+        let found = match table::entry(memory, block)? {
+            Entry::Slab(class) => {
+                let slots = range.start.saturating_sub(block).div_ceil(class.size())..class.slots();
+                let mut objects = slots.map(|slot| in_slot(memory, block, class, slot));
+                objects.find_map(Result::transpose).transpose()?
+            }
+            entry if block >= range.start => within(memory, block, entry, block)?,
+            _ => None,
+        };
+        if found.is_some() {
+            return Ok(found);
+        }
+    }
+    Ok(None)
+}
+
+/// The live object whose slot or blocks hold `offset`, found without a [`Map`].
+pub(crate) fn containing<M: Read>(memory: &M, offset: u64) -> Result<Option<Object>, M::Error> {
+    for block in (1..=offset / BLOCK).rev().map(|number| number * BLOCK) {
+        match table::entry(memory, block)? {
+            Entry::Empty => {}
+            entry => return within(memory, block, entry, offset),
+        }
+    }
+    Ok(None)
+}
+
 /// The whole pages of the slab or large object at `block` that hold no live byte and no record.
 pub(crate) fn idle_pages<M: Read>(memory: &M, block: u64) -> Result<Vec<Range<u64>>, M::Error> {
     const BYTES: u64 = PAGE as u64;

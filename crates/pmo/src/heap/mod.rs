@@ -37,7 +37,7 @@ pub use allocator::Allocator;
 pub use class::{Class, Shape};
 pub use extents::Extents;
 pub use map::Map;
-pub(crate) use map::{idle_pages, objects_in};
+pub(crate) use map::{containing, idle_pages, next_object, objects_in};
 pub use names::{MAX_NAME, Name, write_name};
 pub use object::{Object, mark, object_at, object_within, unmark};
 pub use pages::Pages;
@@ -63,6 +63,9 @@ pub enum Fault {
     /// The heap is at its limit.
     #[error("the heap has no room for {0} more bytes")]
     Full(u64),
+    /// The process is out of memory.
+    #[error("this process has no memory left for the change")]
+    NoMemory,
     /// No live object starts at the offset.
     #[error("no live object starts at offset {0:#x}: it was never allocated, or is already free")]
     NotLive(u64),

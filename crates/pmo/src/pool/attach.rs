@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, OnceLock, RwLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use domains::{Backend, Guarantee};
 
@@ -17,7 +17,7 @@ use super::writer::{Digests, Writer};
 use super::{Home, MAX_SIZE, MIN_LIMIT, SPACE_LIMIT};
 use crate::heap::BLOCK;
 use crate::storage::Access;
-use crate::store::{Contents, Key, Progress, Store};
+use crate::store::{Contents, Follower, Key, Progress, Store};
 use crate::{Error, Result, directory};
 
 /// How to attach a pool.
@@ -29,12 +29,23 @@ pub(crate) struct Request<'a> {
     pub guarded: Option<Guarantee>,
     /// The caller named the pool, and did not just follow an ObjectID into it.
     pub explicit: bool,
+    /// Beside any writer, with no hold.
+    pub follow: bool,
     pub progress: Option<&'a Progress>,
 }
 
 impl Request<'_> {
-    pub fn following(access: Access) -> Self {
-        Self { access, key: None, verify: true, guarded: None, explicit: false, progress: None }
+    /// For a pool that an ObjectID leads to.
+    pub fn implied(access: Access) -> Self {
+        Self {
+            access,
+            key: None,
+            verify: true,
+            guarded: None,
+            explicit: false,
+            follow: false,
+            progress: None,
+        }
     }
 
     /// Refuses a guarantee that cannot be given, before anything is made or locked.
@@ -48,6 +59,7 @@ impl Request<'_> {
 }
 
 /// The id of the pool that `oid` names.
+#[inline]
 pub(crate) fn pool_id(oid: u64) -> Result<u32> {
     match (oid >> 32) as u32 {
         0 if oid == 0 => Err(Error::refused(libc::EINVAL, "the ObjectID is null")),
@@ -71,6 +83,7 @@ impl Attachment {
             verify: false,
             guarded,
             explicit: true,
+            follow: false,
             progress: None,
         };
         request.is_possible()?;
@@ -87,7 +100,7 @@ impl Attachment {
     }
 
     pub(super) fn create_space(home: &Home, name: &str) -> Result<Arc<Self>> {
-        Self::make(home, name, (0, SPACE_LIMIT, 0o600), Request::following(Access::Write))
+        Self::make(home, name, (0, SPACE_LIMIT, 0o600), Request::implied(Access::Write))
     }
 
     /// Attaches a space, for reading if it is a snapshot. No ObjectID leads there, and the process
@@ -95,7 +108,7 @@ impl Attachment {
     pub(super) fn space(home: &Home, name: &str) -> Result<Arc<Self>> {
         let (label, _) = home.peek(name)?;
         let access = if label.snapshot_of().is_some() { Access::Read } else { Access::Write };
-        Self::anew(home, (name, label), Request::following(access))
+        Self::anew(home, (name, label), Request::implied(access))
     }
 
     fn make(
@@ -125,7 +138,9 @@ impl Attachment {
         home.refuse_copy(name, label.id)?;
         label.permit(name, request.access)?;
         let directory = home.directory(name)?;
-        if let Some(pool) = process.find(label.id) {
+        if request.follow {
+            return Self::follower(home, (name, label), request);
+        } else if let Some(pool) = process.find(label.id) {
             if pool.directory != directory
                 && pool.directory.canonicalize().ok() != directory.canonicalize().ok()
             {
@@ -157,6 +172,26 @@ impl Attachment {
         Self::assemble(home, name, loaded, holds, store, request)
     }
 
+    fn follower(
+        home: &Home,
+        (name, label): (&str, Label),
+        request: Request<'_>,
+    ) -> Result<Arc<Self>> {
+        if request.guarded.is_some() {
+            return Err(Error::refused(libc::EINVAL, "a pool cannot be both followed and guarded"));
+        }
+        let directory = home.directory(name)?;
+        let mapping = Mapping::reserve(label.limit).and_then(|mapping| {
+            request.key.map_or(Ok(()), |_| mapping.keep_out_of_core_dumps()).map(|()| mapping)
+        });
+        let mapping = mapping.map_err(Error::io(&directory, "reserve its addresses"))?;
+        let loaded = Loaded { label, mapping, digests: Digests::new() };
+        let holds = (Hold::default(), marker(Process::current(), home)?);
+        let pool =
+            Self::assemble(home, name, loaded, holds, None, Request { explicit: true, ..request })?;
+        pool.refresh().map(|()| pool)
+    }
+
     /// The pool that `oid` names, from `home` unless it is attached already.
     pub fn by_oid(
         home: impl FnOnce() -> Result<Home>,
@@ -167,6 +202,7 @@ impl Attachment {
         let (home, name) = match Process::current().find(id) {
             Some(pool)
                 if !request.explicit
+                    && !request.follow
                     && (request.access == Access::Read || pool.writer.get().is_some()) =>
             {
                 return Ok(pool);
@@ -223,6 +259,9 @@ impl Attachment {
                 cause: "the key is wrong, missing or not wanted",
             });
         }
+        if self.follower.is_some() {
+            return Err(self.refuse(libc::EBUSY, "this process is following it; detach it first"));
+        }
         let guarded = self.mapping.domain().map(|domain| domain.backend().guarantee());
         if request.explicit && request.guarded != guarded {
             let how = match guarded {
@@ -265,18 +304,31 @@ impl Attachment {
     ) -> Result<Arc<Self>> {
         request.guarded.map(|guarantee| mapping.guard(name, guarantee)).transpose()?;
         let (directory, key) = (home.directory(name)?, request.key.copied());
+        let follower = request.follow.then(|| Mutex::new(Follower::new(&directory)));
         let (home, name, bounds) = (home.clone(), name.into(), Default::default());
         let pool = Arc::new(Self {
-            resident: Resident { home, name, directory, label, mapping, key, bounds },
+            resident: Resident {
+                home,
+                name,
+                directory,
+                label,
+                mapping,
+                key,
+                bounds,
+                reuse: Default::default(),
+            },
             writer: store
                 .map(|store| Mutex::new(Writer::new(store, digests)))
                 .map_or_else(OnceLock::new, OnceLock::from),
             read_only: request.explicit.into(),
-            isolation: RwLock::new(()),
+            follower,
+            listed: false.into(),
+            isolation: Mutex::new(()),
             process: Process::current(),
             holds: Mutex::new(Some(holds)),
         });
-        if !label.is_space() {
+        // A space or a follower may have the id of a pool that is listed.
+        if !label.is_space() && !request.follow {
             pool.process.insert(&pool);
         }
         Ok(pool)

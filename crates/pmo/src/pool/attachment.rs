@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, RwLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use domains::Rights;
 
@@ -14,6 +14,7 @@ use super::references::Neighbour;
 use super::resident::Resident;
 use super::writer::{Locked, Writer};
 use crate::Result;
+use crate::store::Follower;
 
 pub(crate) struct Attachment {
     pub(super) resident: Resident,
@@ -21,8 +22,12 @@ pub(crate) struct Attachment {
     pub(super) writer: OnceLock<Mutex<Writer>>,
     /// Someone asked for reading alone, as opposed to following an ObjectID here.
     pub(super) read_only: AtomicBool,
-    /// Keeps typed readers and transactions apart.
-    pub(super) isolation: RwLock<()>,
+    /// Set if the pool is a copy that follows the files.
+    pub(super) follower: Option<Mutex<Follower>>,
+    /// Whether ObjectIDs and handles of C find it.
+    pub(super) listed: AtomicBool,
+    /// Keeps typed transactions apart.
+    pub(super) isolation: Mutex<()>,
     pub(super) process: &'static Process,
     /// `None` once the pool is closed.
     pub(super) holds: Mutex<Option<(Hold, Arc<Pin>)>>,
@@ -42,14 +47,15 @@ impl Attachment {
 
     /// The exclusive right to allocate and commit.
     pub(super) fn lock(&self) -> Result<Locked<'_>> {
+        let writer = lock(self.writable()?);
+        Ok(Locked { pool: self, writer, _open: self.mapping.reach(Rights::Write)? })
+    }
+
+    pub(super) fn writable(&self) -> Result<&Mutex<Writer>> {
         self.refuse_after_fork()?;
-        match self.writer.get() {
-            Some(writer) => {
-                let writer = lock(writer);
-                Ok(Locked { pool: self, writer, _open: self.mapping.reach(Rights::Write)? })
-            }
-            None => Err(self.refuse(libc::EACCES, "it is attached for reading only")),
-        }
+        self.writer
+            .get()
+            .ok_or_else(|| self.refuse(libc::EACCES, "it is attached for reading only"))
     }
 
     pub(super) fn is_read_only(&self) -> bool {
@@ -64,11 +70,14 @@ impl Attachment {
             return Ok(());
         }
         let Some((mut hold, _marker)) = lock(&self.holds).take() else { return Ok(()) };
-        // A space was never listed, and a pool from another home may have its id.
-        let listed = !self.label.is_space();
+        let listed = *self.listed.get_mut();
+        // What the last readers held back.
+        let _ = self.lock().map(|mut locked| locked.reclaim());
         if listed {
             Table::withdraw(self.id());
         }
+        let start = self.mapping.address();
+        super::locks::forget(start..start + self.label.limit as usize);
         let writer = self.writer.take().and_then(|writer| writer.into_inner().ok());
         let closed = writer.map_or(Ok(()), |writer| writer.close(&self.home));
         hold.release();
@@ -82,6 +91,7 @@ impl Attachment {
 impl Deref for Attachment {
     type Target = Resident;
 
+    #[inline]
     fn deref(&self) -> &Resident {
         &self.resident
     }

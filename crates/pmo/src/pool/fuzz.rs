@@ -36,12 +36,12 @@ fn add(pool: &Pool, key: &str) -> Result<()> {
 }
 
 fn texts(pool: &Pool) -> Result<Vec<String>> {
-    pool.read(|mapping| {
+    pool.read(|reader| {
         let mut texts = Vec::new();
-        let Some(root) = mapping.root::<Root>()? else { return Ok(texts) };
-        for entry in mapping.get(root)?.iter(mapping)? {
-            for text in entry?.1.iter(mapping)? {
-                texts.push(text?.get(mapping)?);
+        let Some(root) = reader.root::<Root>()? else { return Ok(texts) };
+        for entry in reader.get(root)?.iter(reader)? {
+            for text in entry?.1.iter(reader)? {
+                texts.push(text?.get(reader)?);
             }
         }
         Ok(texts)

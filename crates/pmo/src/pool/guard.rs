@@ -10,7 +10,7 @@ use super::attachment::Attachment;
 use super::header::Header;
 use super::memory::Table;
 use crate::Result;
-use crate::heap::{BLOCK, Map, Object, Shape};
+use crate::heap::{self, BLOCK, Fault, Map, Object, Read, Shape};
 
 /// The words know of no more bytes than this. A longer range takes the way through the library.
 const MOST_LEFT: u64 = 1 << 30;
@@ -25,6 +25,9 @@ impl Attachment {
             return Ok(());
         }
         let _open = self.mapping.reach(Rights::Read)?;
+        if self.follower.is_some() {
+            return self.object_around(&self.mapping, range).map(drop);
+        }
         let map = self.bounds.map.get_or_init(|| Map::load(&self.mapping));
         let found = map.as_ref().map_err(|&fault| fault).and_then(|map| {
             let found = map.containing(&self.mapping, range.start)?;
@@ -32,6 +35,17 @@ impl Attachment {
         });
         self.remember(&self.enclose(found.map_err(|fault| self.fault(fault))?, range)?, false);
         Ok(())
+    }
+
+    /// The live object that has all of `range` in `memory`, which is a version of this pool.
+    pub(super) fn object_around(
+        &self,
+        memory: &impl Read<Error = Fault>,
+        range: Range<u64>,
+    ) -> Result<Object> {
+        let found = heap::containing(memory, range.start)
+            .and_then(|found| found.map(|it| Header::within(it, self.mapping.size())).transpose());
+        self.enclose(found.map_err(|fault| self.fault(fault))?, range)
     }
 
     fn remember(&self, object: &Object, writable: bool) {

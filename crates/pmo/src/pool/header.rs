@@ -11,6 +11,7 @@ pub(crate) struct Header;
 impl Header {
     pub const SIZE: u64 = 0;
     pub const ROOT: u64 = 8;
+    pub const SCHEMA: u64 = 16;
     /// The bit of an object's tag that pins it.
     pub const PINNED: u16 = 1 << 15;
     /// The word `LAYOUTS + 8 * tag` is the fingerprint of the objects with that tag, from 1 on.
@@ -34,7 +35,13 @@ impl Header {
         }
     }
 
+    /// The fingerprint of all Rust types that the root was last found to lead to, or 0.
+    pub fn schema<M: Read>(memory: &M) -> Result<u64, M::Error> {
+        word(memory, Self::SCHEMA)
+    }
+
     /// `object`, if it lies where objects can in a pool of `size` bytes.
+    #[inline]
     pub fn within(object: Object, size: u64) -> Result<Object, Fault> {
         match object.offset >= BLOCK && object.offset + object.shape.size() <= size {
             true => Ok(object),
@@ -45,6 +52,7 @@ impl Header {
     }
 
     /// The fingerprint of the objects with `tag`, or 0 for untyped ones.
+    #[inline]
     pub fn layout<M: Read>(memory: &M, tag: u16) -> Result<u64, M::Error> {
         let tag = tag & !Self::PINNED;
         if (1..Self::TAGS).contains(&tag) {
@@ -79,6 +87,7 @@ impl Header {
     }
 }
 
+#[inline]
 fn word<M: Read>(memory: &M, offset: u64) -> Result<u64, M::Error> {
     memory.array(offset).map(u64::from_le_bytes)
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use xxhash_rust::const_xxh3::xxh3_64_with_seed;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::header::Header;
@@ -14,6 +15,19 @@ use crate::{Error, Result};
 const AREA: Range<u64> = BLOCK - (12 << 10)..BLOCK;
 const NODE: u64 = size_of::<Node>() as u64;
 pub(super) const OID: u64 = 8;
+
+/// That of a Rust type. Never 0, which marks an untyped object.
+pub const fn fingerprint(name: &str, parts: &[u64]) -> u64 {
+    let (mut hash, mut index) = (xxh3_64_with_seed(name.as_bytes(), 0), 0);
+    while index < parts.len() {
+        hash = xxh3_64_with_seed(&parts[index].to_le_bytes(), hash);
+        index += 1;
+    }
+    hash | 1
+}
+
+/// The fingerprints of text and of bytes, which are lent to readers and so must never change.
+pub(super) const LENT: [u64; 2] = [fingerprint("str", &[]), fingerprint("[u8]", &[])];
 
 const END: u16 = 0;
 const TYPE: u16 = 1;
@@ -117,6 +131,11 @@ impl Layouts {
         let (mut by_tag, mut rest) = (BTreeMap::new(), &nodes[..]);
         while rest.first().is_some_and(|node| node.kind != END) {
             match take(&mut rest)? {
+                (Node { kind: TYPE, number, .. }, _)
+                    if LENT.contains(&Header::layout(memory, number as u16)?) =>
+                {
+                    None
+                }
                 (Node { kind: TYPE, number, .. }, tree) => {
                     by_tag.insert(number as u16, tree.into())
                 }

@@ -17,6 +17,7 @@ pub struct Options<'a> {
     key: Option<&'a Key>,
     access: Access,
     verify: bool,
+    follow: bool,
     guarded: Option<Guarantee>,
     size: u64,
     limit: u64,
@@ -43,6 +44,7 @@ impl Default for Options<'_> {
             key: None,
             access: Access::Write,
             verify: true,
+            follow: false,
             guarded: None,
             size: 0,
             limit: MAX_SIZE,
@@ -66,6 +68,13 @@ impl<'a> Options<'a> {
     /// Attaches for reading only, along with any number of other readers.
     pub fn read_only(self, read_only: bool) -> Self {
         Self { access: if read_only { Access::Read } else { Access::Write }, ..self }
+    }
+
+    /// Attaches for reading beside the writer, which may be in any process, and may come and go.
+    /// Each [`Pool::read`] sees the last commit, and neither side waits for the other. The pool is
+    /// copied into this process's memory.
+    pub fn follow(self, follow: bool) -> Self {
+        Self { follow, ..self }
     }
 
     /// Whether attaching verifies every page, as it does by default. An encrypted pool always does.
@@ -114,7 +123,8 @@ impl<'a> Options<'a> {
     /// Attaches a pool. `ENOENT` if there is none of that name.
     pub fn attach(&self, name: &str) -> Result<Pool> {
         let request = Request {
-            access: self.access,
+            access: if self.follow { Access::Read } else { self.access },
+            follow: self.follow,
             key: self.key,
             verify: self.verify,
             guarded: self.guarded,
@@ -128,7 +138,11 @@ impl<'a> Options<'a> {
     /// Attaches a pool, or makes it if there is none and the access is for writing.
     pub fn open(&self, name: &str) -> Result<Pool> {
         match self.attach(name) {
-            Err(error) if error.errno() == libc::ENOENT && self.access == Access::Write => {
+            Err(error)
+                if error.errno() == libc::ENOENT
+                    && self.access == Access::Write
+                    && !self.follow =>
+            {
                 match self.create(name) {
                     Err(error) if error.errno() == libc::EEXIST => self.attach(name),
                     created => created,

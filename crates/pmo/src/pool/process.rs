@@ -63,6 +63,7 @@ impl Process {
         let mut pools = self.pools.write();
         pools.by_id.insert(id, Arc::downgrade(attachment));
         pools.by_address.insert(mapping.address(), id);
+        attachment.listed.store(true, std::sync::atomic::Ordering::Relaxed);
         Table::publish(id, mapping.address(), mapping.size());
     }
 

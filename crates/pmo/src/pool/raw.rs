@@ -12,6 +12,7 @@ use super::header::Header;
 pub use super::memory::Slot;
 use super::memory::Table;
 use super::process::Process;
+use super::writer::{Locked, TxId};
 use super::{Home, Pool, transaction};
 use crate::heap::{BLOCK, Object};
 use crate::storage::Access;
@@ -35,6 +36,31 @@ impl Raw {
         hold(pool.attachment, 1).id()
     }
 
+    /// Attaches the pool `name` beside any writer.
+    pub fn follow(self, name: &str, key: Option<&Key>) -> Result<u32> {
+        let (process, pool) =
+            (Process::current(), Pool::options().key(key).follow(true).attach(name)?);
+        let _attaching = super::fork::lock(&process.attaching);
+        match process.find(pool.id()) {
+            Some(known) if known.follower.is_some() && known.home.is(&pool.attachment.home) => {
+                Ok(hold(known, 1).id())
+            }
+            Some(known) => {
+                Err(known.refuse(libc::EBUSY, "this process has it attached; detach it first"))
+            }
+            None => {
+                pool.attachment.refresh_protected()?;
+                process.insert(&pool.attachment);
+                Ok(self.keep(pool))
+            }
+        }
+    }
+
+    pub fn refresh(self, pool: u32) -> Result<()> {
+        let pool = attached(pool)?;
+        pool.follower.as_ref().map_or(Ok(()), |_| pool.refresh_protected())
+    }
+
     pub fn attach_oid(
         self,
         oid: u64,
@@ -44,7 +70,7 @@ impl Raw {
         let pool = Attachment::by_oid(
             Home::from_env,
             oid,
-            Request { access, key, verify, guarded, explicit: true, progress: None },
+            Request { access, key, verify, guarded, explicit: true, follow: false, progress: None },
         )?;
         Ok(hold(pool, 1).id())
     }
@@ -100,22 +126,17 @@ impl Raw {
     }
 
     pub fn alloc(self, pool: u32, size: u64) -> Result<u64> {
-        let pool = attached(pool)?;
-        transaction::change(&pool, |locked, tx| {
-            Ok(pool.oid(locked.alloc(tx, nonzero(size)?, 0)?.offset))
-        })
+        allocate(pool, |locked, tx| locked.alloc(tx, nonzero(size)?, 0))
     }
 
     pub fn realloc(self, oid: u64, size: u64) -> Result<u64> {
-        let (pool, offset) = changeable(oid)?;
-        transaction::change(&pool, |locked, tx| {
-            Ok(pool.oid(locked.realloc(tx, offset, nonzero(size)?)?.offset))
+        change(oid, |locked, tx, offset| {
+            Ok(locked.pool.oid(locked.realloc(tx, offset, nonzero(size)?)?.offset))
         })
     }
 
     pub fn free(self, oid: u64) -> Result<()> {
-        let (pool, offset) = changeable(oid)?;
-        transaction::change(&pool, |locked, tx| locked.free(tx, offset))
+        change(oid, |locked, tx, offset| locked.free(tx, offset))
     }
 
     pub fn oid_of(self, address: usize) -> Result<u64> {
@@ -157,10 +178,14 @@ impl Raw {
         transaction::begin()
     }
 
+    pub fn tx_begin_strict(self) -> Result<()> {
+        transaction::begin_strict()
+    }
+
     pub fn tx_add(self, oid: u64, length: u64) -> Result<()> {
-        let (pool, offset) = changeable(oid)?;
-        let range = offset..offset.saturating_add(length);
-        transaction::change(&pool, |locked, tx| locked.add(transaction::required(tx)?, range))
+        change(oid, |locked, tx, offset| {
+            locked.add(transaction::required(tx)?, offset..offset.saturating_add(length))
+        })
     }
 
     pub fn tx_commit(self) -> Result<()> {
@@ -196,7 +221,7 @@ pub(super) fn follow(oid: u64, access: Access) -> Result<(Arc<Attachment>, u64)>
     let pool = match ready.filter(|pool| access == Access::Read || pool.writer.get().is_some()) {
         Some(pool) => pool,
         None => {
-            let pool = Attachment::by_oid(Home::from_env, oid, Request::following(access))?;
+            let pool = Attachment::by_oid(Home::from_env, oid, Request::implied(access))?;
             pool.offset(oid)?;
             hold(pool, 0)
         }
@@ -204,10 +229,27 @@ pub(super) fn follow(oid: u64, access: Access) -> Result<(Arc<Attachment>, u64)>
     pool.offset(oid).map(|offset| (pool, offset))
 }
 
-/// Like `follow`, for a call that changes the object.
-pub(super) fn changeable(oid: u64) -> Result<(Arc<Attachment>, u64)> {
-    let (pool, offset) = follow(oid, Access::Write)?;
-    pool.permitted(Access::Write).map(|()| (pool, offset))
+/// A step that changes the object which `oid` names. `work` is given its offset.
+pub(super) fn change<T>(
+    oid: u64,
+    work: impl FnOnce(&mut Locked<'_>, Option<TxId>, u64) -> Result<T>,
+) -> Result<T> {
+    transaction::step(|| {
+        let (pool, offset) = follow(oid, Access::Write)?;
+        pool.permitted(Access::Write)?;
+        transaction::change(&pool, |locked, tx| work(locked, tx, offset))
+    })
+}
+
+/// A step that makes an object, whose ObjectID is returned.
+pub(super) fn allocate(
+    pool: u32,
+    work: impl FnOnce(&mut Locked<'_>, Option<TxId>) -> Result<Object>,
+) -> Result<u64> {
+    transaction::step(|| {
+        let pool = attached(pool)?;
+        Ok(pool.oid(transaction::change(&pool, work)?.offset))
+    })
 }
 
 pub(super) fn nonzero(size: u64) -> Result<u64> {

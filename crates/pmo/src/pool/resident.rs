@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::header::heap_error;
 use super::home::{Home, Label};
-use super::memory::{Bounds, Mapping};
+use super::memory::{Bounds, Mapping, Reuse};
 use crate::heap::{BLOCK, Fault, Object};
 use crate::store::Key;
 use crate::{Error, Result};
@@ -19,6 +19,7 @@ pub(crate) struct Resident {
     /// For attaching the pool again, and for reading its files.
     pub(super) key: Option<Key>,
     pub(super) bounds: Bounds,
+    pub(super) reuse: Reuse,
 }
 
 impl Resident {
@@ -31,6 +32,7 @@ impl Resident {
     }
 
     /// The offset that `oid` names, if objects can lie there.
+    #[inline]
     pub fn offset(&self, oid: u64) -> Result<u64> {
         let (offset, size) = (oid & u64::from(u32::MAX), self.mapping.size());
         if (BLOCK..size).contains(&offset) {
@@ -44,10 +46,17 @@ impl Resident {
         ))
     }
 
+    /// `len` zeros, or an error if the process has no memory for them.
+    pub fn buffer(&self, len: u64) -> Result<Vec<u8>> {
+        zerocopy::FromZeros::new_vec_zeroed(len as usize).map_err(|_| self.fault(Fault::NoMemory))
+    }
+
+    #[cold]
     pub fn refuse(&self, errno: i32, why: impl std::fmt::Display) -> Error {
         Error::refused(errno, format!("pool {:?}: {why}", self.name))
     }
 
+    #[cold]
     pub fn fault(&self, fault: Fault) -> Error {
         match fault {
             Fault::Full(bytes) => {
@@ -57,6 +66,7 @@ impl Resident {
                     format!("no room for {bytes} more bytes within its limit of {limit}"),
                 )
             }
+            Fault::NoMemory => self.refuse(libc::ENOMEM, fault),
             Fault::NotLive(_) => self.refuse(libc::EINVAL, fault),
             _ => heap_error(&self.directory, fault),
         }

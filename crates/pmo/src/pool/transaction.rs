@@ -22,6 +22,10 @@ struct Transaction {
     id: Option<TxId>,
     /// Sorted by id, the order in which everyone locks them.
     pools: Vec<Arc<Attachment>>,
+    /// The depth of the outermost open level that a failed step aborts.
+    strict_from: Option<usize>,
+    /// Why it must not commit. It is not undone at once, since the program may go on storing.
+    doom: Option<String>,
 }
 
 fn with<T>(action: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
@@ -38,12 +42,38 @@ pub(crate) fn begin() -> Result<()> {
     })?;
     with(|tx| {
         match tx.depth {
-            0 => tx.id = Some(new_id()),
+            0 => (tx.id, tx.doom) = (Some(new_id()), None),
             _ => drop(tx.live_id()?),
         }
         tx.depth += 1;
         Ok(())
     })
+}
+
+/// Begins a level at which a failed [`step`] dooms the transaction.
+pub(super) fn begin_strict() -> Result<()> {
+    begin()?;
+    with(|tx| {
+        tx.strict_from.get_or_insert(tx.depth);
+        Ok(())
+    })
+}
+
+/// Calls `work`, whose failure has changed nothing.
+pub(super) fn step<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    work().inspect_err(|cause| {
+        if with(|tx| Ok(tx.strict_from.is_some())).unwrap_or(false) {
+            doom(cause);
+        }
+    })
+}
+
+/// Makes the next commit of the thread's transaction abort it.
+pub(super) fn doom(cause: &Error) {
+    let _ = with(|tx| {
+        tx.doom.get_or_insert_with(|| cause.to_string());
+        Ok(())
+    });
 }
 
 /// Locks `pool` for a change that belongs to the thread's transaction, if it has one.
@@ -78,6 +108,11 @@ pub(super) fn required(id: Option<TxId>) -> Result<TxId> {
 pub(crate) fn commit() -> Result<()> {
     with(|tx| {
         tx.leave()?;
+        if let Some(cause) = tx.doom.take() {
+            tx.undo();
+            let message = format!("the transaction was aborted, because a step failed: {cause}");
+            return Err(Error::refused(libc::ECANCELED, message));
+        }
         let id = tx.live_id()?;
         if tx.depth > 0 {
             return Ok(());
@@ -85,10 +120,7 @@ pub(crate) fn commit() -> Result<()> {
         let pools = tx.pools.drain(..);
         match pools.as_slice() {
             [] => Ok(()),
-            [only] => {
-                let mut part = only.lock()?;
-                part.commit(id).inspect_err(|_| part.abort(id))
-            }
+            [only] => commit_one(only, id),
             several => {
                 let mut parts =
                     several.iter().map(|pool| pool.lock()).collect::<Result<Vec<_>>>()?;
@@ -97,6 +129,19 @@ pub(crate) fn commit() -> Result<()> {
             }
         }
     })
+}
+
+/// Commits a transaction that has changed only `pool`, or if it cannot, aborts it.
+pub(super) fn commit_one(pool: &Attachment, id: TxId) -> Result<()> {
+    let mut locked = pool.lock()?;
+    let unsynced = locked.commit_unsynced(id).inspect_err(|_| locked.abort(id))?;
+    drop(locked);
+    let Some((ticket, part)) = unsynced else { return Ok(()) };
+    match ticket.wait() {
+        Ok(()) if !part.frees() => Ok(()),
+        Ok(()) => pool.lock().map(|mut locked| locked.settle_part(part)),
+        failed => pool.lock().map(|mut locked| locked.undo(part)).and(failed),
+    }
 }
 
 /// Undoes the whole transaction at once, and ends one level.
@@ -126,6 +171,7 @@ fn commit_several(id: TxId, parts: &mut [Locked<'_>]) -> Result<()> {
 impl Transaction {
     fn leave(&mut self) -> Result<()> {
         required((self.depth > 0).then_some(0))?;
+        self.strict_from.take_if(|depth| *depth == self.depth);
         self.depth -= 1;
         Ok(())
     }

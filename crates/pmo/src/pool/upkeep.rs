@@ -1,14 +1,15 @@
 //! Snapshots, compaction, guards, pins and C types, on a pool that is attached.
 
+use super::Pool;
 use super::attachment::Attachment;
 use super::header::Header;
 use super::process::Process;
-use super::raw::{Raw, attached, changeable, follow, nonzero};
+use super::raw::{Raw, allocate, attached, change, follow, nonzero};
+use super::turn::Turn;
 use super::writer::{CompactOptions, Compaction};
-use super::{Pool, transaction};
+use crate::Result;
 use crate::storage::Access;
 use crate::store::Progress;
-use crate::{Reader, Result};
 
 impl Pool {
     /// Makes the read-only pool `name` from the last commit. Transactions go on meanwhile.
@@ -27,8 +28,9 @@ impl Pool {
 
     /// Like [`compact`](Self::compact), in slices or with other options.
     pub fn compact_with(&self, options: &CompactOptions) -> Result<Compaction> {
-        let _alone = Reader::lock_alone(&[self])?;
-        self.attachment.lock()?.compact(options, false, Process::neighbour)
+        let _alone = Turn::take_alone([&*self.attachment])?;
+        let mut locked = self.attachment.lock()?;
+        locked.compact(options, false, Process::neighbour)
     }
 }
 
@@ -66,23 +68,20 @@ impl Raw {
     }
 
     pub fn alloc_typed(self, pool: u32, layout: u64, size: u64) -> Result<u64> {
-        let pool = attached(pool)?;
-        transaction::change(&pool, |locked, tx| {
+        allocate(pool, |locked, tx| {
             let tag = locked.registered(layout)?;
-            Ok(pool.oid(locked.alloc(tx, nonzero(size)?, tag)?.offset))
+            locked.alloc(tx, nonzero(size)?, tag)
         })
     }
 
     pub fn set_type(self, oid: u64, layout: u64) -> Result<()> {
-        let (pool, offset) = changeable(oid)?;
-        transaction::change(&pool, |locked, tx| {
+        change(oid, |locked, tx, offset| {
             let tag = locked.registered(layout)?;
             locked.retag(tx, offset, |old| old & Header::PINNED | tag)
         })
     }
 
     pub fn pin(self, oid: u64, pinned: bool) -> Result<()> {
-        let (pool, offset) = changeable(oid)?;
-        transaction::change(&pool, |locked, tx| locked.pin(tx, offset, pinned))
+        change(oid, |locked, tx, offset| locked.pin(tx, offset, pinned))
     }
 }

@@ -4,6 +4,8 @@
 //! the checkpoint overwrites is one that the log alone rebuilds. So a checkpoint can be torn
 //! anywhere, or abandoned for lack of space, and simply be done again.
 
+use zerocopy::FromZeros;
+
 use super::contents::{Source, WINDOW};
 use super::log::{Ending, Index, Item, Mark};
 use super::seal::{Seal, place};
@@ -26,6 +28,7 @@ impl Store {
         if self.log_bytes() == 0 {
             return Ok(());
         }
+        self.sync_earlier()?;
         self.tidy = false;
         let (durable, allowance) = (self.contents.header.root, self.log_allowance());
         let mut extent = self.contents.header.extent;
@@ -46,7 +49,11 @@ impl Store {
         } else {
             WINDOW
         };
-        let mut pages = vec![[0; PAGE]; window.min(total as usize)];
+        // Where memory is short, smaller windows only take longer.
+        let sizes = std::iter::successors(Some(window), |&size| (size > 1).then_some(size / 2));
+        let room = |size: usize| Page::new_vec_zeroed(size.min(total as usize)).ok();
+        let mut pages = sizes.filter_map(room).next().unwrap_or_else(|| vec![[0; PAGE]]);
+        let window = pages.len();
         while done < total {
             let numbers: Vec<u64> = self.contents.index.written.from(next).take(window).collect();
             let pages = &mut pages[..numbers.len()];

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::header::Counters;
 use super::log::{Ending, Item};
-use super::{MAX_PAGES, Progress, Store};
+use super::{MAX_PAGES, Progress, Store, Ticket};
 use crate::diff::{self, Page};
 use crate::{Error, Result};
 
@@ -62,6 +62,39 @@ impl Store {
         })
     }
 
+    /// Like `commit`, but may leave the sync to a ticket, so that threads can share it. The commit
+    /// is part of the contents at once. If the sync fails, the store halts.
+    pub(crate) fn commit_unsynced(&mut self, sections: u64) -> Result<()> {
+        // In memory, a sync costs less than sharing it.
+        if self.contents.log.block_size() < crate::PAGE {
+            return self.commit(sections);
+        }
+        self.guarded(|store| {
+            let mut counters = store.counters_after(sections)?;
+            if store.syncs.needs_another() {
+                counters = counters.after_sync();
+            }
+            store.write_frame(Ending::Commit, counters)?;
+            store.unsynced.push_back((store.syncs.ticket(), store.contents.end.offset));
+            if store.contents.header.log_len < store.writer.capacity {
+                store.sync_earlier()?;
+            }
+            store.advance(Ending::Commit, counters);
+            store.batch = Batch::Idle;
+            Ok(())
+        })
+    }
+
+    /// The last commit, unless it is known to be durable.
+    pub(crate) fn last_ticket(&self) -> Option<Ticket> {
+        self.unsynced.back().map(|(ticket, _)| ticket).filter(|it| !it.is_durable()).cloned()
+    }
+
+    /// Makes all commits durable.
+    pub(crate) fn sync_earlier(&mut self) -> Result<()> {
+        self.last_ticket().map_or(Ok(()), |ticket| self.halt_unless(ticket.wait_alone()))
+    }
+
     /// Makes all appended changes durable as a part of `transaction`. If the store is opened
     /// before `commit` follows, they count if the transaction was decided.
     pub(crate) fn prepare(&mut self, transaction: u64) -> Result<()> {
@@ -110,7 +143,7 @@ impl Store {
             path: self.directory.path().into(),
             cause: cause.clone(),
         };
-        self.halted.as_ref().map(halted).map_or(Ok(()), Err)
+        self.halted.as_ref().or(self.syncs.failure.get()).map(halted).map_or(Ok(()), Err)
     }
 
     /// Opens a batch if need be, and returns its size.
@@ -159,23 +192,33 @@ impl Store {
             self.write_frame(Ending::More, self.contents.counters)?;
         }
         self.contents.index.add(self.writer.next, item);
-        self.writer.push(item);
-        Ok(())
+        self.writer.push(item)
     }
 
     fn write_frame(&mut self, ending: Ending, counters: Counters) -> Result<()> {
+        while self.unsynced.front().is_some_and(|(ticket, _)| ticket.is_durable()) {
+            self.unsynced.pop_front();
+        }
         let contents = &self.contents;
         self.writer.write(
             (&*contents.log, &contents.sealer),
-            contents.end.offset,
+            self.unsynced.front().map_or(contents.end.offset, |&(_, start)| start),
             (ending, counters),
         )
     }
 
     /// Writes the last frame of a batch and syncs.
     pub(super) fn finish(&mut self, ending: Ending, counters: Counters) -> Result<()> {
+        // Of two syncs at once, only one would hear of a failure.
+        self.sync_earlier()?;
         self.write_frame(ending, counters)?;
         self.halt_unless(self.contents.log.sync())?;
+        self.advance(ending, counters);
+        Ok(())
+    }
+
+    /// Takes note of the frame just written. If the log has grown, that must be synced.
+    fn advance(&mut self, ending: Ending, counters: Counters) {
         let contents = &mut self.contents;
         if ending == Ending::Commit {
             (contents.end, contents.counters) = (self.writer.next, counters);
@@ -189,6 +232,5 @@ impl Store {
             self.halted =
                 written.err().filter(|error| !error.is_full()).map(|error| error.to_string());
         }
-        Ok(())
     }
 }

@@ -117,6 +117,11 @@ impl Contents {
         self.header.extent
     }
 
+    /// The next run of the first image file that is no hole.
+    pub(crate) fn next_image_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
+        self.image.first().next_data(offset)
+    }
+
     /// The pages that the log discards, sorted.
     pub(crate) fn discarded(&self) -> Vec<Range<u64>> {
         self.index.discarded()

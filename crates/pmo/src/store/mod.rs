@@ -9,39 +9,46 @@ mod checkpoint;
 mod commit;
 mod contents;
 mod copy;
+mod follow;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod header;
 mod log;
 mod options;
 mod restore;
+mod room;
 mod seal;
 mod segments;
 mod snapshot;
+mod syncs;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod verify;
 
+use std::collections::VecDeque;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
 pub use contents::Contents;
+pub(crate) use follow::{Follower, Pages};
 pub use header::{Counters, MAX_PAGES, SEGMENT_PAGES};
 pub(crate) use header::{IMAGE, LOG, Label, Summary, summary};
 pub(crate) use options::PoolOptions;
 pub use options::{Options, Progress};
 pub use seal::Key;
 pub use snapshot::{Snapshot, State};
+pub(crate) use syncs::Ticket;
 
 use self::commit::Batch;
 use self::contents::Tail;
 use self::header::{CLEAN, Header, SEALS, TIDY};
 use self::log::{Ending, Writer};
 use self::seal::Sealer;
+use self::syncs::Syncs;
 use crate::directory::{Directory, Kind};
-use crate::storage::{Access, Recorder, Storage};
+use crate::storage::{Access, Packed, Recorder, Storage};
 use crate::{Error, Result};
 
 /// A store, held for writing. Dropping it without [`close_clean`](Self::close_clean) is a crash.
@@ -52,6 +59,9 @@ pub struct Store {
     contents: Contents,
     writer: Writer,
     batch: Batch,
+    syncs: Arc<Syncs>,
+    /// The commits that may not be durable yet, each with the offset at which it starts.
+    unsynced: VecDeque<(Ticket, u64)>,
     log_limit: u64,
     /// After a checkpoint ran out of space, the length of log at which to try again.
     retry_at: u64,
@@ -77,6 +87,16 @@ impl Store {
     /// Like `open`, on storage that needs no lock, such as a simulator.
     pub fn on(storage: Arc<dyn Storage>, kind: Kind, options: &Options) -> Result<Self> {
         Self::in_directory(Directory::on(storage, kind)?, options, &PoolOptions::default())
+    }
+
+    /// Turns the empty file at `path` into a pool's closed store, for at most `limit` bytes.
+    pub(crate) fn format_packed(path: &Path, label: Label, limit: u64) -> Result<()> {
+        let room = (tree::longest_file(limit / crate::PAGE as u64), limit);
+        let log = Packed::format(path, &Kind::Pool.identity(), room)?.open(LOG, Access::Write)?;
+        let sealer = Sealer::new(None);
+        let mut header = Header::new(label, &sealer);
+        header.flags |= CLEAN | TIDY;
+        header.write(&*log, &sealer).and_then(|()| log.sync())
     }
 
     pub(crate) fn in_directory(
@@ -111,6 +131,8 @@ impl Store {
             directory,
             writer: Writer::new(contents.end, contents.header.log_len.max(contents.end.offset)),
             batch: Batch::Idle,
+            syncs: Syncs::new(contents.log.clone()),
+            unsynced: VecDeque::new(),
             log_limit: options.log_limit,
             retry_at: 0,
             crashed: !new && !contents.header.has(CLEAN),
@@ -130,7 +152,7 @@ impl Store {
             // After a failed sync, the page cache shows frames that no later sync would write.
             let mut bytes = Vec::new();
             for offset in (tail.confirmed..end).step_by(1 << 20) {
-                bytes.resize((end - offset).min(1 << 20) as usize, 0);
+                room::resize(&mut bytes, (end - offset).min(1 << 20) as usize)?;
                 log.read_at(offset, &mut bytes)?;
                 log.write_at(offset, &bytes)?;
             }
@@ -205,6 +227,7 @@ impl Store {
 
     /// Replaces the header durably. If that fails, either may be on the disk.
     fn write_header(&mut self, mut header: Header) -> Result<()> {
+        self.sync_earlier()?;
         let log = self.contents.log.clone();
         let written = header.write(&*log, &self.contents.sealer).and_then(|()| log.sync());
         self.contents.header = header;

@@ -8,11 +8,13 @@ use super::contents::Contents;
 use super::header::{CLEAN, Header, LOG};
 use super::{PoolOptions, Progress};
 use crate::directory::{self, Kind};
-use crate::storage::{Access, Disk, Storage};
+use crate::storage::{Access, Disk, Packed, Storage};
 use crate::{Error, Result};
 
 /// How often a reader starts again because the running program's checkpoint overtook it.
 const ATTEMPTS: usize = 20;
+/// How often one that gets further each time may run out of attempts.
+const PATIENCE: usize = 100;
 
 /// What became of a store's last user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,20 +84,21 @@ impl Snapshot {
         pool: &PoolOptions<'_>,
         mut look: impl FnMut(Self) -> Result<T>,
     ) -> Result<T> {
-        let disk = Disk::new(path)?;
+        let disk: Arc<dyn Storage> = match Packed::at(path)? {
+            Some(packed) => Arc::new(packed),
+            None => Arc::new(Disk::new(path)?),
+        };
         let sequence = || Some(Header::read(&*disk.open(LOG, Access::Read).ok()?).ok()?.0.sequence);
         let mut previous = None;
         for _ in 0..ATTEMPTS {
-            directory::kind_on(&disk)?;
+            directory::kind_on(&*disk)?;
             let (running, before) = (directory::is_running(path)?, sequence());
-            let outcome =
-                Self::of_pool(&(Arc::new(disk.clone()) as _), pool).and_then(|mut snapshot| {
-                    if running || (snapshot.state == State::Crashed && directory::is_running(path)?)
-                    {
-                        snapshot.state = State::Running;
-                    }
-                    look(snapshot)
-                });
+            let outcome = Self::of_pool(&disk, pool).and_then(|mut snapshot| {
+                if running || (snapshot.state == State::Crashed && directory::is_running(path)?) {
+                    snapshot.state = State::Running;
+                }
+                look(snapshot)
+            });
             match outcome {
                 Err(error @ Error::Damaged { .. }) if running || sequence() != before => {
                     // Real damage stays where it is.
@@ -111,6 +114,18 @@ impl Snapshot {
         let path = path.display();
         let message = format!("{path}: the running program changes it faster than it can be read");
         Err(Error::refused(libc::EBUSY, message))
+    }
+
+    /// Like `retry`, for a `look` that keeps its work from one attempt to the next.
+    pub(super) fn retry_patiently<T>(
+        path: &Path,
+        pool: &PoolOptions<'_>,
+        mut look: impl FnMut(Self) -> Result<T>,
+    ) -> Result<T> {
+        let is_final =
+            |outcome: &Result<T>| !outcome.as_ref().is_err_and(|it| it.errno() == libc::EBUSY);
+        let outcome = (1..PATIENCE).map(|_| Self::retry(path, pool, &mut look)).find(is_final);
+        outcome.unwrap_or_else(|| Self::retry(path, pool, look))
     }
 
     /// What it holds.

@@ -53,6 +53,11 @@ impl Position {
     }
 }
 
+/// How long the file can get for an image of `pages`, which is not 0.
+pub(super) fn longest_file(pages: u64) -> u64 {
+    Position { level: 1, index: (pages - 1) / FANOUT }.offset(1) + PAGE as u64
+}
+
 pub(super) struct Tree {
     pub file: Segments,
     sealer: Sealer,

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::Progress;
 use super::contents::{Contents, WINDOW};
 use super::header::{CLEAN, TIDY};
 use super::segments::Segments;
 use super::tree::FANOUT;
+use super::{Progress, room};
 use crate::diff::Page;
 
 use crate::{Error, PAGE, Result};
@@ -17,7 +17,7 @@ impl Contents {
         &self,
         mut visit: impl FnMut(u64, &Page) -> Result<()>,
     ) -> Result<()> {
-        let mut pages = vec![[0; PAGE]; WINDOW.min(self.index.written.len as usize)];
+        let mut pages = room::zeroed(WINDOW.min(self.index.written.len as usize))?;
         let mut written = self.index.written.from(0).peekable();
         while written.peek().is_some() {
             let numbers: Vec<u64> = written.by_ref().take(WINDOW).collect();
@@ -35,15 +35,15 @@ impl Contents {
     ) -> Result<()> {
         self.each_logged_page(&mut visit)?;
         let in_log = self.in_log();
-        let mut pages = vec![[0; PAGE]; FANOUT.min(self.header.extent) as usize];
+        let mut pages = Vec::new();
         self.tree.walk(self.header.root, &mut |at, _| {
             if at.level == 1 {
                 let leaf = self.tree.leaf(self.header.root, at.pages().start)?;
                 let stored = at.pages().zip(leaf.iter()).filter(|(_, seal)| !seal.is_hole());
                 let numbers: Vec<u64> =
                     stored.map(|(page, _)| page).filter(|&page| !in_log(page)).collect();
-                pages.resize(pages.len().max(numbers.len()), [0; PAGE]);
-                self.read_image(&numbers, &mut pages[..numbers.len()])?;
+                room::resize(&mut pages, numbers.len())?;
+                self.read_image(&numbers, &mut pages)?;
                 numbers.iter().zip(&pages).try_for_each(|(&number, page)| visit(number, page))?;
                 progress.report(at.pages().start.min(self.extent()), self.extent());
             }

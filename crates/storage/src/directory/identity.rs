@@ -36,7 +36,8 @@ impl Kind {
         }
     }
 
-    pub(super) fn identity(self) -> String {
+    /// The text of the file.
+    pub fn identity(self) -> String {
         format!("{PREFIX}{VERSION} {self}\n")
     }
 

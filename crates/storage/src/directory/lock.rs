@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::{Access, open_regular};
+use crate::{Access, Packed, open_regular};
 use crate::{Error, Result};
 
 pub(super) const NAME: &str = "lock";
@@ -17,7 +17,11 @@ const DYING: Duration = Duration::from_secs(30);
 
 /// A hold on a store. Processes that inherit its descriptor share it.
 #[derive(Debug)]
-pub struct Lock(File);
+pub struct Lock {
+    file: File,
+    /// Where a writer leaves its pid.
+    signature: u64,
+}
 
 impl Lock {
     /// Takes the hold, alone for writing or shared for reading. A live holder is given `grace` to
@@ -27,7 +31,7 @@ impl Lock {
             let lock = Self::open(directory, access)?;
             lock.wait_for(directory, access, grace)?;
             // A lock on a file that was deleted meanwhile, with its store, keeps nobody out.
-            if lock.0.metadata().map_err(Error::io(directory, "lock"))?.nlink() > 0 {
+            if lock.file.metadata().map_err(Error::io(directory, "lock"))?.nlink() > 0 {
                 return Ok(if access == Access::Write { lock.signed() } else { lock });
             }
         }
@@ -60,7 +64,14 @@ impl Lock {
         if write {
             super::owner::refuse_planted_link(directory)?;
         }
-        open_regular(&path, File::options().write(write).create(write), libc::O_NOFOLLOW).map(Self)
+        match open_regular(&path, File::options().write(write).create(write), libc::O_NOFOLLOW) {
+            // A packed file is its own lock.
+            Err(error) if error.errno() == libc::ENOTDIR && Packed::at(directory)?.is_some() => {
+                let file = open_regular(directory, File::options().write(write), 0)?;
+                Ok(Self { file, signature: Packed::SIGNATURE })
+            }
+            opened => opened.map(|file| Self { file, signature: 0 }),
+        }
     }
 
     fn wait_for(&self, directory: &Path, access: Access, grace: Duration) -> Result<()> {
@@ -85,7 +96,9 @@ impl Lock {
 
     /// The pid only improves waiting and messages, so a full disk need not stop us.
     fn signed(self) -> Self {
-        let _ = self.0.write_all_at(format!("{:10}\n", std::process::id()).as_bytes(), 0);
+        let _ = self
+            .file
+            .write_all_at(format!("{:10}\n", std::process::id()).as_bytes(), self.signature);
         self
     }
 
@@ -96,7 +109,7 @@ impl Lock {
     fn writer(&self) -> Option<i32> {
         let mut text = [0; 10];
         self.conflicts(Access::Read).ok()?.then_some(())?;
-        self.0.read_exact_at(&mut text, 0).ok()?;
+        self.file.read_exact_at(&mut text, self.signature).ok()?;
         str::from_utf8(&text).ok()?.trim().parse().ok()
     }
 
@@ -104,7 +117,7 @@ impl Lock {
         let mut range =
             libc::flock { l_type: kind as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
         // SAFETY: the descriptor is open, and both lock commands take a pointer to one `flock`.
-        match unsafe { libc::fcntl(self.0.as_raw_fd(), command, &raw mut range) } {
+        match unsafe { libc::fcntl(self.file.as_raw_fd(), command, &raw mut range) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(range.l_type.into()),
         }
@@ -117,7 +130,7 @@ fn kind_for(access: Access) -> i32 {
 
 impl AsFd for Lock {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.file.as_fd()
     }
 }
 

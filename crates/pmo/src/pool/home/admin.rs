@@ -31,6 +31,13 @@ impl Home {
         })
     }
 
+    /// Turns the empty file at `path` into a pool. No registry knows its id, so that is random.
+    pub(in crate::pool) fn in_new_file(path: &Path, limit: u64) -> Result<Self> {
+        let id = u32::from_le_bytes(crate::random::bytes()).max(1);
+        Store::format_packed(path, Label::new(id, "", limit).bytes(), limit)?;
+        Self::at(path)
+    }
+
     /// Holds a new directory for `name`, which `fill` publishes and chooses the mode of. After an
     /// error, nothing is left of it.
     pub(super) fn make_store<T>(
@@ -38,6 +45,7 @@ impl Home {
         name: &str,
         fill: impl FnOnce(Directory) -> Result<(T, u32)>,
     ) -> Result<(Hold, T)> {
+        self.refuse_file("`cp` makes another while it is closed")?;
         let path = self.directory(name)?;
         let is_vacant = || match directory::kind(&path) {
             Err(error) if error.errno() == libc::ENOENT => Ok(()),
@@ -94,7 +102,7 @@ impl Home {
         self.with_options(key, |pool| Snapshot::of_pool(&self.files(name)?, pool))
     }
 
-    pub(super) fn with_options<T>(
+    pub(in crate::pool) fn with_options<T>(
         &self,
         key: Option<&Key>,
         open: impl FnOnce(&PoolOptions<'_>) -> T,
@@ -108,6 +116,7 @@ impl Home {
 
     /// Deletes a pool, however damaged, that nobody has attached. Its id is never given again.
     pub fn destroy(&self, name: &str) -> Result<()> {
+        self.refuse_file("`rm` deletes it")?;
         let path = self.directory(name)?;
         let id = match self.peek(name) {
             Ok((label, _)) => Some(label.id),
@@ -131,6 +140,7 @@ impl Home {
 
     /// Sets who may attach a pool, as `chmod` does for a file. Only its owner may.
     pub fn chmod(&self, name: &str, mode: u32) -> Result<()> {
+        self.refuse_file("`chmod` changes its mode")?;
         check_mode(mode)?;
         let path = self.directory(name)?;
         match directory::kind(&path) {
@@ -141,20 +151,29 @@ impl Home {
 
     /// Gives a copied pool an id of its own, and returns it. A pool that is no copy is refused,
     /// because ObjectIDs elsewhere would no longer find it.
+    ///
+    /// A snapshot becomes a pool that can be written. If its original is not in this home, it takes
+    /// the original's id, which its own ObjectIDs name.
     pub fn adopt(&self, name: &str, key: Option<&Key>) -> Result<u32> {
         let (label, _) = self.peek(name)?;
-        if self.refuse_copy(name, label.id).is_ok() {
-            return Err(Error::refused(
-                libc::EINVAL,
-                format!("pool {name:?} already has its own id"),
-            ));
+        let is_absent = |&id: &u32| self.name_of(id).is_err_and(|it| it.errno() == libc::ENOENT);
+        let vacant = label.snapshot_of().filter(is_absent);
+        if vacant.is_none() && self.refuse_copy(name, label.id).is_ok() {
+            let why = match label.snapshot_of() {
+                Some(_) => "is a snapshot beside its original: roll back to it, or adopt a copy",
+                None => "already has its own id",
+            };
+            return Err(Error::refused(libc::EINVAL, format!("pool {name:?} {why}")));
         }
         let _lock = Lock::acquire(&self.directory(name)?, Access::Write, Duration::ZERO)?;
         let (mut store, ()) = self.open_store(name, key, |_| Ok(()))?;
-        let id = self.take_id(name)?;
+        let label = match vacant.inspect(|&id| self.retire_id(id, name)) {
+            Some(_) => label.for_original(name),
+            None => label.for_copy(self.take_id(name)?, name),
+        };
         self.sync()?;
-        store.relabel(label.for_copy(id, name).bytes())?;
-        store.close_compact().map(|()| id)
+        store.relabel(label.bytes())?;
+        store.close_compact().map(|()| label.id)
     }
 }
 

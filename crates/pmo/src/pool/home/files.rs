@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::Home;
 use crate::pool::fork::PerProcess;
-use crate::storage::{Access, Disk, File, Storage};
+use crate::storage::{Access, Disk, File, Storage, Unsynced};
 use crate::{Error, Result};
 
 /// A descriptor that may be closed while nobody uses it.
@@ -62,6 +62,9 @@ impl Home {
     /// The files of the pool `name`.
     pub(in crate::pool) fn files(&self, name: &str) -> Result<Arc<dyn Storage>> {
         let disk = Disk::new(&self.directory(name)?)?;
+        if self.only.is_some() {
+            return Ok(self.storage.clone());
+        }
         Ok(Arc::new(PoolFiles { disk, home: self.storage.clone(), name: name.into() }))
     }
 }
@@ -92,7 +95,7 @@ impl Storage for PoolFiles {
             (inode(&path)?, file.atomic_write(), file.block_size());
         let slot = Arc::new(Slot { file: RwLock::new(Some(file)), ..Slot::default() });
         slot.admit();
-        Ok(Arc::new(Reopening {
+        Unsynced::watch(Arc::new(Reopening {
             home: self.home.clone(),
             name,
             path,

@@ -12,6 +12,7 @@ use crate::pool::memory::Pin;
 use crate::storage::Access;
 use crate::{Error, Result};
 
+#[derive(Default)]
 pub(in crate::pool) struct Hold(Option<Pin>);
 
 impl Hold {

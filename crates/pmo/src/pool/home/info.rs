@@ -60,9 +60,15 @@ impl Home {
     /// Describes a pool, and mends its entry in the registry if that is missing.
     pub fn info(&self, name: &str) -> Result<Info> {
         let (path, (label, summary)) = (self.directory(name)?, self.peek(name)?);
-        let metadata = |name: &str| path.join(name).metadata().map_err(Error::io(&path, "inspect"));
-        let blocks = |name: &String| metadata(name).map_or(0, |file| file.blocks());
-        let log = metadata(crate::store::LOG)?;
+        let (log, files) = match self.only {
+            Some(_) => (path.clone(), vec![path.clone()]),
+            None => {
+                let names = self.files(name)?.list()?;
+                (path.join(crate::store::LOG), names.iter().map(|name| path.join(name)).collect())
+            }
+        };
+        let log = log.metadata().map_err(Error::io(&path, "inspect"))?;
+        let blocks = files.iter().flat_map(|file| file.metadata()).map(|file| file.blocks());
         let state = match (directory::is_running(&path)?, summary.clean) {
             (true, _) => State::Running,
             (false, true) => State::Clean,
@@ -77,7 +83,7 @@ impl Home {
             mode: log.mode() & 0o777,
             owner: log.uid(),
             group: log.gid(),
-            disk_bytes: self.files(name)?.list()?.iter().map(blocks).sum::<u64>() * 512,
+            disk_bytes: blocks.sum::<u64>() * 512,
             taken: label.taken(),
             snapshot_of: label.snapshot_of().and_then(|id| self.name_of(id).ok()),
             copy_of: self

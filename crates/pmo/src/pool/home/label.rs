@@ -64,7 +64,10 @@ impl Label {
     /// Refuses to write a snapshot.
     pub fn permit(&self, name: &str, access: Access) -> Result<()> {
         if access == Access::Write && self.taken != 0 {
-            let message = format!("pool {name:?} is a snapshot, which is for reading only");
+            let message = format!(
+                "pool {name:?} is a snapshot, which is for reading only; \
+                 `nvthreads pool adopt` makes a copy of it writable"
+            );
             return Err(Error::refused(libc::EACCES, message));
         }
         Ok(())
@@ -110,6 +113,7 @@ impl Label {
     }
 
     /// Whether the pool's own objects may be named with this pool id.
+    #[inline]
     pub fn answers_to(&self, id: u32) -> bool {
         id == self.id || (id != 0 && self.originals.contains(&id))
     }

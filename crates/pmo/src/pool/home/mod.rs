@@ -20,7 +20,7 @@ pub use info::{Info, Usage};
 pub(super) use label::Label;
 
 use crate::directory::{self, Kind};
-use crate::storage::{Disk, Storage};
+use crate::storage::{Disk, Packed, Storage};
 use crate::store::{Summary, summary};
 use crate::{Error, Result};
 
@@ -28,10 +28,12 @@ use crate::{Error, Result};
 const RESERVED: &str = ".nvthreads-";
 const LONGEST_NAME: usize = 255;
 
-/// A directory of pools.
+/// A directory of pools; or the file of one pool that `pmemobj_create` made, and nothing else.
 #[derive(Clone)]
 pub struct Home {
     storage: Arc<dyn Storage>,
+    /// If it is one pool in a packed file, that pool's name.
+    only: Option<Arc<str>>,
 }
 
 impl std::fmt::Debug for Home {
@@ -55,12 +57,31 @@ impl Home {
 
     /// The pools in `path`, which is made along with the first of them.
     pub fn at(path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self::on(Arc::new(Disk::new(path.as_ref())?)))
+        let Some(packed) = Packed::at(path.as_ref())? else {
+            return Ok(Self::on(Arc::new(Disk::new(path.as_ref())?)));
+        };
+        let name = packed.path().file_name().unwrap_or_default().to_string_lossy().into();
+        Ok(Self { storage: Arc::new(packed), only: Some(name) })
     }
 
     /// Commits and decisions go through `storage`, which must be backed by a real directory.
     pub(super) fn on(storage: Arc<dyn Storage>) -> Self {
-        Self { storage }
+        Self { storage, only: None }
+    }
+
+    /// If this is the file of one pool, the name of that pool, which is the file's.
+    pub fn only_pool(&self) -> Option<&str> {
+        self.only.as_deref()
+    }
+
+    /// Refuses what only a directory of pools allows. `instead` is what to do with a file.
+    fn refuse_file(&self, instead: &str) -> Result<()> {
+        self.only_pool().map_or(Ok(()), |name| {
+            let path = self.path().display();
+            let message =
+                format!("{path} is one pool, {name:?}, and no directory of pools: {instead}");
+            Err(Error::refused(libc::ENOTSUP, message))
+        })
     }
 
     /// The directory.
@@ -71,6 +92,9 @@ impl Home {
     /// The names of the pools, sorted. Those that the caller may not read are included.
     pub fn names(&self) -> Result<Vec<String>> {
         let mut names = self.entries()?;
+        if self.only.is_some() {
+            return Ok(names);
+        }
         names.retain(|name| {
             let is_pool = |path: PathBuf| match directory::kind(&path) {
                 Ok(kind) => kind == Kind::Pool,
@@ -89,11 +113,19 @@ impl Home {
     }
 
     fn entries(&self) -> Result<Vec<String>> {
-        if self.path().exists() { self.storage.list() } else { Ok(Vec::new()) }
+        match self.only_pool() {
+            Some(name) => Ok(vec![name.into()]),
+            None if self.path().exists() => self.storage.list(),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// Where the pool `name` is or would be.
     pub(super) fn directory(&self, name: &str) -> Result<PathBuf> {
+        if self.only_pool() == Some(name) {
+            return Ok(self.path().into());
+        }
+        self.refuse_file("`cp` makes another while it is closed")?;
         let (errno, rule) = match name {
             "" | "." | ".." => (libc::EINVAL, "it cannot be empty, `.` or `..`"),
             _ if name.contains(['/', '\0']) => (libc::EINVAL, "it cannot hold `/` or a NUL"),
@@ -126,8 +158,9 @@ impl Home {
 
     /// What can be known of a pool without its key or a hold on it.
     pub(super) fn peek(&self, name: &str) -> Result<(Label, Summary)> {
-        let disk = Disk::new(&self.directory(name)?)?;
-        match directory::kind_on(&disk) {
+        let directory = Disk::new(&self.directory(name)?)?;
+        let disk = if self.only.is_some() { &*self.storage } else { &directory };
+        match directory::kind_on(disk) {
             Ok(Kind::Pool) => {}
             Ok(kind) => {
                 let (found, wanted) = (kind.name(), Kind::Pool.name());
@@ -136,7 +169,7 @@ impl Home {
             Err(error) if error.errno() == libc::ENOENT => return Err(self.no_such_pool(name)),
             Err(error) => return Err(error),
         }
-        let summary = summary(&disk)?;
+        let summary = summary(disk)?;
         Ok((Label::parse(&summary.label, disk.path())?, summary))
     }
 

@@ -15,7 +15,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::heap::{BLOCK, Fault, Map, Object};
+use crate::heap::{BLOCK, Fault, Map, Object, Read};
 
 #[derive(Default)]
 pub(in crate::pool) struct Bounds {
@@ -23,9 +23,16 @@ pub(in crate::pool) struct Bounds {
     pub blocks: OnceLock<Box<[AtomicU64]>>,
     /// The layout of a pool that has no writer, and so does not change.
     pub map: OnceLock<Result<Map, Fault>>,
+    /// Whether no two blocks in use overlap. The allocator keeps that so.
+    disjoint: OnceLock<Result<(), Fault>>,
 }
 
 impl Bounds {
+    /// Checks, once, that no object overlaps another or the allocator's records.
+    pub fn verify(&self, memory: &impl Read<Error = Fault>) -> Result<(), Fault> {
+        *self.disjoint.get_or_init(|| Map::load(memory).map(drop))
+    }
+
     /// Call this with the writer's lock when a slab is dissolved, or a large object's size changes.
     pub fn forget(&self, object: &Object) {
         self.note(object, |_| 0);

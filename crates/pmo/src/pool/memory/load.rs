@@ -15,7 +15,7 @@ use crate::diff::Page;
 use crate::heap::BLOCK;
 use crate::pool::header::Header;
 use crate::pool::heap_error;
-use crate::storage::{Access, Disk, Storage, is_tmpfs};
+use crate::storage::{Packed, is_tmpfs};
 use crate::store::{Contents, IMAGE, Progress};
 use crate::{Error, PAGE, Result};
 
@@ -63,11 +63,15 @@ pub(in crate::pool) fn load(
     if contents.is_encrypted() {
         mapping.keep_out_of_core_dumps().map_err(failed("keep it out of core dumps"))?;
     } else if !copies && contents.image_pages() * BYTES > WORTH_MAPPING {
-        let image = File::open(directory.join(IMAGE)).map_err(failed("open its image"))?;
-        mapped = mappable(directory, &image, contents.image_pages() * BYTES)?;
+        let (path, origin) = match Packed::at(directory)? {
+            Some(packed) => (directory.into(), packed.image_offset()),
+            None => (directory.join(IMAGE), 0),
+        };
+        let image = File::open(path).map_err(failed("open its image"))?;
+        mapped = mappable(contents, directory, &image)?;
         mapped
             .iter()
-            .try_for_each(|run| mapping.map(&image, run.clone()))
+            .try_for_each(|run| mapping.map((&image, origin), run.clone()))
             .map_err(failed("map its image"))?;
         contents.discarded().into_iter().for_each(|pages| {
             mapping.drop_pages(limit.min(pages.start * BYTES)..limit.min(pages.end * BYTES));
@@ -123,7 +127,8 @@ fn copy_image(
 
 /// The runs of the image to map. On tmpfs, even reading a mapped hole takes space, and is SIGBUS
 /// if there is none, so holes are left out.
-fn mappable(directory: &Path, image: &File, end: u64) -> Result<Vec<Range<u64>>> {
+fn mappable(contents: &Contents, directory: &Path, image: &File) -> Result<Vec<Range<u64>>> {
+    let end = contents.image_pages() * BYTES;
     if !is_tmpfs(image) {
         return Ok(Vec::from_iter(Some(BLOCK..end)));
     }
@@ -131,12 +136,14 @@ fn mappable(directory: &Path, image: &File, end: u64) -> Result<Vec<Range<u64>>>
     // Huge pages hide holes from the count of blocks.
     let counted = metadata.blksize() == BYTES;
     let holes = metadata.len().saturating_sub(metadata.blocks() * 512);
-    let file = Disk::new(directory)?.open(IMAGE, Access::Read)?;
     let (mut runs, mut offset, mut passed) = (Vec::new(), 0, 0);
     while offset < end {
         // Looking for a hole takes time for all the data before it, so stop after the last one.
-        let data =
-            if counted && passed >= holes { Some(offset..end) } else { file.next_data(offset)? };
+        let data = if counted && passed >= holes {
+            Some(offset..end)
+        } else {
+            contents.next_image_data(offset)?
+        };
         let Some(data) = data else { break };
         passed += data.start - offset;
         offset = data.end;

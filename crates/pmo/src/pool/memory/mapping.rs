@@ -1,7 +1,7 @@
 //! A pool's addresses: private memory, so that no store reaches a file before it is committed.
 //!
-//! The mapping hands out no references. Bytes are copied in and out, so what they are never matters
-//! to soundness. Callers keep their own threads from racing on the same bytes.
+//! The mapping lends only bytes that never change. All others are copied in and out, so what they
+//! are never matters to soundness. Callers keep their own threads from racing on the same bytes.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
@@ -13,6 +13,7 @@ use std::{io, ptr};
 use domains::Domain;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
+use super::history::History;
 use crate::PAGE;
 use crate::heap::{Fault, Read};
 
@@ -34,6 +35,7 @@ pub(in crate::pool) struct Mapping {
     splits: AtomicUsize,
     /// The size that the pool has grown to.
     pub size: AtomicU64,
+    pub history: History,
 }
 
 impl Mapping {
@@ -53,6 +55,7 @@ impl Mapping {
             file_end: 0,
             splits: 0.into(),
             size: 0.into(),
+            history: History::default(),
         })
     }
 
@@ -69,17 +72,18 @@ impl Mapping {
         self.file_end
     }
 
+    #[inline]
     pub fn size(&self) -> u64 {
         self.size.load(Ordering::Acquire)
     }
 
-    /// Shows `range` of `image` in the same range of the mapping.
-    pub fn map(&mut self, image: &File, range: Range<u64>) -> io::Result<()> {
+    /// Shows `range` of the image, which starts at `origin` of `file`, in the same range of the mapping.
+    pub fn map(&mut self, (file, origin): (&File, u64), range: Range<u64>) -> io::Result<()> {
         let (start, len) = self.span(&range);
         self.file_end = self.file_end.max(range.end);
         // SAFETY: the range is within our mapping, which nobody else uses yet.
         unsafe {
-            mm::mmap(start.cast(), len, OPEN, PRIVATE | MapFlags::FIXED, image, range.start)
+            mm::mmap(start.cast(), len, OPEN, PRIVATE | MapFlags::FIXED, file, origin + range.start)
         }?;
         Ok(())
     }
@@ -121,7 +125,46 @@ impl Mapping {
         unsafe { ptr::copy_nonoverlapping(start, out.as_mut_ptr(), len) };
     }
 
+    /// Copies out of the pool as it was in `version`, which the caller has entered.
+    #[inline]
+    pub fn read_version(&self, version: u64, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
+        // As with a sequence lock, the copy may race with the writer, and is then replaced.
+        self.read(offset, out).map(|()| self.history.mend(version, offset, out))
+    }
+
+    /// Lends a range that is known to be within the mapping.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may change, drop or close it meanwhile.
+    pub unsafe fn lend<'a>(&self, range: Range<u64>) -> &'a [u8] {
+        let (start, len) = self.span(&range);
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts(start, len) }
+    }
+
+    /// Keeps what `range` holds for the readers of earlier versions. Every change does so by itself,
+    /// but cannot fail for lack of memory once this has succeeded.
+    #[inline]
+    pub fn keep(&self, range: Range<u64>) -> Result<(), Fault> {
+        if self.history.writing() != 0 {
+            for page in range.start / PAGE as u64..range.end.div_ceil(PAGE as u64) {
+                let kept = self.history.keep(page, |copy| self.get(page * PAGE as u64, copy));
+                kept.ok_or(Fault::NoMemory)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn span_to_change(&self, range: Range<u64>) -> (*mut u8, usize) {
+        let span = self.span(&range);
+        self.keep(range).expect("memory for a copy of a page");
+        span
+    }
+
     /// Starts fetching `range` into the cache. The CPU's own prefetcher stops at every page.
+    #[inline]
     pub fn prefetch(&self, range: Range<u64>) {
         for offset in range.step_by(64) {
             let line = ptr::with_exposed_provenance(self.base + offset as usize);
@@ -133,7 +176,7 @@ impl Mapping {
     /// Copies into a range that is known to be within the mapping.
     #[inline]
     pub fn put(&self, offset: u64, bytes: &[u8]) {
-        let (start, len) = self.span(&(offset..offset + bytes.len() as u64));
+        let (start, len) = self.span_to_change(offset..offset + bytes.len() as u64);
         // SAFETY: as in `get`; a pool with a writer is mapped writable.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), start, len) };
     }
@@ -141,14 +184,14 @@ impl Mapping {
     /// Copies between two ranges that are known to be within the mapping.
     pub fn copy(&self, from: u64, to: u64, len: u64) {
         let ((source, len), (target, _)) =
-            (self.span(&(from..from + len)), self.span(&(to..to + len)));
+            (self.span(&(from..from + len)), self.span_to_change(to..to + len));
         // SAFETY: as in `put`.
         unsafe { ptr::copy(source, target, len) };
     }
 
     /// Stores zeros.
     pub fn fill_zero(&self, range: Range<u64>) {
-        let (start, len) = self.span(&range);
+        let (start, len) = self.span_to_change(range);
         // SAFETY: as in `put`.
         unsafe { start.write_bytes(0, len) };
     }

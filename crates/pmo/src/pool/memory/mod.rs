@@ -2,20 +2,24 @@
 
 mod bounds;
 mod guarded;
+mod history;
 mod load;
 mod mapping;
 mod moving;
 mod pager;
 mod pin;
+mod reuse;
 mod table;
 mod written;
 
 pub(super) use bounds::Bounds;
+pub(super) use history::CURRENT;
 pub(super) use load::{Placement, load};
 pub(super) use mapping::Mapping;
 pub(super) use moving::{GRANULE, Site};
 pub use pager::Pager;
 pub(super) use pin::Pin;
+pub(super) use reuse::Reuse;
 pub use table::Slot;
 pub(super) use table::Table;
 pub(super) use written::{Protector, private_pages};

@@ -99,7 +99,7 @@ mod tests {
         let image = tempfile::tempfile().unwrap();
         image.set_len(1 << 20).unwrap();
         mapping.advise_huge_pages(false);
-        mapping.map(&image, BYTES..1 << 20).unwrap();
+        mapping.map((&image, 0), BYTES..1 << 20).unwrap();
         mapping.size.store(64 << 20, Ordering::Relaxed);
         mapping.get(5 * BYTES, &mut [0]);
         let pages = || [0, 7].into_iter().chain((9000..11000).step_by(2));

@@ -7,6 +7,7 @@ use crate::heap::BLOCK;
 use crate::pool::process::Process;
 use crate::pool::references::{Graph, Ids, Reference};
 use crate::pool::references::{Outside, Unread};
+use crate::pool::turn::Turn;
 use crate::pool::{Home, MAX_SIZE, Pool, transaction as thread};
 use crate::store::{Key, Progress};
 use crate::{Error, Result};
@@ -94,8 +95,7 @@ impl Home {
         if !options.free {
             return self.survey(&targets, options);
         }
-        let pools: Vec<&Pool> = held.values().collect();
-        let _alone = crate::Reader::lock_alone(&pools)?;
+        let mut turn = Turn::take_alone(held.values().map(|pool| &*pool.attachment))?;
         let found = self.survey(&targets, options)?;
         if let Some(Unread { name, cause }) =
             found.unread.first().filter(|_| !options.ignore_unread)
@@ -109,7 +109,7 @@ impl Home {
             thread::change(pool, |pool, tx| pool.free(tx, u64::from(oid as u32)))
         });
         freed.or_else(|error| thread::abort().and(Err(error)))?;
-        thread::commit().map(|()| found)
+        thread::commit().and_then(|()| turn.end()).map(|()| found)
     }
 
     fn key_for<'a>(&self, name: &str, key: Option<&'a Key>) -> Result<Option<&'a Key>> {

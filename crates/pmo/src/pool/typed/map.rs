@@ -6,7 +6,9 @@
 use std::borrow::Cow;
 use std::marker::PhantomData;
 
-use super::oid::handle;
+use super::form::{Form, Stored};
+use super::migrate::{Kind, Target, Visit};
+use super::oid::{Link, handle};
 use super::reader::Object;
 use super::{Owned, Persistent, Reader, Transaction};
 use crate::derive::layout;
@@ -77,8 +79,8 @@ impl<T: Persistent> MapKey for T {
 
 /// Owns a hash map in a pool, such as a `PMap<str, PString>`. The handle stays the same as the map
 /// changes. For keys of text use `str`: a `PString` would be compared by its ObjectID.
-pub struct PMap<K: ?Sized, V>(u64, PhantomData<fn(&K) -> V>);
-handle!(PMap, [K: MapKey + ?Sized, V: Persistent], [K, V], Some(Self::free));
+pub struct PMap<K: ?Sized, V>(Link, PhantomData<fn(&K) -> V>);
+handle!(PMap, [K: MapKey + ?Sized, V: Persistent], [K, V], Some(Self::free), Form::Link(Self::LAYOUT, Some(Self::target)));
 
 struct Parts<'a> {
     head: Object<'a>,
@@ -127,8 +129,13 @@ impl Parts<'_> {
 }
 
 impl<K: MapKey + ?Sized, V: Persistent> PMap<K, V> {
-    const HEAD: u64 = layout("PMap head", &[K::KEY_LAYOUT, V::LAYOUT]);
-    const ENTRY: u64 = layout("PMap entry", &[K::KEY_LAYOUT, V::LAYOUT]);
+    const HEAD: u64 = Self::layouts(V::LAYOUT)[0];
+    const ENTRY: u64 = Self::layouts(V::LAYOUT)[1];
+
+    const fn layouts(value: u64) -> [u64; 3] {
+        let parts = [K::KEY_LAYOUT, value];
+        [layout("PMap head", &parts), layout("PMap entry", &parts), TABLE]
+    }
 
     /// An empty map.
     pub fn new(tx: &mut Transaction<'_>) -> Result<Self> {
@@ -137,7 +144,7 @@ impl<K: MapKey + ?Sized, V: Persistent> PMap<K, V> {
             tx.new_object(None, FEWEST_SLOTS * SLOT, TABLE, table_fields)?,
         );
         tx.put(&head, 0, &(0u64, crate::random::unique(), table.oid()))?;
-        Ok(Self(head.oid(), PhantomData))
+        Ok(Self(head.oid().into(), PhantomData))
     }
 
     /// The number of entries.
@@ -232,7 +239,40 @@ impl<K: MapKey + ?Sized, V: Persistent> PMap<K, V> {
     }
 
     fn parts<'a>(self, reader: &Reader<'a>) -> Result<Parts<'a>> {
-        let head = reader.object::<Self>(self.0, Self::HEAD)?;
+        Self::open(reader, reader.linked::<Self>(self.0, Self::HEAD)?)
+    }
+
+    fn target() -> Target {
+        let each = |reader: &Reader<'_>, oid, old: Stored, visit: Visit<'_>| {
+            let layout = Self::layouts(old.layout)[1];
+            let value =
+                |(_, entry)| reader.object::<Self>(entry, layout)?.bytes(0, old.size as u64);
+            Self::open(reader, reader.any_object(oid)?.0)?
+                .used()
+                .try_for_each(|slot| visit(&value(slot?)?))
+        };
+        let replace = |tx: &mut Transaction<'_>, oid, old: Stored, mut new: &[u8]| {
+            let parts = Self::open(tx, tx.any_object(oid)?.0)?;
+            let (layout, start) = (Self::layouts(old.layout)[1], old.size as u64);
+            for index in 0..=parts.mask {
+                let (hash, entry @ 1..) = parts.slot(index)? else { continue };
+                let entry = tx.object::<Self>(entry, layout)?;
+                let key = entry.bytes(start, entry.place.size.saturating_sub(start))?;
+                let value =
+                    new.split_off(..V::SIZE).ok_or_else(|| entry.damaged("is in two maps"))?;
+                let bytes = [value, &key].concat();
+                let entry =
+                    tx.retype(&entry, bytes.len() as u64, Self::ENTRY, |it| V::fields(0, it))?;
+                tx.write(&tx.object::<Self>(entry, Self::ENTRY)?, 0, &bytes)?;
+                parts.set_slot(tx, index, (hash, entry))?;
+            }
+            tx.retype(&parts.head, parts.head.place.size, Self::HEAD, |head| head.oid(16)).map(drop)
+        };
+        let (name, kind) = (std::any::type_name::<Self>(), Kind::Many { each, replace });
+        Target { name, values: V::form(), layouts: |value| Self::layouts(value).into(), kind }
+    }
+
+    fn open<'a>(reader: &Reader<'a>, head: Object<'a>) -> Result<Parts<'a>> {
         let (len, seed, table): (u64, u64, u64) = head.get(0)?;
         let table = reader.object::<Self>(table, TABLE)?;
         let slots = table.place.size / SLOT;
@@ -245,7 +285,7 @@ impl<K: MapKey + ?Sized, V: Persistent> PMap<K, V> {
         Ok(Parts { head, len, seed, table, mask: slots - 1 })
     }
 
-    fn free(tx: &mut Transaction<'_>, oid: u64, owned: &mut Owned) -> Result<()> {
+    fn free(tx: &mut Transaction<'_>, oid: Link, owned: &mut Owned) -> Result<()> {
         let parts = Self(oid, PhantomData).parts(tx)?;
         for slot in parts.used() {
             let entry = tx.object::<Self>(slot?.1, Self::ENTRY)?;

@@ -2,6 +2,7 @@
 
 use self::derive::layout;
 use super::Owned;
+use super::form::{Form, Stored};
 use crate::pool::Fields;
 
 /// A value with a fixed-size stored form that means the same in every process. Derive it.
@@ -9,6 +10,22 @@ use crate::pool::Fields;
 /// ```
 /// #[derive(pmo::Persistent)]
 /// struct Node { weight: f64, label: pmo::PString, next: Option<pmo::PBox<Node>> }
+/// ```
+///
+/// A type may change after it was stored. [`Pool::root`](crate::Pool::root) then migrates the pool.
+/// Variants can simply be appended. A new field says so, and gets its default or what a function
+/// makes; it stands after all fields that were added before it. For any other change, see
+/// [`Migrate`](crate::Migrate).
+///
+/// ```
+/// #[derive(pmo::Persistent)]
+/// struct Job {
+///     id: u64,
+///     #[pmo(added)]
+///     attempts: u32,
+///     #[pmo(added = pmo::PVec::new)]
+///     errors: pmo::PVec<pmo::PString>,
+/// }
 /// ```
 ///
 /// References, pointers and the types that hold them are not `Persistent`:
@@ -23,7 +40,7 @@ use crate::pool::Fields;
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored in a pool",
-    note = "derive `Persistent` for your own types; for pointers and collections use `Oid`, `PBox`, `PString`, `PVec` and `PMap`"
+    note = "derive `Persistent` for your own types; for pointers and collections use `Oid`, `PBox`, `PString`, `PBytes`, `PVec`, `PDeque`, `PMap` and `POrderedMap`"
 )]
 pub trait Persistent: Sized {
     /// The length of the stored form.
@@ -40,21 +57,45 @@ pub trait Persistent: Sized {
     /// Says where a stored form that starts at byte `at` has ObjectIDs, so that compaction can
     /// patch them. One that is left out pins its object. Equal `LAYOUT`s must say the same.
     fn fields(_at: usize, _fields: &mut Fields) {}
+    /// How the stored form is made up, for migrations.
+    #[doc(hidden)]
+    fn form() -> Form {
+        Form::Fixed(Stored { layout: Self::LAYOUT, size: Self::SIZE })
+    }
 }
 
 /// What the derive macro's code calls.
 #[doc(hidden)]
 pub mod derive {
-    use xxhash_rust::const_xxh3::xxh3_64_with_seed;
+    use std::marker::PhantomData;
 
-    /// Never 0, which marks an untyped object.
-    pub const fn layout(name: &str, parts: &[u64]) -> u64 {
-        let (mut hash, mut index) = (xxh3_64_with_seed(name.as_bytes(), 0), 0);
-        while index < parts.len() {
-            hash = xxh3_64_with_seed(&parts[index].to_le_bytes(), hash);
-            index += 1;
+    pub use super::super::form::{Field, Form};
+    pub use super::super::migrate::Target;
+    use super::Persistent;
+    pub use crate::pool::layout::fingerprint as layout;
+
+    /// With `(&Probe::<T>(PhantomData)).target()`, finds out whether `T` is `Persistent`.
+    pub struct Probe<T>(pub PhantomData<T>);
+
+    pub trait Aim {
+        fn target(&self) -> Option<fn() -> Target>;
+    }
+
+    impl<T: Persistent> Aim for Probe<T> {
+        fn target(&self) -> Option<fn() -> Target> {
+            Some(Target::one::<T>)
         }
-        hash | 1
+    }
+
+    impl<T> Aim for &Probe<T> {
+        fn target(&self) -> Option<fn() -> Target> {
+            None
+        }
+    }
+
+    pub fn load<T: Persistent>(bytes: &[u8]) -> crate::Result<T> {
+        let invalid = || format!("the pool holds an invalid `{}`", std::any::type_name::<T>());
+        T::load(bytes).ok_or_else(|| crate::Error::refused(libc::EBADMSG, invalid()))
     }
 
     pub const fn largest(sizes: &[usize]) -> usize {
@@ -145,6 +186,10 @@ impl<T: Persistent> Persistent for Option<T> {
     fn fields(at: usize, fields: &mut Fields) {
         T::fields(at + 1, fields);
     }
+
+    fn form() -> Form {
+        Form::Option(T::form().into())
+    }
 }
 
 impl<T: Persistent, const N: usize> Persistent for [T; N] {
@@ -166,6 +211,10 @@ impl<T: Persistent, const N: usize> Persistent for [T; N] {
 
     fn fields(at: usize, fields: &mut Fields) {
         fields.repeat(at, N, T::SIZE, |element| T::fields(0, element));
+    }
+
+    fn form() -> Form {
+        Form::Array(T::form().into(), N)
     }
 }
 
@@ -190,6 +239,10 @@ macro_rules! tuples {
 
             fn fields(mut at: usize, fields: &mut Fields) {
                 $($field::fields(at, fields); at += $field::SIZE;)*
+            }
+
+            fn form() -> Form {
+                Form::Tuple(vec![$($field::form()),*])
             }
         }
     )*};

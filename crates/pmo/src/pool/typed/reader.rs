@@ -1,100 +1,62 @@
-//! Reading typed objects, and the locks that keep readers and transactions apart.
+//! Reading typed objects, as of one commit.
+#![allow(unsafe_code)]
 
 use std::any::type_name;
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard, TryLockError};
+use std::sync::Arc;
 
-use domains::{Guard, Rights};
+use domains::Guard;
 
+use super::oid::Link;
 use super::{Oid, Persistent};
 use crate::heap::{self, Fault, Read};
 use crate::pool::Pool;
 use crate::pool::attach::{Request, pool_id};
 use crate::pool::attachment::Attachment;
 use crate::pool::header::Header;
-use crate::pool::memory::with_buffer;
+use crate::pool::memory::{CURRENT, with_buffer};
 use crate::pool::permit::rights_for;
+use crate::pool::turn::Reading;
 use crate::storage::Access;
 use crate::{Error, Result};
-
-thread_local! {
-    /// The pools whose isolation locks this thread has.
-    static LOCKED: RefCell<Vec<(u32, Access)>> = const { RefCell::new(Vec::new()) };
-}
 
 /// Reads objects: in [`Pool::read`], and in a [`Transaction`](super::Transaction).
 ///
 /// An ObjectID into another pool attaches that pool for reading, if the caller is allowed, for as
-/// long as the [`Pool`] lives. Each value there is read as of that pool's last transaction.
+/// long as the [`Pool`] lives. It is read as of its last commit before this reader first went there.
 pub struct Reader<'a> {
     pub(super) pools: Vec<&'a Pool>,
-    /// False in a read nested in work on other pools, where waiting for a lock could deadlock.
-    isolated: bool,
+    version: u64,
+    /// The pools that ObjectIDs have led to.
+    others: RefCell<Vec<Reading>>,
     /// Keeps those that are guarded open.
-    open: Vec<Guard<'a>>,
-    shared: Vec<RwLockReadGuard<'a, ()>>,
-    exclusive: Vec<RwLockWriteGuard<'a, ()>>,
-    /// Transactions and `LOCKED` belong to a thread.
+    _open: Vec<Guard<'a>>,
+    /// Transactions and guards belong to a thread.
     thread: PhantomData<*const ()>,
 }
 
 impl Pool {
-    /// Calls `read` while no transaction changes this pool. Any number of threads may read at once.
+    /// Calls `read`, which sees the pool's last durable commit however long it takes. Transactions
+    /// go on meanwhile, and neither waits for the other.
     pub fn read<T>(&self, read: impl FnOnce(&Reader<'_>) -> Result<T>) -> Result<T> {
-        read(&Reader::lock(&[self], Access::Read)?)
+        let reading = Reading::begin(&self.attachment)?;
+        reading.around(|| read(&Reader::new(&[self], reading.version, Access::Read)?))
     }
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn lock(pools: &[&'a Pool], access: Access) -> Result<Self> {
-        pools.iter().try_for_each(|pool| pool.attachment.refuse_after_fork())?;
-        let (open, shared, exclusive) = (Vec::new(), Vec::new(), Vec::new());
-        let mut reader = Self {
+    pub(super) fn new(pools: &[&'a Pool], version: u64, access: Access) -> Result<Self> {
+        let open = |pool: &&'a Pool| pool.attachment.mapping.reach(rights_for(access)).transpose();
+        let _open = pools.iter().filter_map(open).collect::<Result<_>>()?;
+        Ok(Self {
             pools: pools.into(),
-            isolated: true,
-            open,
-            shared,
-            exclusive,
+            version,
+            others: RefCell::default(),
+            _open,
             thread: PhantomData,
-        };
-        LOCKED.with_borrow_mut(|locked| {
-            if !locked.is_empty() {
-                let has = |pool: &&Pool| [access, Access::Write].iter().any(|&as_| locked.contains(&(pool.id(), as_)));
-                reader.isolated = pools.iter().all(has);
-                if !reader.isolated && access == Access::Write {
-                    let message = "a transaction inside a read or another transaction can only change the pools of the outer transaction";
-                    return Err(Error::refused(libc::EDEADLK, message));
-                }
-                return Ok(());
-            }
-            let mut sorted = pools.to_vec();
-            sorted.sort_by_key(|pool| pool.id());
-            sorted.dedup_by_key(|pool| pool.id());
-            for pool in sorted {
-                let isolation = &pool.attachment.isolation;
-                match access {
-                    Access::Read => reader.shared.push(isolation.read().unwrap_or_else(PoisonError::into_inner)),
-                    Access::Write => reader.exclusive.push(isolation.write().unwrap_or_else(PoisonError::into_inner)),
-                }
-                locked.push((pool.id(), access));
-            }
-            Ok(())
-        })?;
-        for pool in pools {
-            reader.open.extend(pool.attachment.mapping.reach(rights_for(access))?);
-        }
-        Ok(reader)
-    }
-
-    /// Keeps out all readers and transactions, of which this thread must have none.
-    pub(in crate::pool) fn lock_alone(pools: &[&'a Pool]) -> Result<Self> {
-        if LOCKED.with_borrow(|locked| !locked.is_empty()) {
-            let message = "objects cannot be moved or collected inside a read or a transaction";
-            return Err(Error::refused(libc::EDEADLK, message));
-        }
-        Self::lock(pools, Access::Write)
+        })
     }
 
     /// A copy of `length` bytes of any type, or of none, from the ObjectID `oid` on, which may name
@@ -103,106 +65,124 @@ impl<'a> Reader<'a> {
         let oid = oid.into();
         let source = self.source(pool_id(oid)?)?;
         let offset = source.pool.offset(oid)?;
-        source.pool.guard(offset..offset.saturating_add(length as u64))?;
-        let mut bytes = vec![0; length];
+        source.pool.object_around(&source, offset..offset.saturating_add(length as u64))?;
+        let mut bytes = source.pool.buffer(length as u64)?;
         source.read(offset, &mut bytes).map(|()| bytes).map_err(|fault| source.pool.fault(fault))
     }
 
     /// A copy of the value that `oid` names.
     pub fn get<T: Persistent>(&self, oid: Oid<T>) -> Result<T> {
-        self.object::<T>(oid.to_bits(), T::LAYOUT)?.get(0)
+        self.linked::<T>(oid.0, T::LAYOUT)?.get(0)
     }
 
-    /// The root of the (first) pool, if it has one.
-    pub fn root<T: Persistent>(&self) -> Result<Option<Oid<T>>> {
-        self.root_of(self.pools[0])
-    }
-
-    pub(super) fn root_of<T: Persistent>(&self, pool: &Pool) -> Result<Option<Oid<T>>> {
-        let source = self.source(pool.id())?;
-        let Some(root) = Header::root(&source).map_err(|fault| source.pool.fault(fault))? else {
-            return Ok(None);
-        };
-        let oid = source.pool.oid(root.offset);
-        self.object::<T>(oid, T::LAYOUT).map(|_| Some(Oid::from_bits(oid)))
-    }
-
-    /// The live object that `oid` names, if it has `layout`. `T` is for messages.
-    pub(super) fn object<T: ?Sized>(&self, oid: u64, layout: u64) -> Result<Object<'a>> {
+    /// The live object that `oid` names, and its fingerprint.
+    #[inline]
+    pub(super) fn any_object(&self, oid: u64) -> Result<(Object<'a>, u64)> {
         let source = self.source(pool_id(oid)?)?;
         let (pool, offset) = (&source.pool, source.pool.offset(oid)?);
         let found = heap::object_at(&source, offset).and_then(|place| {
             Ok((Header::within(place, pool.mapping.size())?, Header::layout(&source, place.tag)?))
         });
-        let (place, stored) = found.map_err(|fault| pool.fault(fault))?;
+        let (place, layout) = found.map_err(|fault| pool.fault(fault))?;
+        Ok((Object { source, place }, layout))
+    }
+
+    /// The live object that `oid` names, if it has `layout`. `T` is for messages.
+    #[inline]
+    pub(super) fn object<T: ?Sized>(&self, oid: u64, layout: u64) -> Result<Object<'a>> {
+        let (object, stored) = self.any_object(oid)?;
         if stored != layout {
             let name = type_name::<T>();
             let why =
                 format!("the object {oid:#x} was not stored with the layout that `{name}` has now");
-            return Err(pool.refuse(libc::EINVAL, why));
+            return Err(object.source.pool.refuse(libc::EINVAL, why));
         }
-        Ok(Object { source, place })
+        Ok(object)
     }
 
+    /// Like `object`, for a handle that the program may have kept.
+    #[inline]
+    pub(super) fn linked<T: ?Sized>(&self, link: Link, layout: u64) -> Result<Object<'a>> {
+        let object = self.object::<T>(link.oid, layout)?;
+        if object.source.pool.reuse.came_after(link.seen, link.oid as u32) {
+            let why = format!("the handle {:#x} is stale: its object was freed or moved", link.oid);
+            return Err(object.source.pool.refuse(libc::EINVAL, why));
+        }
+        Ok(object)
+    }
+
+    /// The bytes of an object that is never changed, lent if they are sure to stay.
+    pub(super) fn lend<'r>(&'r self, object: &Object<'_>) -> Result<Cow<'r, [u8]>> {
+        let (Source { pool, version }, place) = (&object.source, object.place);
+        // A transaction can drop its own objects at any time, and a follower takes over whatever the
+        // writer does. Another pool may be closed again by the thread that opened it.
+        if *version == CURRENT || pool.follower.is_some() || matches!(pool, Cow::Owned(_)) {
+            return object.bytes(0, place.size).map(Cow::Owned);
+        }
+        pool.bounds.verify(&object.source).map_err(|fault| pool.fault(fault))?;
+        // SAFETY: objects of this layout are written only when they are made, no other object or
+        // record overlaps this one, and its space is not reused while this reader has its version.
+        Ok(Cow::Borrowed(unsafe { pool.mapping.lend(place.offset..place.offset + place.size) }))
+    }
+
+    #[inline]
     pub(super) fn source(&self, id: u32) -> Result<Source<'a>> {
-        if let Some(pool) = self.pools.iter().find(|pool| pool.attachment.label.answers_to(id)) {
-            return Ok(Source { pool: Cow::Borrowed(&pool.attachment), isolated: self.isolated });
+        match self.pools.iter().find(|pool| pool.attachment.label.answers_to(id)) {
+            Some(pool) => {
+                Ok(Source { pool: Cow::Borrowed(&pool.attachment), version: self.version })
+            }
+            None => self.other_source(id),
         }
-        let (first, mut followed) = (&self.pools[0].attachment, self.pools[0].followed.lock());
-        let pool = match followed.get(&id) {
-            Some(pool) => pool.clone(),
-            None => Attachment::by_oid(
-                || Ok(first.home.clone()),
-                u64::from(id) << 32,
-                Request::following(Access::Read),
-            )?,
-        };
+    }
+
+    fn other_source(&self, id: u32) -> Result<Source<'a>> {
+        let mut others = self.others.borrow_mut();
+        let at = others.iter().position(|other| other.pool.id() == id).unwrap_or(others.len());
+        if at == others.len() {
+            let (first, mut followed) = (&self.pools[0].attachment, self.pools[0].followed.lock());
+            let request =
+                Request { follow: first.follower.is_some(), ..Request::implied(Access::Read) };
+            let pool = match followed.get(&id) {
+                Some(pool) => pool.clone(),
+                None => {
+                    Attachment::by_oid(|| Ok(first.home.clone()), u64::from(id) << 32, request)?
+                }
+            };
+            pool.permitted(Access::Read)?;
+            followed.insert(id, pool.clone());
+            drop(followed);
+            others.push(Reading::begin(&pool)?);
+        }
+        let Reading { pool, version, .. } = &others[at];
         pool.permitted(Access::Read)?;
-        followed.insert(id, pool.clone());
-        let isolated = LOCKED.with_borrow(|locked| locked.iter().any(|&(other, _)| other == id));
-        Ok(Source { pool: Cow::Owned(pool), isolated })
+        Ok(Source { pool: Cow::Owned(pool.clone()), version: *version })
     }
 }
 
-impl Drop for Reader<'_> {
-    fn drop(&mut self) {
-        if !self.shared.is_empty() || !self.exclusive.is_empty() {
-            LOCKED.with_borrow_mut(Vec::clear);
-        }
-    }
-}
-
-/// A pool's bytes.
+/// A version of a pool's bytes.
 pub(super) struct Source<'a> {
     pub pool: Cow<'a, Arc<Attachment>>,
-    /// This thread has the pool's isolation lock.
-    isolated: bool,
+    version: u64,
 }
 
 impl Read for Source<'_> {
     type Error = Fault;
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
-        if self.isolated {
-            return self.pool.mapping.read(offset, out);
+        match &self.pool {
+            Cow::Borrowed(pool) => pool.mapping.read_version(self.version, offset, out),
+            Cow::Owned(_) => self.read_other(offset, out),
         }
+    }
+}
+
+impl Source<'_> {
+    #[inline(never)]
+    fn read_other(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
         // It may be open only by the grace of another thread, which can close it at any time.
-        let _open = self.pool.mapping.reach(Rights::Read);
-        loop {
-            match self.pool.isolation.try_read() {
-                Ok(_) | Err(TryLockError::Poisoned(_)) => {
-                    return self.pool.mapping.read(offset, out);
-                }
-                Err(TryLockError::WouldBlock) => {}
-            }
-            match self.pool.lock() {
-                Ok(locked) => return locked.read_settled(offset, out),
-                // Only a pool with a writer is ever locked for long.
-                Err(_) if self.pool.process.is_current() => std::thread::yield_now(),
-                Err(_) => return self.pool.mapping.read(offset, out),
-            }
-        }
+        let _open = self.pool.mapping.reach(domains::Rights::Read);
+        self.pool.mapping.read_version(self.version, offset, out)
     }
 }
 
@@ -218,6 +198,7 @@ impl Object<'_> {
     }
 
     /// The pool's offset for `len` bytes at `at`, if the object has them.
+    #[inline]
     pub fn locate(&self, at: u64, len: u64) -> Result<u64> {
         match at.checked_add(len) {
             Some(end) if end <= self.place.size => Ok(self.place.offset + at),
@@ -225,26 +206,44 @@ impl Object<'_> {
         }
     }
 
+    #[inline(always)]
     pub fn read(&self, at: u64, out: &mut [u8]) -> Result<()> {
         let offset = self.locate(at, out.len() as u64)?;
         self.source.read(offset, out).map_err(|fault| self.source.pool.fault(fault))
     }
 
+    #[inline(always)]
+    pub fn word(&self, at: u64) -> Result<u64> {
+        let mut bytes = [0; 8];
+        self.read(at, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+    }
+
+    #[inline]
+    pub fn prefetch(&self, bytes: std::ops::Range<u64>) {
+        self.source
+            .pool
+            .mapping
+            .prefetch(self.place.offset + bytes.start..self.place.offset + bytes.end);
+    }
+
     pub fn bytes(&self, at: u64, len: u64) -> Result<Vec<u8>> {
         self.locate(at, len)?;
-        let mut bytes = vec![0; len as usize];
+        let mut bytes = self.source.pool.buffer(len)?;
         self.read(at, &mut bytes).map(|()| bytes)
     }
 
+    #[inline]
     pub fn get<T: Persistent>(&self, at: u64) -> Result<T> {
         with_buffer(T::SIZE, |bytes| self.read(at, bytes).and_then(|()| self.decode(bytes)))
     }
 
+    #[inline]
     pub fn decode<T: Persistent>(&self, bytes: &[u8]) -> Result<T> {
         T::load(bytes)
             .ok_or_else(|| self.damaged(&format!("holds no valid `{}`", type_name::<T>())))
     }
 
+    #[cold]
     pub fn damaged(&self, how: &str) -> Error {
         Error::damaged(&self.source.pool.directory, format!("the object {:#x} {how}", self.oid()))
     }

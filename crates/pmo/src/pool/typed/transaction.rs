@@ -7,7 +7,9 @@ use super::reader::Object;
 use super::{Oid, Owned, PBox, Persistent, Reader};
 use crate::pool::attach::pool_id;
 use crate::pool::attachment::Attachment;
-use crate::pool::memory::with_buffer;
+use crate::pool::layout::LENT;
+use crate::pool::memory::{CURRENT, Mapping, with_buffer};
+use crate::pool::turn::Turn;
 use crate::pool::writer::{Locked, TxId};
 use crate::pool::{Fields, Pool, transaction as thread};
 use crate::storage::Access;
@@ -23,7 +25,10 @@ pub struct Transaction<'a> {
 /// Runs `change` as one transaction over `pools`, which must be of one home: all of it becomes
 /// durable if it returns `Ok`, and none of it if it returns `Err` or panics.
 ///
-/// No other thread reads or changes these pools meanwhile. A transaction begun inside another is a
+/// No other thread changes these pools meanwhile, and readers see them as they were. Threads that
+/// commit together share a sync.
+///
+/// A transaction begun inside another is a
 /// part of it, and if the inner one fails, so does the outer.
 pub fn transaction<'a, T, E: From<Error>>(
     pools: &[&'a Pool],
@@ -32,7 +37,7 @@ pub fn transaction<'a, T, E: From<Error>>(
     let &target =
         pools.first().ok_or_else(|| Error::refused(libc::EINVAL, "a transaction needs a pool"))?;
     for pool in pools {
-        pool.attachment.lock().map(drop)?;
+        pool.attachment.writable()?;
         let shares_ids = |other: &&&Pool| {
             other.id() != pool.id() && other.attachment.label.is_related_to(&pool.attachment.label)
         };
@@ -44,12 +49,14 @@ pub fn transaction<'a, T, E: From<Error>>(
             return Err(pool.attachment.refuse(libc::EINVAL, why).into());
         }
     }
-    let mut tx = Transaction { reader: Reader::lock(pools, Access::Write)?, target };
+    let mut turn = Turn::take(pools.iter().map(|pool| &*pool.attachment))?;
+    let mut tx = Transaction { reader: Reader::new(pools, CURRENT, Access::Write)?, target };
     thread::begin()?;
     let unfinished = AbortOnDrop;
     let value = change(&mut tx)?;
     std::mem::forget(unfinished);
     thread::commit()?;
+    turn.end()?;
     Ok(value)
 }
 
@@ -71,25 +78,6 @@ impl Pool {
     ) -> Result<T> {
         transaction(&[self], change)
     }
-
-    /// The pool's root, which `make` supplies if there is none yet. A root that was stored with
-    /// another layout is refused.
-    pub fn root<T: Persistent>(
-        &self,
-        make: impl FnOnce(&mut Transaction<'_>) -> Result<T>,
-    ) -> Result<Oid<T>> {
-        if let Some(root) = self.read(|reader| reader.root())? {
-            return Ok(root);
-        }
-        self.transaction(|tx| {
-            if let Some(root) = tx.root_of(self)? {
-                return Ok(root);
-            }
-            let root = make(tx).and_then(|value| tx.alloc(&value))?;
-            let offset = self.attachment.offset(root.to_bits())?;
-            tx.change(&self.attachment, |pool, id| pool.set_root(id, offset)).map(|()| root)
-        })
-    }
 }
 
 impl<'a> Transaction<'a> {
@@ -101,7 +89,9 @@ impl<'a> Transaction<'a> {
 
     /// Overwrites the value that `oid` names. What the old value owned is not freed.
     pub fn set<T: Persistent>(&mut self, oid: Oid<T>, value: &T) -> Result<()> {
-        self.put(&self.object::<T>(oid.to_bits(), T::LAYOUT)?, 0, value)
+        // Whoever implements `Persistent` by hand can choose any fingerprint.
+        assert!(!LENT.contains(&T::LAYOUT), "a type has the fingerprint of a string");
+        self.put(&self.linked::<T>(oid.0, T::LAYOUT)?, 0, value)
     }
 
     /// Lets `change` edit a copy of the value that `oid` names, and stores the result.
@@ -165,7 +155,7 @@ impl<'a> Transaction<'a> {
         near: Option<&Object<'_>>,
         size: u64,
         layout: u64,
-        fields: fn(&mut Fields),
+        fields: impl FnOnce(&mut Fields),
     ) -> Result<Object<'a>> {
         let pool = near.map_or(&self.target.attachment, |object| &object.source.pool);
         let place = self.change(pool, |pool, id| {
@@ -173,6 +163,21 @@ impl<'a> Transaction<'a> {
             pool.alloc(Some(id), size, tag)
         })?;
         self.object::<()>(pool.oid(place.offset), layout)
+    }
+
+    /// Gives `object` another type and size, and returns its ObjectID, which may be new.
+    pub(super) fn retype(
+        &mut self,
+        object: &Object<'_>,
+        size: u64,
+        layout: u64,
+        fields: fn(&mut Fields),
+    ) -> Result<u64> {
+        let pool = &object.source.pool;
+        self.change(pool, |locked, id| {
+            let tag = locked.tag(layout, fields)?;
+            locked.retype(id, object.place.offset, size, tag).map(|offset| pool.oid(offset))
+        })
     }
 
     pub(super) fn resize(&mut self, object: &Object<'_>, size: u64) -> Result<u64> {
@@ -187,10 +192,21 @@ impl<'a> Transaction<'a> {
     }
 
     pub(super) fn write(&mut self, object: &Object<'_>, at: u64, bytes: &[u8]) -> Result<()> {
-        let offset = object.locate(at, bytes.len() as u64)?;
+        self.edit(object, at, bytes.len() as u64, |mapping, offset| mapping.put(offset, bytes))
+    }
+
+    /// Lets `edit`, which is given their offset in the pool, change `len` bytes at `at`.
+    pub(super) fn edit(
+        &mut self,
+        object: &Object<'_>,
+        at: u64,
+        len: u64,
+        edit: impl FnOnce(&Mapping, u64),
+    ) -> Result<()> {
+        let offset = object.locate(at, len)?;
         self.change(&object.source.pool, |pool, id| {
-            pool.add_within(id, &object.place, offset..offset + bytes.len() as u64);
-            pool.pool.mapping.put(offset, bytes);
+            pool.add_within(id, &object.place, offset..offset + len)?;
+            edit(&pool.pool.mapping, offset);
             Ok(())
         })
     }
@@ -207,7 +223,7 @@ impl<'a> Transaction<'a> {
         })
     }
 
-    fn change<R>(
+    pub(super) fn change<R>(
         &self,
         pool: &Arc<Attachment>,
         change: impl FnOnce(&mut Locked<'_>, TxId) -> Result<R>,

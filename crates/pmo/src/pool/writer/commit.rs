@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::memory::{Recording, Structure};
-use super::{Digests, Locked, Part, TxId, Writer};
+use super::{Digests, Locked, Part, TxId, Writer, undo};
 use crate::heap::{self, Object, Shape};
 use crate::pool::memory::{Mapping, with_buffer};
-use crate::store::Store;
+use crate::store::{Store, Ticket};
 use crate::{Error, PAGE, Result, diff, ranges};
 
 const BYTES: u64 = PAGE as u64;
@@ -90,6 +90,35 @@ impl Locked<'_> {
         Ok(())
     }
 
+    /// Like `commit`, but the sync may be left to the pool's [`outstanding`](Self::outstanding)
+    /// ticket. The part is returned if it must be kept until then, for `settle_part` or `undo`.
+    pub fn commit_unsynced(&mut self, tx: TxId) -> Result<Option<(Ticket, Part)>> {
+        self.stage(tx).and_then(|()| self.writer.store.commit_unsynced(1))?;
+        // A version hides the commit from readers until it is durable, and for ever if that fails.
+        let ticket =
+            self.writer.store.last_ticket().filter(|_| self.pool.mapping.history.writing() == 0);
+        let Some(ticket) = ticket else {
+            self.settle(tx);
+            return Ok(None);
+        };
+        self.after_commit(Vec::new());
+        Ok(Some((ticket, self.writer.parts.remove(&tx).unwrap_or_default())))
+    }
+
+    /// The last commit if it is not yet durable, and whether there is anything to `reclaim`.
+    pub fn outstanding(&self) -> (Option<Ticket>, bool) {
+        (self.writer.store.last_ticket(), !self.writer.retired.is_empty())
+    }
+
+    /// Gives back the freed objects that no reader can reach any more.
+    pub fn reclaim(&mut self) {
+        let history = &self.pool.mapping.history;
+        while self.writer.retired.front().is_some_and(|it| it.0 <= history.oldest()) {
+            let freed = self.writer.retired.pop_front().into_iter().flat_map(|it| it.1);
+            freed.for_each(|object| self.give_back(object));
+        }
+    }
+
     /// Makes this part durable, to count if `decision` is taken. After an error, the caller aborts.
     pub fn prepare(&mut self, tx: TxId, decision: u64) -> Result<()> {
         self.stage(tx).and_then(|()| self.writer.store.prepare(decision))
@@ -109,7 +138,10 @@ impl Locked<'_> {
 
     pub fn abort(&mut self, tx: TxId) {
         self.writer.store.roll_back();
-        let Some(part) = self.writer.parts.remove(&tx) else { return };
+        self.writer.parts.remove(&tx).into_iter().for_each(|part| self.undo(part));
+    }
+
+    pub fn undo(&mut self, part: Part) {
         for &offset in &part.resized {
             heap::object_at(&self.pool.mapping, offset)
                 .iter()
@@ -132,6 +164,15 @@ impl Locked<'_> {
                 log.bytes(object.offset, &vec![0; class.size() as usize])?;
             }
         }
+        let flushed = ranges::joined(writer.flushed.clone());
+        for piece in flushed.into_iter().flat_map(|range| ranges::pieces(range, BYTES)) {
+            with_buffer((piece.end - piece.start) as usize, |bytes| {
+                pool.mapping.get(piece.start, bytes);
+                let open = writer.parts.values().rev().flat_map(|part| part.undo.entries());
+                open.for_each(|entry| undo::overlay(entry, piece.start, bytes));
+                log.bytes(piece.start, bytes)
+            })?;
+        }
         let part = writer.parts.entry(tx).or_default();
         for object in part.fresh.values() {
             let discarded = log.discard_blocks(object)?;
@@ -148,15 +189,34 @@ impl Locked<'_> {
     }
 
     fn settle(&mut self, tx: TxId) {
-        let Part { undo, freed, .. } = self.writer.parts.remove(&tx).unwrap_or_default();
+        let part = self.writer.parts.remove(&tx).unwrap_or_default();
+        self.after_commit(Vec::new());
+        self.settle_part(part);
+    }
+
+    pub fn settle_part(&mut self, Part { undo, freed, .. }: Part) {
         self.writer.spare = undo.recycled();
-        self.after_commit(freed);
+        self.retire(freed);
     }
 
     pub(super) fn after_commit(&mut self, freed: Vec<Object>) {
         self.writer.structure = Structure::default();
         self.writer.unsaved.clear();
+        self.writer.flushed.clear();
         self.writer.store.rest_if_over(SMALL);
-        freed.into_iter().for_each(|object| self.give_back(object));
+        self.retire(freed);
+    }
+
+    fn retire(&mut self, freed: Vec<Object>) {
+        if !freed.is_empty() {
+            self.writer.retired.push_back((self.pool.mapping.history.writing(), freed));
+            self.reclaim();
+        }
+    }
+}
+
+impl Part {
+    pub fn frees(&self) -> bool {
+        !self.freed.is_empty()
     }
 }

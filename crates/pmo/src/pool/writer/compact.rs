@@ -97,6 +97,7 @@ impl Locked<'_> {
         if psync {
             self.psync()?;
         }
+        self.outlast_readers()?;
         let mut pass = match self.writer.pass.take() {
             Some(pass) if options.slice.is_some() => pass,
             earlier => {
@@ -110,7 +111,26 @@ impl Locked<'_> {
         Ok(report)
     }
 
+    /// Shows readers all commits, and waits for those that still need what these have freed.
+    pub(super) fn outlast_readers(&mut self) -> Result<()> {
+        self.writer.store.sync_earlier()?;
+        let history = &self.pool.mapping.history;
+        if history.writing() != 0 {
+            history.publish(history.end());
+            history.begin(self.pool.label.limit);
+            self.reclaim();
+            while !self.writer.retired.is_empty() {
+                std::thread::sleep(std::time::Duration::from_micros(200));
+                self.reclaim();
+            }
+        }
+        Ok(())
+    }
+
     fn begin_pass(&mut self) -> Result<Box<Pass>> {
+        if self.pool.mapping.history.is_used() {
+            self.sweep()?;
+        }
         let typed = self.change(None, |_, memory| Header::layout(memory, 1))? != 0;
         Ok(Box::new(Pass {
             stage: if typed { Stage::Scan(BLOCK) } else { Stage::Trim(BLOCK) },
@@ -174,7 +194,7 @@ impl Locked<'_> {
 
     fn end_moves(&mut self, pass: &mut Pass) {
         pass.index = Index::new(&self.pool.label);
-        pass.avoided.drain(..).for_each(|space| self.give_back(space));
+        pass.avoided.drain(..).for_each(|space| self.give_back_space(space.shape, space.offset));
     }
 
     /// The mapping shows the last commit here, so a page that is idle in one is idle in the other.

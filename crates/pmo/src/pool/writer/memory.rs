@@ -44,9 +44,11 @@ impl Memory<'_> {
     }
 
     /// Stores zeros, as `write` would.
-    pub fn write_zeros(&mut self, range: Range<u64>) {
-        self.undo.iter_mut().for_each(|undo| undo.save(&self.pool.mapping, range.clone()));
+    pub fn write_zeros(&mut self, range: Range<u64>) -> Result<(), Fault> {
+        self.undo.iter_mut().try_for_each(|undo| undo.save(&self.pool.mapping, range.clone()))?;
+        self.pool.mapping.keep(range.clone())?;
         self.pool.mapping.fill_zero(range);
+        Ok(())
     }
 }
 
@@ -63,9 +65,9 @@ impl Write for Memory<'_> {
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
         let mapping = &self.pool.mapping;
         mapping.check(offset, bytes.len() as u64)?;
-        self.undo
-            .iter_mut()
-            .for_each(|undo| undo.save(mapping, offset..offset + bytes.len() as u64));
+        let range = offset..offset + bytes.len() as u64;
+        self.undo.iter_mut().try_for_each(|undo| undo.save(mapping, range.clone()))?;
+        mapping.keep(range)?;
         mapping.put(offset, bytes);
         Ok(())
     }

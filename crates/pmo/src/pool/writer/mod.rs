@@ -5,9 +5,10 @@
 //! | the allocator's structure | with the next commit of any kind |
 //! | an allocation outside a transaction | likewise, zeroed, since that commit may refer to it |
 //! | a transaction's ranges, allocations and frees | with the transaction |
+//! | flushed ranges | with the next transaction or `psync` |
 //! | plain stores, and frees outside a transaction | by `psync` |
 //!
-//! Freed space is reused only once the free is committed.
+//! Freed space is reused only once the free is durable, and no reader has an earlier version.
 
 mod commit;
 mod compact;
@@ -17,11 +18,14 @@ mod memory;
 mod moves;
 mod objects;
 mod psync;
+mod quarantine;
+mod ranges;
 mod spaces;
 mod tags;
 mod undo;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::ops::Range;
 use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -53,9 +57,14 @@ pub(super) struct Writer {
     unsaved: BTreeMap<u64, Object>,
     /// Freed outside a transaction since the last `psync`.
     freed: Vec<Object>,
+    /// Flushed since the last commit.
+    flushed: Vec<Range<u64>>,
     /// This pool's part in each open transaction.
     parts: BTreeMap<TxId, Part>,
-    /// For the next of them.
+    /// Freed by commits, each with the first version that does not have them.
+    retired: VecDeque<(u64, Vec<Object>)>,
+    quarantine: quarantine::Quarantine,
+    /// For the next part.
     spare: Undo,
     digests: Digests,
     cold: psync::Cold,
@@ -70,8 +79,10 @@ struct Heap {
 }
 
 #[derive(Default)]
-struct Part {
+pub(super) struct Part {
     undo: Undo,
+    /// Small objects that the undo has whole.
+    saved: HashSet<u64>,
     /// Allocated here, so committed whole, with no need for undo.
     fresh: BTreeMap<u64, Object>,
     /// Given another size or tag in place.
@@ -96,12 +107,20 @@ impl Writer {
             structure: Structure::default(),
             unsaved: BTreeMap::new(),
             freed: Vec::new(),
+            flushed: Vec::new(),
             parts: BTreeMap::new(),
+            retired: VecDeque::new(),
+            quarantine: Default::default(),
             spare: Undo::default(),
             digests,
             cold: psync::Cold::default(),
             pass: None,
         }
+    }
+
+    fn part(&mut self, tx: TxId) -> &mut Part {
+        let Self { parts, spare, .. } = self;
+        parts.entry(tx).or_insert_with(|| Part { undo: std::mem::take(spare), ..Part::default() })
     }
 
     pub fn has_open_transactions(&self) -> bool {

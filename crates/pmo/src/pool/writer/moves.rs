@@ -39,6 +39,7 @@ impl Locked<'_> {
             let top = self.visit_below(&mut slice, top)?;
             if slice.pass.report.moved_objects > before {
                 self.commit(tx)?;
+                self.outlast_readers()?;
             }
             Ok(top)
         };
@@ -83,7 +84,7 @@ impl Locked<'_> {
             let (holder, at) =
                 if holder == old { (new, at - old.offset + new.offset) } else { (holder, at) };
             let oid = oid - old.offset + new.offset;
-            self.add_within(tx, &holder, at..at + OID);
+            self.add_within(tx, &holder, at..at + OID)?;
             mapping.put(at, &oid.to_le_bytes());
             slice.pass.index.insert(oid, at);
             slice.spent += LOOK;

@@ -3,12 +3,15 @@
 use std::ops::Range;
 
 use super::memory::Memory;
-use super::{Heap, Locked, Part, TxId, Writer, undo};
+use super::{Heap, Locked, Part, TxId};
 use crate::Result;
 use crate::heap::{self, Allocator, BLOCK, Fault, Map, Object, Read, Shape, Write};
 use crate::pool::header::Header;
 
 const ALIGN: u64 = 16;
+/// With more undo than this, a change of at least `WIDE_RANGE` bytes saves all of a small object.
+const HEAVY_UNDO: usize = 1 << 20;
+const WIDE_RANGE: u64 = 256;
 /// Without commits, changes of structure pile up only this far.
 const HEAVY_STRUCTURE: usize = 16 << 20;
 
@@ -28,8 +31,11 @@ impl Locked<'_> {
             self.writer.commit_structure()?;
         }
         let shape = Shape::of(size, ALIGN);
-        let offset =
-            self.change(None, |heap, memory| heap.allocator.reserve(memory, shape, ALIGN))?;
+        self.reclaim();
+        let offset = match self.pool.mapping.history.writing() {
+            0 => self.change(None, |heap, memory| heap.allocator.reserve(memory, shape, ALIGN))?,
+            _ => self.reserve_unsuspected(shape)?,
+        };
         self.make_live(tx, Object { offset, size, shape, tag })
     }
 
@@ -38,6 +44,9 @@ impl Locked<'_> {
         let Object { offset, size, shape, .. } = object;
         self.change(tx, |heap, memory| {
             Header::within(object, memory.pool.mapping.size())?;
+            if let Shape::Slot(_) = shape {
+                memory.pool.mapping.keep(offset..offset + size)?;
+            }
             heap::mark(memory, &object)?;
             if let Shape::Blocks(bytes) = shape {
                 heap.large.insert(offset);
@@ -48,6 +57,9 @@ impl Locked<'_> {
             Ok(())
         })?;
         let writer = &mut *self.writer;
+        if writer.quarantine.clear(offset) {
+            self.pool.reuse.note([offset as u32]);
+        }
         let list =
             tx.map_or(&mut writer.unsaved, |tx| &mut writer.parts.entry(tx).or_default().fresh);
         list.insert(object.offset, object);
@@ -77,6 +89,14 @@ impl Locked<'_> {
 
     /// Makes space reusable that no commit shows as live.
     pub(super) fn give_back(&mut self, object: Object) {
+        if self.pool.mapping.history.is_used() {
+            self.writer.quarantine.suspect(&object);
+        }
+        self.give_back_space(object.shape, object.offset);
+    }
+
+    pub(super) fn give_back_space(&mut self, shape: Shape, offset: u64) {
+        let object = Object { offset, size: 0, shape, tag: 0 };
         // With damaged records the space stays unused, which is the safe outcome.
         let _ = self.change(None, |heap, memory| {
             heap.allocator.give_back(memory, object.shape, object.offset)?;
@@ -101,18 +121,21 @@ impl Locked<'_> {
         let old = self.changeable(tx, offset)?;
         if Shape::of(size, ALIGN) != old.shape {
             let new = self.alloc(tx, size, old.tag)?;
+            let kept = self.pool.mapping.keep(new.offset..new.offset + size.min(old.size));
+            kept.map_err(|fault| self.pool.fault(fault))?;
             self.pool.mapping.copy(offset, new.offset, size.min(old.size));
             return self.release(tx, old).map(|()| new);
         }
         let new = Object { size, ..old };
         self.pool.bounds.forget(&old);
         self.change(tx, |_, memory| {
-            memory.write_zeros(offset + old.size.min(size)..offset + size);
+            memory.write_zeros(offset + old.size.min(size)..offset + size)?;
             heap::mark(memory, &new)
         })?;
         if let Some(tx) = tx {
             let part = self.writer.parts.entry(tx).or_default();
             part.resized.insert(offset);
+            part.saved.remove(&offset);
             part.fresh.entry(offset).and_modify(|fresh| fresh.size = size.max(fresh.size));
         }
         Ok(new)
@@ -121,8 +144,7 @@ impl Locked<'_> {
     /// Makes `range`, which must lie within one live object, a part of a transaction.
     pub fn add(&mut self, tx: TxId, range: Range<u64>) -> Result<()> {
         let object = self.pool.enclose(self.containing(range.start)?, range.clone())?;
-        self.add_within(tx, &object, range);
-        Ok(())
+        self.add_within(tx, &object, range)
     }
 
     /// The live object whose space holds `offset`.
@@ -139,14 +161,24 @@ impl Locked<'_> {
         })
     }
 
-    pub fn add_within(&mut self, tx: TxId, object: &Object, range: Range<u64>) {
-        let Writer { parts, spare, .. } = &mut *self.writer;
-        let part = parts
-            .entry(tx)
-            .or_insert_with(|| Part { undo: std::mem::take(spare), ..Part::default() });
-        if !part.fresh.contains_key(&object.offset) {
-            part.undo.save(&self.pool.mapping, range);
-        }
+    pub fn add_within(&mut self, tx: TxId, object: &Object, range: Range<u64>) -> Result<()> {
+        let (part, mapping) = (self.writer.part(tx), &self.pool.mapping);
+        let mut save = || {
+            mapping.keep(range.clone())?;
+            if part.saved.contains(&object.offset) || part.fresh.contains_key(&object.offset) {
+                return Ok(());
+            }
+            // A long transaction comes back to the same objects. Only one that makes a version
+            // has all of an object to itself.
+            let wide = range.end - range.start >= WIDE_RANGE && object.size <= crate::PAGE as u64;
+            if wide && part.undo.weight() > HEAVY_UNDO && mapping.history.writing() != 0 {
+                part.undo.save(mapping, object.offset..object.offset + object.size)?;
+                part.saved.insert(object.offset);
+                return Ok(());
+            }
+            part.undo.save(mapping, range.clone())
+        };
+        save().map_err(|fault| self.pool.fault(fault))
     }
 
     pub fn set_root(&mut self, tx: TxId, offset: u64) -> Result<()> {
@@ -168,8 +200,8 @@ impl Locked<'_> {
                 .refuse(libc::EBUSY, "its root cannot grow while a transaction changes it"));
         }
         // Stores that no `psync` has taken yet must move along, and must not be committed.
-        let mut committed = vec![0; (kept.end - kept.start) as usize];
-        let mut current = committed.clone();
+        let buffer = || self.pool.buffer(kept.end - kept.start);
+        let (mut committed, mut current) = (buffer()?, buffer()?);
         self.writer.store.read_bytes(kept.start, &mut committed)?;
         self.pool.mapping.get(kept.start, &mut current);
         let tx = super::new_id();
@@ -183,14 +215,6 @@ impl Locked<'_> {
         let new = replace().inspect_err(|_| self.abort(tx))?;
         self.pool.mapping.put(new.offset, &current);
         Ok(new)
-    }
-
-    /// Reads the pool as it is outside all open transactions.
-    pub fn read_settled(&self, offset: u64, out: &mut [u8]) -> Result<(), Fault> {
-        self.pool.mapping.read(offset, out)?;
-        let entries = self.writer.parts.values().rev().flat_map(|part| part.undo.entries());
-        entries.for_each(|entry| undo::overlay(entry, offset, out));
-        Ok(())
     }
 
     /// The live object at `offset`, unless it is the root or another transaction's.

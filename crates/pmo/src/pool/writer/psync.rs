@@ -38,8 +38,11 @@ impl Locked<'_> {
         let (candidates, tracked) = self.candidates()?;
         let outcome = self.stage_pages(candidates).and_then(|comparison| {
             let store = &mut self.writer.store;
-            if store.has_changes() { store.commit(1) } else { store.refuse_if_halted() }
-                .map(|()| comparison)
+            match store.has_changes() {
+                true => store.commit(1),
+                false => store.refuse_if_halted().and_then(|()| store.sync_earlier()),
+            }
+            .map(|()| comparison)
         });
         let comparison = outcome.inspect_err(|_| self.writer.store.roll_back())?;
         for (page, digest) in comparison.changed {

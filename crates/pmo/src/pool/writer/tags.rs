@@ -2,13 +2,13 @@
 
 use super::{Locked, TxId};
 use crate::Result;
-use crate::heap::{self, Object};
+use crate::heap::{self, Object, Write};
 use crate::pool::header::Header;
 use crate::pool::layout::{Fields, Layouts};
 
 impl Locked<'_> {
     /// The tag for the type with the fingerprint `layout`. If it is new, its `fields` are stored.
-    pub fn tag(&mut self, layout: u64, fields: fn(&mut Fields)) -> Result<u16> {
+    pub fn tag(&mut self, layout: u64, fields: impl FnOnce(&mut Fields)) -> Result<u16> {
         let tag = self.change(None, |_, memory| {
             if let Some(tag) = Header::find_tag(memory, layout)? {
                 return Ok(Some(tag));
@@ -40,6 +40,29 @@ impl Locked<'_> {
         tag.ok_or_else(|| {
             self.pool.refuse(libc::EINVAL, format!("no type {layout:#x} is registered in it"))
         })
+    }
+
+    pub fn set_schema(&mut self, tx: TxId, fingerprint: u64) -> Result<()> {
+        self.change(Some(tx), |_, memory| memory.write(Header::SCHEMA, &fingerprint.to_le_bytes()))
+    }
+
+    /// Gives an object, which may be the root, another size and tag, and returns its offset.
+    pub fn retype(&mut self, tx: TxId, offset: u64, size: u64, tag: u16) -> Result<u64> {
+        let old = self.available(Some(tx), offset)?;
+        let is_root = self.change(None, |_, memory| Header::root(memory))? == Some(old);
+        let mut new = old;
+        if size != old.size {
+            is_root.then(|| self.set_root(tx, 0)).transpose()?;
+            new = self.realloc(Some(tx), offset, size)?;
+            is_root.then(|| self.set_root(tx, new.offset)).transpose()?;
+        }
+        if new.offset != offset && old.tag & Header::PINNED != 0 {
+            let why = format!(
+                "the object at offset {offset:#x} is pinned, but must move to take its new type"
+            );
+            return Err(self.pool.refuse(libc::EBUSY, why));
+        }
+        self.retag(Some(tx), new.offset, |old| old & Header::PINNED | tag).map(|()| new.offset)
     }
 
     pub fn pin(&mut self, tx: Option<TxId>, offset: u64, pinned: bool) -> Result<()> {

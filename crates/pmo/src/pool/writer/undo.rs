@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use crate::heap::Fault;
 use crate::pool::memory::Mapping;
 
 const WORTH_KEEPING: usize = 1024;
@@ -15,16 +16,36 @@ pub(super) struct Undo {
 }
 
 impl Undo {
-    pub fn save(&mut self, mapping: &Mapping, range: Range<u64>) {
+    pub fn save(&mut self, mapping: &Mapping, range: Range<u64>) -> Result<(), Fault> {
         // A loop that changes the same few places saves each once.
-        let covers = |saved: &Range<u64>| saved.start <= range.start && range.end <= saved.end;
-        if range.is_empty() || self.ranges.iter().rev().take(8).any(covers) {
-            return;
+        if range.is_empty() || self.has_lately_saved(&range) {
+            return Ok(());
         }
-        let at = self.bytes.len();
-        self.bytes.resize(at + (range.end - range.start) as usize, 0);
+        let (at, len) = (self.bytes.len(), (range.end - range.start) as usize);
+        // Doubling may ask for more than there is, while a little more would do.
+        let room =
+            self.bytes.try_reserve(len).or_else(|_| self.bytes.try_reserve_exact(len + at / 64));
+        room.and_then(|()| self.ranges.try_reserve(1)).map_err(|_| Fault::NoMemory)?;
+        self.bytes.resize(at + len, 0);
         mapping.get(range.start, &mut self.bytes[at..]);
         self.ranges.push(range);
+        Ok(())
+    }
+
+    /// Whether one of the last few ranges holds all of `range`.
+    pub fn has_lately_saved(&self, range: &Range<u64>) -> bool {
+        let covers = |saved: &Range<u64>| saved.start <= range.start && range.end <= saved.end;
+        self.ranges.iter().rev().take(8).any(covers)
+    }
+
+    pub fn append(&mut self, later: Self) {
+        self.ranges.extend(later.ranges);
+        self.bytes.extend(later.bytes);
+    }
+
+    /// How many bytes it has saved.
+    pub fn weight(&self) -> usize {
+        self.bytes.len()
     }
 
     /// Each offset with its old bytes, in the order in which to put them back.

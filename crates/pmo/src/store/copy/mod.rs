@@ -21,9 +21,6 @@ use crate::diff::Page;
 use crate::directory::Directory;
 use crate::{Error, PAGE, Result};
 
-/// How often `Snapshot::retry` may run out of attempts.
-const PATIENCE: usize = 100;
-
 /// A store that is being filled. Until it is published, a crash leaves nothing.
 pub(super) struct Replica {
     store: Store,
@@ -34,14 +31,20 @@ pub(super) struct Replica {
     shared: Option<bool>,
 }
 
-struct Leaf {
+pub(super) struct Leaf {
     /// The original's seal of the leaf, if the copy has exactly the pages that this vouches for.
-    whole: Option<Seal>,
-    pages: Box<[Held; FANOUT as usize]>,
+    pub whole: Option<Seal>,
+    pub pages: Box<[Held; FANOUT as usize]>,
+}
+
+impl Default for Leaf {
+    fn default() -> Self {
+        Self { whole: None, pages: Box::new([Held::Nothing; _]) }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Held {
+pub(super) enum Held {
     Nothing,
     /// The page that has a seal with this tag in the original.
     Stored([u8; 16]),
@@ -50,8 +53,23 @@ enum Held {
 }
 
 impl Held {
-    fn of(seal: &Seal) -> Self {
+    pub fn of(seal: &Seal) -> Self {
         if seal.is_hole() { Self::Nothing } else { Self::Stored(seal.tag) }
+    }
+}
+
+impl Contents {
+    /// The seal of each leaf of the tree, and of the leaves `known`, by their first pages.
+    pub(super) fn leaf_seals(
+        &self,
+        known: impl Iterator<Item = u64>,
+    ) -> Result<BTreeMap<u64, Seal>> {
+        let mut seals: BTreeMap<u64, Seal> = known.map(|first| (first, Seal::hole())).collect();
+        self.tree.walk(self.header.root, &mut |at, seal| {
+            seals.extend((at.level == 1).then_some((at.pages().start, seal)));
+            Ok(())
+        })?;
+        Ok(seals)
     }
 }
 
@@ -64,16 +82,9 @@ impl Store {
         pool: &PoolOptions<'_>,
         progress: &Progress,
     ) -> Result<Self> {
-        let (mut copy, mut attempts) = (Replica::begin(directory, pool)?, 0);
-        loop {
-            attempts += 1;
-            match Snapshot::retry(source, pool, |from| copy.catch_up(&from, progress)) {
-                Err(error) if error.errno() == libc::EBUSY && attempts < PATIENCE => {}
-                Err(error) => return Err(error),
-                Ok(true) => return copy.publish(),
-                Ok(false) => {}
-            }
-        }
+        let mut copy = Replica::begin(directory, pool)?;
+        while !Snapshot::retry_patiently(source, pool, |from| copy.catch_up(&from, progress))? {}
+        copy.publish()
     }
 }
 
@@ -125,20 +136,13 @@ impl Replica {
 
     /// Brings up to date all pages that the original's log does not write.
     fn copy_image(&mut self, from: &Contents, progress: &Progress) -> Result<()> {
-        let mut seals: BTreeMap<u64, Seal> =
-            self.leaves.keys().map(|&first| (first, Seal::hole())).collect();
-        from.tree.walk(from.header.root, &mut |at, seal| {
-            seals.extend((at.level == 1).then_some((at.pages().start, seal)));
-            Ok(())
-        })?;
+        let seals = from.leaf_seals(self.leaves.keys().copied())?;
         let (discarded, total) = (from.discarded(), seals.len() as u64);
         let mut buffer = vec![[0; PAGE]; FANOUT as usize];
         for (done, (first, seal)) in (0..).zip(seals) {
             progress.report(done, total);
             let range = first..first + FANOUT;
-            let cut = discarded[discarded.partition_point(|pages| pages.end <= first)..]
-                .first()
-                .is_some_and(|pages| pages.start < range.end);
+            let cut = crate::ranges::meets(&discarded, &range);
             if !cut && self.leaf(first).whole == Some(seal) {
                 continue;
             }
@@ -204,8 +208,7 @@ impl Replica {
     }
 
     fn leaf(&mut self, first: u64) -> &mut Leaf {
-        let empty = || Leaf { whole: None, pages: Box::new([Held::Nothing; _]) };
-        self.leaves.entry(first).or_insert_with(empty)
+        self.leaves.entry(first).or_default()
     }
 
     fn write(&mut self, numbers: &[u64], buffer: &mut [Page]) -> Result<()> {

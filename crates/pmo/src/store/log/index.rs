@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::frame::{Frame, damaged, each_item};
 use super::{Item, Mark};
 use crate::storage::File;
-use crate::store::SEGMENT_PAGES;
 use crate::store::seal::Sealer;
+use crate::store::{SEGMENT_PAGES, room};
 use crate::{Result, ranges};
 
 /// Frames are gathered into spans of at least this many bytes, each read with one call.
@@ -181,7 +181,7 @@ impl Index {
     ) -> Result<()> {
         let mut buffer = Vec::new();
         for (start, next) in self.needed(end, pages).into_iter().rev() {
-            buffer.resize((next - start.offset) as usize, 0);
+            room::resize(&mut buffer, (next - start.offset) as usize)?;
             log.read_at(start.offset, &mut buffer)?;
             let mut at = start;
             while at.offset < next {

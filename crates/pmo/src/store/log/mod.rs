@@ -9,5 +9,5 @@ mod writer;
 pub(super) use frame::{Ending, Mark};
 pub(super) use index::Index;
 pub(super) use item::Item;
-pub(super) use scan::{Scan, scan};
+pub(super) use scan::{Scan, commits_after, scan};
 pub(super) use writer::Writer;

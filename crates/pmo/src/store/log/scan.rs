@@ -9,11 +9,11 @@
 //! | anywhere else | the end, or a torn commit that nobody was told had succeeded |
 
 use super::frame::{Frame, HEADER, MAX_FRAME, damaged, each_item};
-use super::{Ending, Index, Mark};
+use super::{Ending, Index, Item, Mark};
 use crate::storage::{File, SECTOR, cut_short};
-use crate::store::Progress;
 use crate::store::header::{CLEAN, Counters, Header};
 use crate::store::seal::Sealer;
+use crate::store::{Progress, room};
 use crate::{PAGE, Result};
 
 /// What a log holds.
@@ -42,7 +42,7 @@ impl Reader<'_> {
         if offset + len as u64 > self.start + self.buffer.len() as u64 {
             let len = self.len.saturating_sub(offset).min(len.max(16 * PAGE) as u64);
             self.start = offset;
-            self.buffer.resize(len as usize, 0);
+            room::resize(&mut self.buffer, len as usize)?;
             self.log.read_at(offset, &mut self.buffer)?;
         }
         Ok(&mut self.buffer[(offset - self.start) as usize..])
@@ -100,4 +100,32 @@ pub(in crate::store) fn scan(
         (scan.end, scan.counters) = (end, counters);
     }
     Ok(scan)
+}
+
+/// Calls `visit` for the items of the whole commits that follow `start` in a log that is being
+/// written, and returns the end of the last.
+pub(in crate::store) fn commits_after(
+    (log, sealer): (&dyn File, &Sealer),
+    start: Mark,
+    mut visit: impl FnMut(Item<'_>) -> Result<()>,
+) -> Result<Mark> {
+    let (size, mut end, mut at, mut pending) = (log.size()?, start, start, Vec::new());
+    while at.offset + HEADER as u64 <= size {
+        let mut bytes = vec![0; HEADER];
+        log.read_at(at.offset, &mut bytes)?;
+        let frame = Frame::parse(&bytes, at.generation, at.offset);
+        let Some(frame) = frame.filter(|frame| frame.end().offset <= size) else { break };
+        room::resize(&mut bytes, frame.size())?;
+        log.read_at(at.offset, &mut bytes)?;
+        let Some((frame, items)) = Frame::open(&mut bytes, at, sealer) else { break };
+        pending.try_reserve(items.len()).map_err(|_| room::lacking(items.len()))?;
+        pending.extend_from_slice(items);
+        at = frame.end();
+        if frame.ending() == Some(Ending::Commit) {
+            each_item(&pending, log, end.offset, &mut visit)?;
+            pending.clear();
+            end = at;
+        }
+    }
+    Ok(end)
 }

@@ -1,11 +1,12 @@
 //! Gathering items into frames, and writing them into space that is already allocated.
 
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::frame::{Frame, HEADER, MAX_FRAME};
 use super::{Ending, Item, Mark};
 use crate::storage::File;
 use crate::store::header::Counters;
+use crate::store::room;
 use crate::store::seal::Sealer;
 use crate::{PAGE, Result};
 
@@ -51,10 +52,11 @@ impl Writer {
         self.len + item.encoded_len() <= MAX_FRAME
     }
 
-    pub fn push(&mut self, item: &Item<'_>) {
-        let start = self.len;
-        self.len += item.encoded_len();
-        item.encode(&mut self.bytes(self.len)[start..]);
+    pub fn push(&mut self, item: &Item<'_>) -> Result<()> {
+        let (start, end) = (self.len, self.len + item.encoded_len());
+        item.encode(&mut self.bytes(end)?[start..]);
+        self.len = end;
+        Ok(())
     }
 
     /// Writes the gathered items as a frame, without syncing.
@@ -70,7 +72,7 @@ impl Writer {
         let spare = if matches!(ending.0, Ending::Prepare(_)) { block } else { 0 };
         self.reserve(log, (at.offset + (padded + spare) as u64).next_multiple_of(PAGE as u64))?;
         let len = self.len;
-        let bytes = self.bytes(padded);
+        let bytes = self.bytes(padded)?;
         bytes[len..].fill(0);
         let end = Frame::seal(&mut bytes[..len], (at, block), committed, ending, sealer);
         match padded {
@@ -81,13 +83,12 @@ impl Writer {
         Ok(())
     }
 
-    fn bytes(&mut self, len: usize) -> &mut [u8] {
+    fn bytes(&mut self, len: usize) -> Result<&mut [u8]> {
         let blocks = len.div_ceil(PAGE);
         if self.buffer.len() < blocks {
-            self.buffer.reserve_exact(blocks.next_power_of_two() - self.buffer.len());
-            self.buffer.resize(blocks.next_power_of_two(), Block::new_zeroed());
+            room::resize(&mut self.buffer, blocks.next_power_of_two())?;
         }
-        &mut self.buffer.as_mut_bytes()[..len]
+        Ok(&mut self.buffer.as_mut_bytes()[..len])
     }
 
     /// Grows the file ahead of need. For small frames it writes zeros, because a sync of blocks

@@ -1,0 +1,248 @@
+//! A pool's files packed into one, for programs that copy, move and unlink a pool as a file.
+//!
+//! The seals and the image each have a region of a fixed size, which is a hole until it is written.
+//! The log comes last, and grows and shrinks with the file.
+
+use std::fs;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::{Access, Disk, Error, File, PAGE, Result, SECTOR, Storage, Unsynced};
+use crate::{checksum, cut_short, open_regular};
+
+const MAGIC: [u8; 8] = *b"nvt-pack";
+const IDENTITY: u64 = size_of::<Header>() as u64;
+const SEALS: u64 = PAGE as u64;
+/// Far beyond any pool's log, and far from overflowing.
+const FARTHEST: u64 = 1 << 60;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 8],
+    /// Where the identity ends, and where the image and the log start.
+    identity_end: u64,
+    image: u64,
+    log: u64,
+    checksum: u64,
+}
+
+impl Header {
+    fn expected_checksum(&self) -> u64 {
+        checksum::of(&self.as_bytes()[..std::mem::offset_of!(Self, checksum)])
+    }
+
+    fn is_sound(&self) -> bool {
+        self.checksum == self.expected_checksum()
+            && [IDENTITY, self.identity_end, SEALS, self.image, self.log, FARTHEST].is_sorted()
+            && (self.image | self.log).is_multiple_of(PAGE as u64)
+    }
+}
+
+/// One file that stands for a directory with the files `identity`, `image`, `log` and `seals`.
+pub struct Packed {
+    path: PathBuf,
+    header: Header,
+}
+
+impl Packed {
+    /// Where the holder of the lock signs, in a sector of its own.
+    pub(crate) const SIGNATURE: u64 = SECTOR as u64;
+
+    /// The packed file at `path`; `None` if anything else lies there, or nothing.
+    pub fn at(path: &Path) -> Result<Option<Self>> {
+        if !path.is_file() {
+            return Ok(None);
+        }
+        let path = path.canonicalize().map_err(Error::io(path, "resolve the path"))?;
+        let (file, mut header) =
+            (open_regular(&path, &mut fs::File::options(), 0)?, Header::new_zeroed());
+        file.read_at(header.as_mut_bytes(), 0).map_err(Error::io(&path, "read"))?;
+        match header.magic == MAGIC {
+            true if header.is_sound() => Ok(Some(Self { path, header })),
+            true => Err(Error::damaged(path, "its table of contents is invalid")),
+            false => Ok(None),
+        }
+    }
+
+    /// Turns the empty file at `path` into one with room for so many bytes of seals and of image,
+    /// and with an empty log. Syncing the log makes it durable.
+    pub fn format(path: &Path, identity: &str, (seals, image): (u64, u64)) -> Result<Self> {
+        let mut header = Header {
+            magic: MAGIC,
+            identity_end: IDENTITY + identity.len() as u64,
+            image: SEALS + seals,
+            log: SEALS + seals + image,
+            checksum: 0,
+        };
+        header.checksum = header.expected_checksum();
+        assert!(header.is_sound(), "the regions are whole pages");
+        let path = path.canonicalize().map_err(Error::io(path, "resolve the path"))?;
+        let file = Disk::open_path(&path, Access::Write)?;
+        file.write_at(0, &[header.as_bytes(), identity.as_bytes()].concat())?;
+        file.set_len(header.log).map(|()| Self { path, header })
+    }
+
+    /// Where the image starts in the file.
+    pub fn image_offset(&self) -> u64 {
+        self.header.image
+    }
+}
+
+fn unchangeable(path: &Path) -> Error {
+    let message = format!("{}: the parts of a pool in one file are fixed", path.display());
+    Error::refused(libc::ENOTSUP, message)
+}
+
+impl Storage for Packed {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn list(&self) -> Result<Vec<String>> {
+        Ok(["identity", "image", "log", "seals"].map(String::from).into())
+    }
+
+    fn open(&self, name: &str, access: Access) -> Result<Arc<dyn File>> {
+        let Header { identity_end, image, log, .. } = self.header;
+        let (start, len) = match name {
+            "identity" => (IDENTITY, Some(identity_end - IDENTITY)),
+            "seals" => (SEALS, Some(image - SEALS)),
+            "image" => (image, Some(log - image)),
+            "log" => (log, None),
+            _ => {
+                let message = format!("{}: it has no part {name:?}", self.path.display());
+                return Err(Error::refused(libc::ENOENT, message));
+            }
+        };
+        let whole = Unsynced::watch(Disk::open_path(&self.path, access)?)?;
+        Ok(Arc::new(Region { whole, start, len }))
+    }
+
+    fn create(&self, _: &str) -> Result<Arc<dyn File>> {
+        Err(unchangeable(&self.path))
+    }
+
+    fn rename(&self, _: &str, _: &str) -> Result<()> {
+        Err(unchangeable(&self.path))
+    }
+
+    fn remove(&self, _: &str) -> Result<()> {
+        Err(unchangeable(&self.path))
+    }
+
+    /// Makes the file's own name durable, if its directory can be read.
+    fn sync(&self) -> Result<()> {
+        match Disk::new(self.path.parent().unwrap_or(&self.path))?.sync() {
+            Err(error) if matches!(error.errno(), libc::EACCES | libc::EINVAL | libc::EROFS) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+/// A part of a packed file. The last one has no fixed length.
+struct Region {
+    whole: Arc<dyn File>,
+    start: u64,
+    len: Option<u64>,
+}
+
+impl Region {
+    fn room(&self) -> u64 {
+        self.len.unwrap_or(FARTHEST)
+    }
+
+    /// The place in the whole file of `len` bytes at `offset`.
+    fn place(&self, offset: u64, len: u64) -> Result<u64> {
+        match offset.saturating_add(len) {
+            end if end <= self.room() => Ok(self.start + offset),
+            end => Err(cut_short(self.path(), end)),
+        }
+    }
+
+    /// What the region has of `range`, in the whole file.
+    fn clipped(&self, range: Range<u64>) -> Range<u64> {
+        self.start + range.start.min(self.room())..self.start + range.end.min(self.room())
+    }
+}
+
+impl File for Region {
+    fn path(&self) -> &Path {
+        self.whole.path()
+    }
+
+    fn size(&self) -> Result<u64> {
+        Ok(self.whole.size()?.saturating_sub(self.start).min(self.room()))
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.whole.read_at(self.place(offset, buffer.len() as u64)?, buffer)
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.whole.write_at(self.place(offset, bytes.len() as u64)?, bytes)
+    }
+
+    fn write_bulk(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.whole.write_bulk(self.place(offset, bytes.len() as u64)?, bytes)
+    }
+
+    fn allocate(&self, range: Range<u64>) -> Result<()> {
+        self.place(range.end, 0).and_then(|_| self.whole.allocate(self.clipped(range)))
+    }
+
+    fn set_len(&self, len: u64) -> Result<()> {
+        match self.len {
+            None => self.whole.set_len(self.place(len, 0)?),
+            Some(_) => Err(unchangeable(self.path())),
+        }
+    }
+
+    fn punch_hole(&self, range: Range<u64>) -> Result<()> {
+        self.whole.punch_hole(self.clipped(range))
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.whole.sync()
+    }
+
+    fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
+        let within = |at: u64| (at - self.start).min(self.room());
+        let data = self.whole.next_data(self.start + offset.min(self.room()))?;
+        Ok(data.map(|data| within(data.start)..within(data.end)).filter(|data| !data.is_empty()))
+    }
+
+    fn atomic_write(&self) -> usize {
+        self.whole.atomic_write()
+    }
+
+    fn block_size(&self) -> usize {
+        self.whole.block_size()
+    }
+}
+
+#[test]
+fn no_part_reaches_into_another() {
+    let (scratch, page) = (tempfile::NamedTempFile::new().unwrap(), PAGE as u64);
+    assert!(Packed::at(scratch.path()).unwrap().is_none());
+    Packed::format(scratch.path(), "who", (page, 2 * page)).unwrap();
+    let packed = Packed::at(scratch.path()).unwrap().unwrap();
+    let [identity, seals, image, log] =
+        ["identity", "seals", "image", "log"].map(|name| packed.open(name, Access::Write).unwrap());
+    seals.write_at(0, &[1; PAGE]).and_then(|()| log.write_at(0, &[3; PAGE])).unwrap();
+    image.write_at(page, &[2; PAGE]).unwrap();
+    assert!(seals.write_at(1, &[0; PAGE]).is_err() && image.set_len(0).is_err());
+    assert_eq!(image.next_data(page).unwrap(), Some(page..2 * page));
+    assert_eq!(image.next_data(2 * page).unwrap(), None);
+    image.punch_hole(0..u64::MAX).and_then(|()| log.set_len(2)).unwrap();
+    let found = [identity, seals, image, log].map(|part| part.read_all().unwrap());
+    assert_eq!(found, [&b"who"[..], &[1; PAGE], &[0; 2 * PAGE], &[3; 2]]);
+    scratch.as_file().write_all_at(&[1], 20).unwrap();
+    assert!(matches!(Packed::at(scratch.path()), Err(Error::Damaged { .. })));
+}
