@@ -101,10 +101,16 @@ fn build_library(workspace: &Path, out: &Path) -> Result<PathBuf> {
 
 /// A Rust expression that lists the name and text of every C header.
 fn header_table(workspace: &Path) -> Result<String> {
-    let mut rows = Vec::new();
-    for entry in fs::read_dir(workspace.join("crates/ffi/include"))? {
-        let entry = entry?;
-        rows.push(format!("({:?}, include_str!({:?}))", entry.file_name(), entry.path()));
+    let top = workspace.join("crates/ffi/include");
+    let (mut rows, mut paths) = (Vec::new(), vec![top.clone()]);
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            for entry in fs::read_dir(path)? {
+                paths.push(entry?.path());
+            }
+        } else {
+            rows.push(format!("({:?}, include_str!({path:?}))", path.strip_prefix(&top)?));
+        }
     }
     rows.sort();
     Ok(format!("&[{}]", rows.join(", ")))

@@ -17,7 +17,8 @@ const SONAME: &str = env!("LIBRARY_SONAME");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// What tells build systems where the library is.
-const FINDERS: [(&str, &str); 3] = [
+const FINDERS: [(&str, &str); 4] = [
+    ("lib/pkgconfig/nvthreads-pmemobj.pc", include_str!("../packaging/nvthreads-pmemobj.pc")),
     ("lib/pkgconfig/nvthreads.pc", include_str!("../packaging/nvthreads.pc")),
     (
         "lib/cmake/nvthreads/nvthreads-config.cmake",
@@ -28,6 +29,10 @@ const FINDERS: [(&str, &str); 3] = [
         include_str!("../packaging/nvthreads-config-version.cmake"),
     ),
 ];
+
+/// The headers of PMDK that programs include by name. Without ours, they would find PMDK's own.
+const PMEMOBJ_PARTS: &str = "action action_base atomic atomic_base base ctl iterator iterator_base \
+    lists_atomic lists_atomic_base pool pool_base thread tx tx_base types";
 
 const COMPLETIONS: [(&str, Shell); 3] = [
     ("share/bash-completion/completions/nvthreads", Shell::Bash),
@@ -54,6 +59,10 @@ pub fn main(Args { prefix }: Args) -> Result<ExitCode> {
     link_library(&prefix.join("lib"))?;
     for (name, text) in carried::HEADERS {
         put(&prefix.join("include").join(name), text.as_bytes(), 0o644)?;
+    }
+    for part in PMEMOBJ_PARTS.split(' ') {
+        let path = prefix.join(format!("include/nvthreads-pmemobj/libpmemobj/{part}.h"));
+        put(&path, b"#include \"../libpmemobj.h\"\n", 0o644)?;
     }
     for (path, text) in FINDERS {
         let text = text.replace("@VERSION@", VERSION).replace("@SONAME@", SONAME);

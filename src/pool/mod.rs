@@ -5,7 +5,7 @@ mod snapshot;
 mod space;
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
@@ -45,6 +45,7 @@ enum Action {
     List,
     /// Show a pool's id, state, permissions and sizes, and a map of its space
     Info {
+        /// A pool's name, or a file that pmemobj_create made
         name: String,
         #[command(flatten)]
         key: KeyFile,
@@ -64,6 +65,7 @@ enum Action {
     },
     /// Verify every checksum and the heap of the named pools, or of all, and mend the registry
     Check {
+        /// Names of pools, or files that pmemobj_create made
         names: Vec<String>,
         #[command(flatten)]
         key: KeyFile,
@@ -81,7 +83,7 @@ enum Action {
     },
     /// Find objects that no root reaches, and ObjectIDs that dangle, across pools
     Gc(gc::Args),
-    /// Give a copied pool an id of its own
+    /// Give a copied pool an id of its own, or make a copied snapshot writable
     Adopt {
         name: String,
         #[command(flatten)]
@@ -140,6 +142,7 @@ pub fn main(Args { action, json }: Args) -> Result<ExitCode> {
             describe(&home, &name)?
         }
         Action::Info { name, key } => {
+            let (home, name) = locate(&home, &name)?;
             let (mut pool, key) = (describe(&home, &name)?, key.read()?);
             if pool["encrypted"] == false || key.is_some() {
                 add_usage(&mut pool, &home.usage(&name, key.as_ref())?);
@@ -169,6 +172,7 @@ pub fn main(Args { action, json }: Args) -> Result<ExitCode> {
         Action::Check { names, key } => {
             let (names, key) = (if names.is_empty() { home.names()? } else { names }, key.read()?);
             return for_each(&names, json, |name, report| {
+                let (home, name) = &locate(&home, name)?;
                 let info = home.info(name)?;
                 let key = key.as_ref().filter(|_| info.encrypted);
                 let usage = home.check(name, key, &progress::of_store("checking"))?;
@@ -176,7 +180,7 @@ pub fn main(Args { action, json }: Args) -> Result<ExitCode> {
                 if !json {
                     println!(
                         "{}: sound, {} objects of {} bytes",
-                        plain(&name.into()),
+                        plain(&name.as_str().into()),
                         usage.objects,
                         usage.live_bytes
                     );
@@ -187,6 +191,17 @@ pub fn main(Args { action, json }: Args) -> Result<ExitCode> {
     };
     show(&described, json);
     Ok(ExitCode::SUCCESS)
+}
+
+/// The pool `name` of `home`; or if there is none, the pool in the file with that path.
+fn locate(home: &Home, name: &str) -> Result<(Home, String)> {
+    if Path::new(name).is_file() && (name.contains('/') || !home.path().join(name).exists()) {
+        let own = Home::at(name)?;
+        if let Some(only) = own.only_pool().map(String::from) {
+            return Ok((own, only));
+        }
+    }
+    Ok((home.clone(), name.into()))
 }
 
 fn show(report: &Value, json: bool) {

@@ -25,7 +25,7 @@ pub fn compile(source: &str, flags: &[&str]) -> PathBuf {
     let include = prefix().join("include");
     let mut inputs = vec![source.clone()];
     let shared = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/behaviour/programs");
-    for dir in [source.parent().unwrap(), &include, &shared] {
+    for dir in [source.parent().unwrap(), &include, &include.join("nvthreads-pmemobj"), &shared] {
         let entries = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
         inputs.extend(
             entries.filter(|path| path.extension().is_some_and(|end| end == "h" || end == "hpp")),

@@ -14,10 +14,12 @@ const INTERPOSED: [&str; 3] = ["libc.so.6", "libgomp.so.1", "libstdc++.so.6"];
 /// Of the headers for C, and with `cxx` of those for C++ too.
 fn includes(cxx: bool) -> Vec<String> {
     let headers = fs::read_dir(format!("{}/crates/ffi/include", crate::TOP)).unwrap();
-    headers
-        .map(|header| format!("#include <{}>\n", header.unwrap().file_name().display()))
-        .filter(|include| cxx || !include.contains(".hpp"))
-        .collect()
+    let names = headers.map(|header| header.unwrap().file_name().display().to_string());
+    let header = |name: String| {
+        if name.ends_with(".h") || name.ends_with(".hpp") { name } else { name + "/libpmemobj.h" }
+    };
+    let wanted = names.filter(|name| cxx || !name.ends_with(".hpp"));
+    wanted.map(|name| format!("#include <{}>\n", header(name))).collect()
 }
 
 fn flags() -> String {
@@ -48,7 +50,10 @@ fn the_library_exports_what_the_headers_declare_and_otherwise_only_stand_ins() {
     for library in INTERPOSED {
         own = &own - &exported(&scratch, &format!("$(c++ -print-file-name={library})"));
     }
-    let declared = declared(&scratch);
+    // libpmemobj.h gives PMDK's names symbols of our own.
+    let symbol =
+        |name: String| if name.starts_with("pmemobj_") { format!("nv{name}") } else { name };
+    let declared: BTreeSet<_> = declared(&scratch).into_iter().map(symbol).collect();
     assert!(declared.contains("nvmalloc") && declared.contains("pmo_attach"), "{declared:?}");
     assert_eq!(&own - &declared, BTreeSet::new(), "exported, but in no header");
     assert_eq!(&declared - &own, BTreeSet::new(), "in a header, but not exported");
@@ -63,6 +68,7 @@ fn each_header_stands_alone_in_c99_and_in_cxx() {
     for compiler in ["cc -std=c99", "c++ -x c++ -std=c++11", "c++ -x c++ -std=c++20"] {
         for include in includes(compiler.contains("++")) {
             let name = include.trim().trim_start_matches("#include <").trim_end_matches('>');
+            let name = name.replace('/', "-");
             scratch.write(format!("{name}.c"), format!("{include}{include}int unused;\n"));
         }
         shell(&scratch, &format!("{compiler} {} -fsyntax-only *.c", flags())).success();

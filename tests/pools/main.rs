@@ -5,6 +5,7 @@ mod harness;
 mod upkeep;
 
 mod guarded;
+mod pmemobj;
 mod spaces;
 
 use std::path::PathBuf;
@@ -40,6 +41,7 @@ macro_rules! cases {
 
 cases! {
     calls: stores bad_input names keys transactions threads cold_pages closed_streams short_names;
+    applications: locks strict follower memory_limits adopted_snapshots;
     sharing: holds following copies moves;
     scale: growth;
     spaces: space_errors space_recovery page_tables_are_kept space_grants space_snapshots
@@ -54,6 +56,8 @@ fn pools_work_inside_the_isolated_engine() {
         .map(|case| ("calls", case));
     for mode in ["named", "heap"] {
         for (file, case) in calls.into_iter().chain([
+            ("applications", "locks"),
+            ("applications", "strict"),
             ("sharing", "holds"),
             ("sharing", "following"),
             ("upkeep", "snapshots"),

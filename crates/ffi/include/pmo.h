@@ -27,7 +27,8 @@ enum {
   PMO_WRITE = 2,        /* includes reading */
   PMO_GUARDED = 4,      /* closed to each thread until it calls pmo_setperm */
   PMO_PROCESS_WIDE = 8, /* with PMO_GUARDED: open to all threads while any has it open */
-  PMO_NO_VERIFY = 16    /* attach without reading every page; an encrypted pool still does */
+  PMO_NO_VERIFY = 16,   /* attach without reading every page; an encrypted pool still does */
+  PMO_FOLLOW = 32       /* for pmo_attach: read beside the writer; see pmo_refresh */
 };
 
 #define PMO_KEY_SIZE 32
@@ -53,6 +54,11 @@ pmo_pool *pmo_create_with(const char *name, const struct pmo_options *options);
  * threads cannot have rights of their own. All attaches in a process must agree on guarding. */
 pmo_pool *pmo_attach(const char *name, int access, const void *key);
 pmo_pool *pmo_attach_oid(pmo_oid oid, int access, const void *key);
+
+/* A pool that is attached with PMO_FOLLOW is a read-only copy of one commit, in this process's
+ * memory, and its writer never waits for it. This brings the copy up to the last commit, at the same
+ * addresses. No other thread may read the pool meanwhile. For any other pool it does nothing. */
+int pmo_refresh(pmo_pool *pool);
 
 /* The attached pool that an ObjectID names. This attaches nothing, and needs no detach. */
 pmo_pool *pmo_pool_of(pmo_oid oid);
@@ -117,6 +123,32 @@ int pmo_tx_begin(void);
 int pmo_tx_add(pmo_oid oid, size_t length);
 int pmo_tx_commit(void);
 int pmo_tx_abort(void);
+
+/* Like pmo_tx_begin, but if a step fails before this level ends, the next pmo_tx_commit aborts, and
+ * fails with ECANCELED and the step's message. Steps are pmo_tx_add and the calls that allocate, free,
+ * type or pin. Later steps still work, so the stores that they add are undone too. */
+int pmo_tx_begin_strict(void);
+
+/* Locks to keep in objects, in place of pthread's: one of those that is stored as held stays held in
+ * the next run. These are known by their addresses, and their bytes mean nothing. So they need no
+ * initializing, no commit or abort changes them, and they are free whenever their pool is attached.
+ * EDEADLK: the caller holds it. EBUSY: pmo_mutex_trylock finds it held. EPERM: nobody holds it. */
+typedef struct { uint64_t unused; } pmo_mutex;
+typedef struct { uint64_t unused; } pmo_rwlock;
+typedef struct { uint64_t unused; } pmo_cond;
+struct timespec;
+
+int pmo_mutex_lock(pmo_mutex *mutex);
+int pmo_mutex_trylock(pmo_mutex *mutex);
+int pmo_mutex_unlock(pmo_mutex *mutex);
+int pmo_rwlock_rdlock(pmo_rwlock *lock);
+int pmo_rwlock_wrlock(pmo_rwlock *lock);
+int pmo_rwlock_unlock(pmo_rwlock *lock);
+
+/* The deadline is by CLOCK_REALTIME, or NULL for none. After ETIMEDOUT the mutex is held again too. */
+int pmo_cond_wait(pmo_cond *condition, pmo_mutex *mutex, const struct timespec *deadline);
+int pmo_cond_signal(pmo_cond *condition);
+int pmo_cond_broadcast(pmo_cond *condition);
 
 /* Saves the pool's last psync or commit as a read-only pool of this name, with the same key. Other
  * threads may go on committing. Walk it with pmo_direct_in, and delete it with pmo_destroy.

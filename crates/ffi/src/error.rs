@@ -16,6 +16,10 @@ fn fail(errno: c_int, cause: impl Display) {
     let text = CString::new(cause.to_string().replace('\0', "\\0")).unwrap_or_default();
     // A thread that is already destroying its locals still gets errno.
     let _ = MESSAGE.try_with(|message| message.replace(text));
+    set_errno(errno);
+}
+
+pub fn set_errno(errno: c_int) {
     // SAFETY: libc returns the address of this thread's errno.
     unsafe { *libc::__errno_location() = errno };
 }
@@ -38,6 +42,13 @@ pub fn number(call: impl FnOnce() -> pmo::Result<c_int>) -> c_int {
 /// 0 or -1.
 pub fn status(call: impl FnOnce() -> pmo::Result<()>) -> c_int {
     number(|| call().map(|()| 0))
+}
+
+/// 0, or the failure's number, as pthread's calls return it.
+pub fn errno(call: impl FnOnce() -> pmo::Result<()>) -> c_int {
+    call()
+        .inspect_err(|error| fail(error.errno(), error))
+        .map_or_else(|error| error.errno(), |()| 0)
 }
 
 pub fn invalid(message: impl Into<String>) -> Error {

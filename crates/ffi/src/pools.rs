@@ -21,6 +21,7 @@ const WRITE: c_int = 2;
 const GUARDED: c_int = 4;
 const PROCESS_WIDE: c_int = 8;
 const NO_VERIFY: c_int = 16;
+const FOLLOW: c_int = 32;
 
 /// A `pmo_pool *`. It is the pool's id and points nowhere, so a stale one is an error, not a crash.
 #[derive(Clone, Copy, Default)]
@@ -56,6 +57,7 @@ export! {
     fn pmo_attach_oid(oid: u64, flags: c_int, key: Option<&Key>) -> Handle = value(|| RAW.attach_oid(oid, parse(flags)?, key).map(Handle::of));
     fn pmo_pool_of(oid: u64) -> Handle = value(|| RAW.pool_of(oid).map(Handle::of));
     fn pmo_psync(pool: Handle) -> c_int = status(|| RAW.psync(pool.id()));
+    fn pmo_refresh(pool: Handle) -> c_int = status(|| RAW.refresh(pool.id()));
     fn pmo_setperm(pool: Handle, flags: c_int) -> c_int = status(|| RAW.set_rights(pool.id(), rights(flags)?));
     fn pmo_detach(pool: Handle) -> c_int = status(|| RAW.detach(pool.id()));
     fn pmo_destroy(name: *const c_char) -> c_int = status(|| Home::from_env()?.destroy(text(name)?));
@@ -72,6 +74,7 @@ export! {
     fn pmo_slots() -> *const Slot = ptr::from_ref(RAW.table()).cast();
 
     fn pmo_tx_begin() -> c_int = status(|| RAW.tx_begin());
+    fn pmo_tx_begin_strict() -> c_int = status(|| RAW.tx_begin_strict());
     fn pmo_tx_add(oid: u64, length: usize) -> c_int = status(|| RAW.tx_add(oid, length as u64));
     fn pmo_tx_commit() -> c_int = status(|| RAW.tx_commit());
     fn pmo_tx_abort() -> c_int = status(|| RAW.tx_abort());
@@ -94,6 +97,12 @@ unsafe fn create(name: &str, options: &CreateOptions) -> Result<Handle> {
 }
 
 fn attach(name: &str, flags: c_int, key: Option<&Key>) -> Result<Handle> {
+    if flags & FOLLOW != 0 {
+        return match flags & !(FOLLOW | READ) {
+            0 => RAW.follow(name, key).map(Handle::of),
+            _ => Err(invalid("PMO_FOLLOW is for reading, and goes with no flag but PMO_READ")),
+        };
+    }
     let (access, verify, guarded) = parse(flags)?;
     let options = Pool::options().read_only(access == Access::Read).verify(verify).guarded(guarded);
     Ok(Handle::of(RAW.keep(options.key(key).attach(name)?)))
