@@ -3,8 +3,10 @@
 //!
 //! In `heap` and `named`, each run starts on the store that the previous crash left, so the
 //! program's own recovery code is tested too. In `process`, each run is resumed to its end.
+//! A program that has only pools or spaces is run as it is, with no store.
 
 mod child;
+mod pools;
 mod rig;
 
 use std::ffi::{OsStr, OsString};
@@ -28,6 +30,9 @@ pub struct Args {
     /// Also drop and tear the writes that were not yet synced
     #[arg(long)]
     power_cut: bool,
+    /// The program uses pools or spaces, although its file does not show it, as with a script
+    #[arg(long)]
+    pools: bool,
     /// A shell command that exits 0 if the recovered data is right
     #[arg(long, value_name = "COMMAND")]
     verify: OsString,
@@ -62,7 +67,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
             Err(error) => {
                 drop(bar);
                 eprintln!("nvthreads: run {} of seed {seed} failed: {error:#}", crashes + 1);
-                eprintln!("The store is kept in {}", rig.store().display());
+                rig.kept().iter().for_each(|line| eprintln!("{line}"));
                 eprintln!("Threads may interleave otherwise next time. To repeat the test:");
                 eprintln!("  {}", repetition(&args, seed, rig.began_empty())?);
                 return Ok(ExitCode::FAILURE);

@@ -6,4 +6,5 @@ mod harness;
 
 mod crashtest;
 mod dependence;
+mod pools;
 mod workloads;
