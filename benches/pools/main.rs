@@ -1,8 +1,10 @@
 //! Pools against libpmemobj, LMDB and redb, each as durable as it is by default. The systems take
-//! turns, and each figure is a median. `cargo bench --bench pools -- WORD` runs the groups named so.
+//! turns in random order, and each figure is a median. `cargo bench --bench pools -- WORD` runs the groups named so.
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
+mod maps;
+mod workloads;
 
 use std::path::Path;
 use std::process::Command;
@@ -14,8 +16,11 @@ const DISK: (&str, &str) = ("disk", env!("CARGO_TARGET_TMPDIR"));
 const TMPFS: (&str, &str) = ("tmpfs", "/dev/shm");
 
 fn main() {
-    let groups: [(&str, fn()); 8] = [
+    let groups: [(&str, fn()); 11] = [
         ("commits", commits),
+        ("maps", maps::maps),
+        ("threads", maps::threads),
+        ("workloads", workloads::workloads),
         ("follow", follow),
         ("kernels", kernels),
         ("attach", attach),
@@ -35,12 +40,15 @@ fn main() {
 
 /// The numbers that `program` prints when it runs in an empty directory under `place`.
 fn run(program: &Path, arguments: [&str; 2], place: &str) -> Vec<f64> {
-    let scratch = tempfile::tempdir_in(place).unwrap();
+    run_in(program, &arguments, tempfile::tempdir_in(place).unwrap().path())
+}
+
+fn run_in(program: &Path, arguments: &[&str], directory: &Path) -> Vec<f64> {
     let mut command = Command::new(program);
     let done = command
         .args(arguments)
-        .current_dir(&scratch)
-        .env("PMO_HOME", scratch.path())
+        .current_dir(directory)
+        .env("PMO_HOME", directory)
         .env_remove("LD_LIBRARY_PATH")
         .output()
         .unwrap();
@@ -57,7 +65,13 @@ fn medians<const N: usize>(
     systems: [&str; N],
     measure: impl Fn(&str) -> Vec<f64>,
 ) -> [Vec<f64>; N] {
-    let rounds: Vec<_> = (0..rounds).map(|_| systems.map(&measure)).collect();
+    let round = |_| {
+        let (mut order, mut results) = (Vec::from_iter(0..N), systems.map(|_| Vec::new()));
+        fastrand::shuffle(&mut order);
+        order.into_iter().for_each(|system| results[system] = measure(systems[system]));
+        results
+    };
+    let rounds: Vec<_> = (0..rounds).map(round).collect();
     std::array::from_fn(|system| {
         let median = |column: usize| {
             let mut values: Vec<f64> = rounds.iter().map(|round| round[system][column]).collect();
@@ -85,14 +99,16 @@ fn commits() {
     let program =
         compile_linked("benches/pools/commits.c", &["-O2", "-lpmemobj", "-llmdb", "-rdynamic"]);
     for ((medium, place), count) in [(DISK, 2048), (TMPFS, 51_200)] {
-        let systems = ["pool", "bare write", "PMDK", "LMDB", "redb"];
+        let systems = ["pool", "bare write", "PMDK", "pool map", "LMDB", "redb"];
         let results = medians(5, systems, |system| match system {
+            "pool map" => vec![maps::map_commits(place, count, 1)],
             "redb" => vec![redb_commits(place, count)],
             _ => run(&program, [system, &count.to_string()], place),
         });
-        for (system, result) in systems.iter().zip(&results) {
+        // The first three overwrite a slot of an array, and the others update a B-tree.
+        for (at, (system, result)) in systems.iter().zip(&results).enumerate() {
             let syncs = result.get(1).map_or(String::new(), |syncs| format!(", {syncs:.3} syncs"));
-            let (micros, ratio) = (result[0], results[0][0] / result[0]);
+            let (micros, ratio) = (result[0], results[at / 3 * 3][0] / result[0]);
             println!("  {medium:5} {system:10} {micros:8.2} µs, the pool takes {ratio:.2}x{syncs}");
         }
     }
