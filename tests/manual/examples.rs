@@ -15,7 +15,7 @@ need() { for tool; do command -v "$tool" >/dev/null || { echo "$tool is not inst
 need pkg-config
 "$NV" install --prefix ~/.local >/dev/null
 export PATH=~/.local/bin:$PATH PKG_CONFIG_PATH=~/.local/lib/pkgconfig
-build() { "$@" -O1 -Wall -Wextra -Werror $(pkg-config --cflags --libs nvthreads); }
+build() { "$@" -O1 -Wall -Wextra -Werror $(pkg-config --cflags --libs nvthreads$(grep -qs libpmemobj frame && echo -pmemobj)); }
 "#;
 
 fn blocks(languages: &[&str]) -> Vec<Block> {

@@ -44,6 +44,40 @@ fn address_book() {
 }
 
 #[test]
+fn job_queue() {
+    apart(|| {
+        // The example:
+        use pmo::{POrderedMap, PString, Persistent, Pool};
+
+        #[derive(Persistent)]
+        struct Job {
+            command: PString,
+            #[pmo(added)]   // jobs that an earlier version stored get 0
+            attempts: u32,
+        }
+
+        let pool = Pool::open("jobs")?;
+        let root = pool.root(POrderedMap::<(u64, u32), Job>::new)?;   // by due time, and then by number
+        let next = pool.transaction(|tx| {
+            let jobs = tx.get(root)?;
+            for (key, command) in [((1700, 1), "back up"), ((900, 2), "send mail")] {
+                let job = Job { command: PString::new(tx, command)?, attempts: 0 };
+                jobs.insert(tx, &key, &job)?;
+            }
+            let Some((_, job)) = jobs.pop_first(tx)? else { return Ok(None) };
+            let command = job.command.get(tx)?;
+            tx.dispose(job).map(|()| Some(command))
+        })?;
+
+        let watcher = Pool::options().follow(true).attach("jobs")?;
+        let due = watcher.read(|view| Ok(view.get(root)?.range(view, ..(2000, 0))?.count()))?;
+        // Its end.
+        assert_eq!((next.as_deref(), due), (Some("send mail"), 1));
+        Ok(())
+    });
+}
+
+#[test]
 fn guarded_pool() {
     apart(|| {
         use pmo::Pool;
