@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use libc::O_NOFOLLOW;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::dax::{self, DaxFile};
 use super::file::next_data;
+use super::shared::Stretch;
 use super::simulator::mirror::Mirror;
 use super::{Access, File, SECTOR, Storage, cut_short};
 use crate::{Error, PAGE, Result};
@@ -72,7 +73,13 @@ impl Disk {
         let is_dax = dax::is_dax(&file);
         let mappable = is_dax && dax::can_map(&file);
         let in_memory = is_dax || is_tmpfs(&file);
-        let file = DiskFile { path, file: RwLock::new(file), is_dax, in_memory };
+        let file = DiskFile {
+            path,
+            file: RwLock::new(file),
+            is_dax,
+            in_memory,
+            stretch: Mutex::new(None),
+        };
         match mirror {
             Some(mirror) => mirror.follow(Arc::new(file)),
             None if mappable => Ok(Arc::new(DaxFile::new(file))),
@@ -173,6 +180,7 @@ pub(super) struct DiskFile {
     in_memory: bool,
     /// Locked for writing while the descriptor is in `O_DIRECT` mode.
     file: RwLock<fs::File>,
+    stretch: Mutex<Option<Stretch>>,
 }
 
 impl DiskFile {
@@ -241,6 +249,18 @@ impl File for DiskFile {
         .map_err(Error::io(&self.path, "write"))
     }
 
+    fn store_in_memory(&self, offset: u64, bytes: &[u8]) -> Result<bool> {
+        if !self.in_memory || self.is_dax {
+            return Ok(false);
+        }
+        let mut stretch = self.stretch.lock();
+        if stretch.as_mut().is_some_and(|stretch| stretch.store(offset, bytes)) {
+            return Ok(true);
+        }
+        *stretch = Stretch::new(&self.file(), offset);
+        Ok(stretch.as_mut().is_some_and(|stretch| stretch.store(offset, bytes)))
+    }
+
     fn allocate(&self, range: Range<u64>) -> Result<()> {
         let done = self.fallocate(FallocateFlags::empty(), &range);
         if !done.map_err(Error::io(&self.path, "allocate space"))? {
@@ -250,10 +270,12 @@ impl File for DiskFile {
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
+        *self.stretch.lock() = None;
         self.file().set_len(len).map_err(Error::io(&self.path, "set the length"))
     }
 
     fn punch_hole(&self, mut range: Range<u64>) -> Result<()> {
+        *self.stretch.lock() = None;
         let done = self.fallocate(FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, &range);
         if !done.map_err(Error::io(&self.path, "punch a hole"))? {
             while let Some(data) = self.next_data(range.start)?.filter(|d| d.start < range.end) {

@@ -86,6 +86,12 @@ pub trait File: Send + Sync {
         self.write_at(offset, bytes)
     }
 
+    /// Stores `bytes` in space that is allocated, with no system call, if the file is on tmpfs, and
+    /// says whether it did. They need no sync, but a kill can tear them anywhere.
+    fn store_in_memory(&self, _offset: u64, _bytes: &[u8]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The size of the aligned pieces that a power cut leaves either old or new.
     fn atomic_write(&self) -> usize {
         SECTOR

@@ -16,6 +16,7 @@ pub mod fuzz;
 mod packed;
 pub mod pagemap;
 pub mod ranges;
+mod shared;
 mod simulator;
 mod trace;
 mod unsynced;

@@ -193,6 +193,10 @@ impl File for Region {
         self.whole.write_bulk(self.place(offset, bytes.len() as u64)?, bytes)
     }
 
+    fn store_in_memory(&self, offset: u64, bytes: &[u8]) -> Result<bool> {
+        self.whole.store_in_memory(self.place(offset, bytes.len() as u64)?, bytes)
+    }
+
     fn allocate(&self, range: Range<u64>) -> Result<()> {
         self.place(range.end, 0).and_then(|_| self.whole.allocate(self.clipped(range)))
     }

@@ -24,6 +24,7 @@ pub fn push(ranges: &mut Vec<Range<u64>>, number: u64) {
 }
 
 /// Cuts `range` at the multiples of `unit`.
+#[inline]
 pub fn pieces(range: Range<u64>, unit: u64) -> impl Iterator<Item = Range<u64>> {
     (range.start / unit..if range.is_empty() { 0 } else { range.end.div_ceil(unit) })
         .map(move |index| range.start.max(index * unit)..range.end.min((index + 1) * unit))

@@ -76,15 +76,23 @@ size_t pmemobj_alloc_usable_size(PMEMoid oid) NVPMEMOBJ_AS(alloc_usable_size);
 PMEMoid pmemobj_first(PMEMobjpool *pop) NVPMEMOBJ_AS(first);
 PMEMoid pmemobj_next(PMEMoid oid) NVPMEMOBJ_AS(next);
 
-NVPMEMOBJ_INLINE void *pmemobj_direct(PMEMoid oid) {
-  pmo_oid whole = (oid.pool_uuid_lo << 32) + oid.off;
-  const struct pmo_slot *slot = pmo_slot_of(whole);
+NVPMEMOBJ_INLINE char *nvpmemobj_within(const struct pmo_slot *slot, pmo_oid whole) {
   uint64_t count = __atomic_load_n(&slot->count, __ATOMIC_ACQUIRE);
   uint64_t index = whole - __atomic_load_n(&slot->first, __ATOMIC_ACQUIRE);
-  char *pop;
-  if (__builtin_expect(index < count, 1)) return __atomic_load_n(&slot->base, __ATOMIC_RELAXED) + index;
-  pop = oid.off ? (char *)pmemobj_pool_by_oid(oid) : NULL;
-  return pop ? pop + oid.off : NULL;
+  return __builtin_expect(index < count, 1) ? __atomic_load_n(&slot->base, __ATOMIC_RELAXED) + index : NULL;
+}
+
+NVPMEMOBJ_INLINE void *pmemobj_direct(PMEMoid oid) {
+  /* Most programs have one pool. With its slot at hand, a walk waits for no look-up in the table. */
+  static const struct pmo_slot none = {0, 0, NULL, NULL}, *usual = &none;
+  const struct pmo_slot *slot = __atomic_load_n(&usual, __ATOMIC_RELAXED);
+  pmo_oid whole = (oid.pool_uuid_lo << 32) + oid.off;
+  char *found = nvpmemobj_within(slot, whole);
+  if (__builtin_expect(found != NULL, 1) || !oid.off) return found;
+  if (!__atomic_load_n(&slot->count, __ATOMIC_RELAXED)) __atomic_store_n(&usual, pmo_slot_of(whole), __ATOMIC_RELAXED);
+  if ((found = nvpmemobj_within(pmo_slot_of(whole), whole))) return found;
+  found = (char *)pmemobj_pool_by_oid(oid);
+  return found ? found + oid.off : NULL;
 }
 
 /* Flushes */

@@ -36,6 +36,27 @@ impl Store {
         })
     }
 
+    /// Appends new `bytes` for those from byte `offset` on.
+    pub(crate) fn append_bytes(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let mut diffs = std::mem::take(&mut self.diffs);
+        let appended =
+            crate::ranges::pieces(offset..offset + bytes.len() as u64, crate::PAGE as u64)
+                .try_for_each(|piece| {
+                    diffs.clear();
+                    diff::encode_bytes(
+                        piece.start,
+                        &bytes[(piece.start - offset) as usize..(piece.end - offset) as usize],
+                        &mut diffs,
+                    );
+                    self.guarded(|store| {
+                        store
+                            .add(&Item::Diff(piece.start / crate::PAGE as u64, &diffs), diffs.len())
+                    })
+                });
+        self.diffs = diffs;
+        appended
+    }
+
     /// Appends a whole page, which is cheaper than a diff that changes most of it.
     pub fn append_page(&mut self, number: u64, page: &Page) -> Result<()> {
         self.guarded(|store| store.add(&Item::Whole(number, page), page.len()))
@@ -212,7 +233,9 @@ impl Store {
         // Of two syncs at once, only one would hear of a failure.
         self.sync_earlier()?;
         self.write_frame(ending, counters)?;
-        self.halt_unless(self.contents.log.sync())?;
+        if !self.writer.has_mapped {
+            self.halt_unless(self.contents.log.sync())?;
+        }
         self.advance(ending, counters);
         Ok(())
     }

@@ -59,6 +59,8 @@ pub struct Store {
     contents: Contents,
     writer: Writer,
     batch: Batch,
+    /// A buffer for `append_bytes`.
+    diffs: Vec<u8>,
     syncs: Arc<Syncs>,
     /// The commits that may not be durable yet, each with the offset at which it starts.
     unsynced: VecDeque<(Ticket, u64)>,
@@ -131,6 +133,7 @@ impl Store {
             directory,
             writer: Writer::new(contents.end, contents.header.log_len.max(contents.end.offset)),
             batch: Batch::Idle,
+            diffs: Vec::new(),
             syncs: Syncs::new(contents.log.clone()),
             unsynced: VecDeque::new(),
             log_limit: options.log_limit,
@@ -212,6 +215,14 @@ impl Store {
     pub(crate) fn rest_if_over(&mut self, bytes: u64) {
         self.writer.rest_if_over(bytes as usize);
         self.contents.tree.rest();
+        if self.diffs.capacity() > 1024 {
+            self.diffs = Vec::new();
+        }
+    }
+
+    /// On tmpfs, lets small commits reach the log through a shared mapping.
+    pub(crate) fn allow_mapping(&mut self) {
+        self.writer.may_map = true;
     }
 
     pub(crate) fn relabel(&mut self, label: Label) -> Result<()> {

@@ -187,6 +187,10 @@ impl File for Reopening {
         self.change(|file| file.write_bulk(offset, bytes))
     }
 
+    fn store_in_memory(&self, offset: u64, bytes: &[u8]) -> Result<bool> {
+        self.with(|file| file.store_in_memory(offset, bytes))
+    }
+
     fn allocate(&self, range: Range<u64>) -> Result<()> {
         self.change(|file| file.allocate(range))
     }

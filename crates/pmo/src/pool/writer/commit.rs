@@ -7,7 +7,7 @@ use super::{Digests, Locked, Part, TxId, Writer, undo};
 use crate::heap::{self, Object, Shape};
 use crate::pool::memory::{Mapping, with_buffer};
 use crate::store::{Store, Ticket};
-use crate::{Error, PAGE, Result, diff, ranges};
+use crate::{Error, PAGE, Result, ranges};
 
 const BYTES: u64 = PAGE as u64;
 /// A pool keeps the buffers of a commit no larger than this.
@@ -25,9 +25,7 @@ impl Log<'_> {
         if let Some(page) = bytes.try_into().ok().filter(|_| offset.is_multiple_of(BYTES)) {
             return self.store.append_page(offset / BYTES, page);
         }
-        let mut diffs = Vec::with_capacity(bytes.len() + bytes.len() / 8 + 256);
-        diff::encode_bytes(offset, bytes, &mut diffs);
-        self.store.append(&diffs)
+        self.store.append_bytes(offset, bytes)
     }
 
     fn discard(&mut self, range: Range<u64>) -> Result<()> {
@@ -208,7 +206,10 @@ impl Locked<'_> {
     }
 
     fn retire(&mut self, freed: Vec<Object>) {
-        if !freed.is_empty() {
+        if !self.pool.mapping.history.is_used() {
+            // Only Rust's transactions make versions, so no reader can have an earlier one.
+            freed.into_iter().for_each(|object| self.give_back(object));
+        } else if !freed.is_empty() {
             self.writer.retired.push_back((self.pool.mapping.history.writing(), freed));
             self.reclaim();
         }

@@ -35,6 +35,7 @@ pub(super) use digests::Digests;
 use self::memory::Structure;
 use self::undo::Undo;
 use super::Home;
+use super::memory::Pager;
 use super::resident::Resident;
 use crate::Result;
 use crate::heap::{Allocator, Object};
@@ -101,6 +102,10 @@ pub(super) struct Locked<'a> {
 impl Writer {
     pub fn new(mut store: Store, digests: Digests) -> Self {
         store.rest_if_over(0);
+        // Under such a pager, threads do not have their mappings in common for free.
+        if !(Pager::current().copies)() {
+            store.allow_mapping();
+        }
         Self {
             store,
             heap: None,

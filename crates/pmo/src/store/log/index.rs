@@ -13,6 +13,8 @@ use crate::{Result, ranges};
 /// Frames are gathered into spans of at least this many bytes, each read with one call.
 const SPAN: u64 = if cfg!(test) { 4 << 10 } else { 256 << 10 };
 const MOST_RUNS: usize = 64;
+/// Those of the largest pool.
+const LOW_PAGES: u64 = 1 << 20;
 
 /// A sparse bitmap of pages.
 #[derive(Clone, Default)]
@@ -82,6 +84,8 @@ pub(in crate::store) struct Index {
     pub written: PageSet,
     /// The pages with a diff.
     pub patched: PageSet,
+    /// The first of those again, as a plain bitmap, which a small commit asks faster.
+    patched_low: Vec<u64>,
     /// Each discard, with the offset of its frame.
     discards: Vec<(u64, Range<u64>)>,
     /// No page of the first segment from here on is written.
@@ -111,6 +115,7 @@ impl Index {
         }
         match item {
             Item::Discard(_) => return self.discards.push((frame.offset, pages)),
+            Item::Diff(page, _) if self.was_patched(*page) => return,
             Item::Diff(page, _) => self.patched.insert(*page),
             Item::Whole(..) => {}
         }
@@ -118,6 +123,19 @@ impl Index {
         if pages.start < SEGMENT_PAGES {
             self.extent = self.extent.max(pages.end);
         }
+    }
+
+    /// Whether `page` is known to have a diff already. From now on it is, if it is a low one.
+    fn was_patched(&mut self, page: u64) -> bool {
+        if page >= LOW_PAGES {
+            return false;
+        }
+        let (index, bit) = (page as usize / 64, 1 << (page % 64));
+        if index >= self.patched_low.len() {
+            self.patched_low.resize(index + 1, 0);
+        }
+        let word = &mut self.patched_low[index];
+        std::mem::replace(word, *word | bit) & bit != 0
     }
 
     /// Forgets the frames from `offset` on.

@@ -13,6 +13,9 @@ use crate::{PAGE, Result};
 /// From this size on, a frame bypasses the page cache.
 const BULK: usize = 256 << 10;
 
+/// For a larger frame, a system call costs less than mapping its pages.
+const MAPPED: usize = 2 * PAGE;
+
 #[derive(Clone, FromBytes, IntoBytes, Immutable)]
 #[repr(C, align(4096))]
 struct Block([u8; PAGE]);
@@ -25,11 +28,14 @@ pub(in crate::store) struct Writer {
     pub next: Mark,
     /// How much of the file is allocated.
     pub capacity: u64,
+    /// Whether a small frame may be stored through a mapping, and whether the last one was.
+    pub may_map: bool,
+    pub has_mapped: bool,
 }
 
 impl Writer {
     pub fn new(next: Mark, capacity: u64) -> Self {
-        Self { buffer: Vec::new(), len: HEADER, next, capacity }
+        Self { buffer: Vec::new(), len: HEADER, next, capacity, may_map: false, has_mapped: false }
     }
 
     /// Drops the gathered items and goes to `mark`.
@@ -71,14 +77,17 @@ impl Writer {
         // The frame that confirms a prepared transaction must not fail for lack of space.
         let spare = if matches!(ending.0, Ending::Prepare(_)) { block } else { 0 };
         self.reserve(log, (at.offset + (padded + spare) as u64).next_multiple_of(PAGE as u64))?;
-        let len = self.len;
+        let (len, may_map) = (self.len, self.may_map && padded <= MAPPED);
         let bytes = self.bytes(padded)?;
         bytes[len..].fill(0);
         let end = Frame::seal(&mut bytes[..len], (at, block), committed, ending, sealer);
+        let mapped = may_map && log.store_in_memory(at.offset, bytes)?;
         match padded {
+            _ if mapped => {}
             BULK.. => log.write_bulk(at.offset, bytes)?,
             _ => log.write_at(at.offset, bytes)?,
         }
+        self.has_mapped = mapped;
         self.rewind(end);
         Ok(())
     }
@@ -98,7 +107,7 @@ impl Writer {
             return Ok(());
         }
         let grow = |to: u64| {
-            if self.len >= BULK {
+            if self.len >= BULK || self.has_mapped {
                 log.allocate(self.capacity..to)?;
             } else {
                 // Page by page, so that the kernel does not cache them as large folios, of which
