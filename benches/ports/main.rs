@@ -23,14 +23,13 @@ use report::Report;
 
 type Group = fn(&Plan, &mut Report);
 
-const GROUPS: [(&str, Group); 10] = [
+const GROUPS: [(&str, Group); 9] = [
     ("threads", times::threads),
     ("locks", micro::locks),
     ("modes", times::modes),
     ("memory", memory::peaks),
     ("stock", stock::programs),
     ("pages", micro::pages),
-    ("diff", micro::diff),
     ("sections", micro::sections),
     ("recovery", recovery::kmeans),
     ("tenfold", recovery::tenfold),

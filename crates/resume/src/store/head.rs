@@ -1,9 +1,10 @@
 //! The record that says which commit is the last. It is stored twice, one copy after the other, so
 //! that neither a torn write nor damage to one copy can bring back an older commit.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use storage::{Access, File, Storage};
 use storage::{Error, PAGE, Result, checksum};
@@ -178,7 +179,7 @@ impl HeadFile {
     }
 
     pub fn get(&self) -> Head {
-        self.lock().clone()
+        self.head.lock().clone()
     }
 
     /// Notes why no commit follows number `after` of this run, unless a graver cause is noted.
@@ -196,14 +197,10 @@ impl HeadFile {
 
     /// Changes it durably. After a failure the disk may hold either version.
     pub fn update(&self, change: impl FnOnce(&mut Head)) -> Result<()> {
-        let mut head = self.lock();
+        let mut head = self.head.lock();
         change(&mut head);
         head.sequence += 1;
         write(&*self.file, &head)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Head> {
-        self.head.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -7,9 +7,10 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
@@ -72,7 +73,7 @@ impl Relay {
 
     /// Reads past as much as the program consumed in an earlier run, and returns what that is now.
     pub fn skip(&self, Consumed { len, has_ended, .. }: Consumed) -> io::Result<Consumed> {
-        let (mut tally, mut buffer) = (self.shared.tally(), vec![0; BUFFER]);
+        let (mut tally, mut buffer) = (self.shared.tally.lock(), vec![0; BUFFER]);
         while tally.len < len {
             let wanted = BUFFER.min((len - tally.len) as usize);
             match self.shared.read(&mut buffer[..wanted])? {
@@ -98,19 +99,19 @@ impl Relay {
                 say(format_args!("cannot read the piped input, which ends here: {error}"));
             }
             std::thread::sleep((began.elapsed() / 100).min(LONGEST_HOLD));
-            shared.tally().spent = Some(writer);
+            shared.tally.lock().spent = Some(writer);
             signals::wake();
         });
     }
 
     /// Closes the pipe, if the input has ended.
     pub fn pass_on_end(&self) {
-        let mut tally = self.shared.tally();
+        let mut tally = self.shared.tally.lock();
         tally.is_closed |= tally.spent.take().is_some();
     }
 
     pub fn consumed(&self) -> io::Result<Consumed> {
-        self.shared.settle(&mut self.shared.tally())
+        self.shared.settle(&mut self.shared.tally.lock())
     }
 }
 
@@ -118,12 +119,14 @@ impl Shared {
     fn pump(&self, writer: &PipeWriter) -> io::Result<()> {
         let mut buffer = vec![0; BUFFER];
         // A program that never reads must leave the input to whoever comes after it.
-        if self.tally().len == 0 {
+        if self.tally.lock().len == 0 {
             let peeked = self.peek(&mut buffer[..storage::PAGE])?;
-            self.tally().peeked = peeked;
+            self.tally.lock().peeked = peeked;
             self.pass(writer, &buffer[..peeked])?;
             let mut nap = Duration::from_micros(100);
-            while peeked > 0 && self.settle(&mut self.tally()).map(|consumed| consumed.len)? == 0 {
+            while peeked > 0
+                && self.settle(&mut self.tally.lock()).map(|consumed| consumed.len)? == 0
+            {
                 std::thread::sleep(nap);
                 nap = (nap + nap / 4).min(Duration::from_millis(50));
             }
@@ -159,7 +162,7 @@ impl Shared {
     fn pass(&self, writer: &PipeWriter, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             wait_until(writer, PollFlags::OUT)?;
-            let mut tally = self.tally();
+            let mut tally = self.tally.lock();
             let written = rustix::io::write(writer, bytes)
                 .or_else(|e| if e == Errno::AGAIN { Ok(0) } else { Err(e) })?;
             tally.passed.extend(bytes.split_off(..written).expect("no more than was given"));
@@ -182,10 +185,6 @@ impl Shared {
         }
         let has_ended = tally.is_closed && tally.passed.is_empty();
         Ok(Consumed { len: tally.len, checksum: tally.hash.digest(), has_ended })
-    }
-
-    fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
