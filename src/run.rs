@@ -28,6 +28,7 @@ const MODES: &[(&str, &str)] = &[
 ];
 const COMMITS: &[(&str, &str)] = &[
     ("locks", "Each outermost unlock, and the other calls by which threads synchronize"),
+    ("lazy", "The same, but locks that no other thread wants cost less, and promise less"),
     ("explicit", "Only nvcheckpoint and a clean exit"),
 ];
 

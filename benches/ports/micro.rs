@@ -1,14 +1,8 @@
-//! The cost of the parts: of writing pages, of comparing them, and of a section.
-
-use std::hint::black_box;
-use std::time::Instant;
-
-use pmo::PAGE;
-use pmo::diff::{MAX_RECORD, Page, Path};
+//! The cost of the parts: of writing pages, and of a section.
 
 use crate::Plan;
 use crate::harness::compile;
-use crate::port::{self, ALWAYS, HEAP, SHARED};
+use crate::port::{self, ALWAYS, HEAP, LAZY, SHARED};
 use crate::report::{Report, Table, target};
 use crate::rounds::{Spread, command, median, printed, succeed};
 
@@ -49,54 +43,6 @@ pub fn pages(plan: &Plan, report: &mut Report) {
     report.put("pages", &table);
 }
 
-#[derive(Clone)]
-#[repr(align(4096))]
-struct Aligned(Page);
-
-pub fn diff(plan: &Plan, report: &mut Report) {
-    let path = Path::best();
-    let mut table = Table::new(&format!(
-        "Pages | Changed | `memcpy` | Diff, {} | Ratio | Target | Result",
-        path.name()
-    ));
-    for (count, percent) in
-        [1000, 64_000].into_iter().flat_map(|count| [0, 5, 100].map(|percent| (count, percent)))
-    {
-        let (mut random, length) = (fastrand::Rng::with_seed(1), PAGE * percent / 100);
-        let mut twins = vec![Aligned([0; PAGE]); count];
-        twins.iter_mut().for_each(|page| random.fill(&mut page.0));
-        let (mut pages, mut copies, mut record) = (twins.clone(), twins.clone(), [0; MAX_RECORD]);
-        for page in &mut pages {
-            let start = random.usize(..=PAGE - length);
-            random.fill(&mut page.0[start..start + length]);
-        }
-        let nanoseconds = |each: &mut dyn FnMut(usize)| {
-            let (began, passes) = (Instant::now(), 256_000 / count);
-            (0..passes).flat_map(|_| 0..count).for_each(each);
-            began.elapsed().as_secs_f64() * 1e9 / (passes * count) as f64
-        };
-        let pairs: Vec<_> = plan
-            .rounds()
-            .map(|_| {
-                let copy = nanoseconds(&mut |at| {
-                    black_box(&mut copies[at].0).copy_from_slice(&pages[at].0)
-                });
-                let diff = nanoseconds(&mut |at| {
-                    black_box(path.encode(at as u64, &twins[at].0, &pages[at].0, &mut record));
-                });
-                (copy, diff)
-            })
-            .collect();
-        let (copy, diff): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
-        let (copy, diff, ratio) = (median(copy), median(diff), Spread::of_ratios(&pairs));
-        let target = target(ratio.median, 2.0, Some(1.2));
-        table.row(format_args!(
-            "{count} | {percent}% | {copy:.0} ns | {diff:.0} ns | {ratio} | {target}"
-        ));
-    }
-    report.put("diff", &table);
-}
-
 /// The smallest section, with a lock and a page for each thread.
 pub fn locks(plan: &Plan, report: &mut Report) {
     let (scratch, program) = (port::on_tmpfs(), compile("benches/engine/sections.c", &["-O3"]));
@@ -105,7 +51,7 @@ pub fn locks(plan: &Plan, report: &mut Report) {
     };
     // Enough for a plain run of three seconds, at the default scale.
     let count = (1.6e7 * f64::from(plan.scale) / run(None, 10_000_000)) as u64;
-    let mut times = [None, Some(HEAP), Some(SHARED)].map(|options| (options, Vec::new()));
+    let mut times = [None, Some(LAZY), Some(SHARED)].map(|options| (options, Vec::new()));
     for _ in plan.rounds() {
         let mut order = times.each_mut();
         fastrand::shuffle(&mut order);

@@ -9,6 +9,7 @@ use crate::harness::{Scratch, compile};
 use crate::rounds::{command, succeed, timed};
 
 pub const HEAP: &str = "--persist heap";
+pub const LAZY: &str = "--persist heap --commit lazy";
 pub const SHARED: &str = "--persist heap --threads shared";
 pub const ALWAYS: &str = "--persist heap --sync always";
 pub const PROCESS: &str = "--persist process";

@@ -1,7 +1,7 @@
 //! The ports' run times in each mode, over those of plain runs in the same rounds.
 
 use crate::harness::Scratch;
-use crate::port::{self, ALWAYS, HEAP, PROCESS, Port, Prepared, SHARED};
+use crate::port::{self, ALWAYS, HEAP, LAZY, PROCESS, Port, Prepared, SHARED};
 use crate::report::{Report, Table, target};
 use crate::rounds::{Spread, geometric_mean, median};
 use crate::{Plan, chart};
@@ -61,7 +61,7 @@ pub fn threads(plan: &Plan, report: &mut Report) {
         let share = f64::from(plan.scale) / 100.0;
         let scale = (port.long * plan.scale).div_ceil(100);
         let prepared = Prepared::lasting(port, plan.threads, scale, SECONDS * share);
-        let row = Row::measure(plan, port, &prepared, [HEAP, SHARED].map(|it| (it, tmpfs as _)));
+        let row = Row::measure(plan, port, &prepared, [LAZY, SHARED].map(|it| (it, tmpfs as _)));
         let paper = port.paper.map(|slowdown| slowdown.to_string()).unwrap_or_default();
         table.row(format_args!("{} | {paper}", row.cells()));
         rows.push(row);

@@ -9,7 +9,8 @@ const SECTIONS: u64 = 300_000;
 const RESTS: [&str; 3] = ["spin", "sleep", "block"];
 
 fn bursts(scratch: &Scratch, sync: &str, arguments: [&str; 3]) -> Command {
-    let mut run = scratch.nvthreads(["run", "--store", "store", "--sync", sync]);
+    let mut run =
+        scratch.nvthreads(["run", "--store", "store", "--commit", "lazy", "--sync", sync]);
     run.arg(compile_linked("tests/programs/bursts.c", &[])).args(arguments);
     run
 }
@@ -54,6 +55,18 @@ fn a_step_that_follows_without_a_lock_is_not_cut() {
     std::thread::sleep(Duration::from_millis(500));
     running.kill();
     assert_eq!(stored(&scratch)[1], 0);
+}
+
+#[test]
+fn by_default_not_even_a_step_that_rests_half_way_is_cut() {
+    let scratch = Scratch::new();
+    let mut run = scratch.nvthreads(["run", "--store", "store", "--sync", "10ms"]);
+    let program = compile_linked("tests/programs/bursts.c", &[]);
+    let running = run.arg(program).args(["mutex", "dawdle", "look"]).start();
+    wait_until("its sections are committed", || stored(&scratch)[0] == SECTIONS + 1);
+    std::thread::sleep(Duration::from_millis(300));
+    running.kill();
+    assert_eq!(stored(&scratch), [SECTIONS + 1, 0]);
 }
 
 #[test]

@@ -2,8 +2,8 @@
  *
  *     bursts mutex|rwlock|spinlock THEN MAIN
  *
- * THEN is what that thread does afterwards: `spin`, `sleep`, `block` on a lock, or `store` for good in
- * a step that it never ends. MAIN is what the main thread does: `wait`, or take the lock, and then
+ * THEN is what that thread does afterwards: `spin`, `sleep`, `block` on a lock, or `store` or
+ * `dawdle` for good in a step that it never ends. MAIN is what the main thread does: `wait`, or take the lock, and then
  * `look` and wait, make a `checkpoint` and be killed, or `exit`; or `fork` without the lock.
  * The object "counts" has the number of sections, and a word that is 1 during that step. */
 #define _GNU_SOURCE
@@ -37,7 +37,7 @@ static void *hold(void *unused) {
 static void *burst(void *unused) {
     await(1);
     for (long i = 0; i < SECTIONS; i++) add(1);
-    if (is(2, "store")) counts->is_half_way = 1;
+    if (is(2, "store") || is(2, "dawdle")) counts->is_half_way = 1;
     reach(2);
     if (is(2, "block")) OK(pthread_mutex_lock(&never));
     while (is(2, "sleep")) pause();

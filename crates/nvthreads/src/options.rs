@@ -84,6 +84,9 @@ pub enum Commit {
     Locks,
     /// Only checkpoints and a clean exit.
     Explicit,
+    /// As `Locks`, but a thread may pass the unlocks of locks that no other wants. Sections stay
+    /// whole; what it stores outside any lock may be caught half way.
+    Lazy,
 }
 
 /// How threads see persistent memory.
@@ -234,7 +237,7 @@ impl Options {
             }
             _ if is_shared
                 && self.sync == Some(SyncPolicy::Always)
-                && self.commit == Commit::Locks =>
+                && self.commit != Commit::Explicit =>
             {
                 "--sync always needs --threads isolated: shared threads commit only while none holds \
                  a lock, so an unlock could wait for ever. Give a time, and call nvcheckpoint"
@@ -332,7 +335,8 @@ impl FromStr for Commit {
         match text.trim().to_lowercase().as_str() {
             "locks" => Ok(Self::Locks),
             "explicit" => Ok(Self::Explicit),
-            _ => Err(BadOption(format!("{text:?} is not locks or explicit"))),
+            "lazy" => Ok(Self::Lazy),
+            _ => Err(BadOption(format!("{text:?} is not locks or explicit, nor lazy"))),
         }
     }
 }
@@ -418,6 +422,7 @@ impl fmt::Display for Commit {
         out.write_str(match self {
             Self::Locks => "locks",
             Self::Explicit => "explicit",
+            Self::Lazy => "lazy",
         })
     }
 }

@@ -21,6 +21,7 @@ pub struct Settings {
     /// `malloc` is persistent.
     pub heap: bool,
     pub explicit: bool,
+    lazy: bool,
     /// How much finished work a crash may lose.
     pub sync: Duration,
     /// Each commit waits for stable storage.
@@ -41,6 +42,7 @@ impl Settings {
             is_c,
             heap: options.persist == Some(Persist::Heap),
             explicit,
+            lazy: options.commit == Commit::Lazy,
             always: options.sync == Some(SyncPolicy::Always) && !explicit,
             sync: match options.sync {
                 Some(SyncPolicy::Within(time)) => time,
@@ -51,10 +53,10 @@ impl Settings {
         });
     }
 
-    /// Whether a release may be lazy. The other settings send each region to the disk, or promise
-    /// that a checkpoint or a file has exactly the regions that are finished.
+    /// Whether a release may be lazy. That can cut a region in two, so it must be asked for. The
+    /// other settings send each region to the disk, or promise that a file has only finished ones.
     pub fn allows_debts(&self) -> bool {
-        !self.always && !self.explicit && self.files.is_empty()
+        self.lazy && !self.always && self.files.is_empty()
     }
 
     /// How large the heap may grow. Files take the upper half of persistent memory.

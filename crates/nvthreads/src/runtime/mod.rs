@@ -107,8 +107,8 @@ impl Builder {
         options.store =
             Some(options.store_for(Persist::Named, &Vec::from_iter(std::env::args_os())));
         options.sync = options.sync.or(self.options.sync);
-        if self.options.commit == Commit::Explicit {
-            options.commit = Commit::Explicit;
+        if self.options.commit == Commit::Explicit || options.commit == Commit::Locks {
+            options.commit = self.options.commit;
         }
         options.threads = options.threads.or(self.options.threads);
         options.check()?;
