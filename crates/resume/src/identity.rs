@@ -83,7 +83,7 @@ impl Identity {
             let shown = |identity: &Self| {
                 identity.files[fd]
                     .as_ref()
-                    .map_or("no file".into(), |name| name.display().to_string())
+                    .map_or("a pipe or terminal".into(), |name| name.display().to_string())
             };
             Some(format!(
                 "with {} {}, not {}",

@@ -145,5 +145,15 @@ fn fits(head: &Head, old: &Command, new: &Identity, has_own: bool, path: &Path) 
     (is_unfinished || head.command_version == 1 && !has_own)
         && has_labels
         && (0..2).all(is_alike)
-        && (old.identity.difference(new).is_none() || !directory::is_running(path).unwrap_or(true))
+        && (old.identity.difference(new).is_none() || stops_soon(path))
+}
+
+/// Whether no run has the store, or only one that has just been killed.
+fn stops_soon(store: &Path) -> bool {
+    let is_running = || directory::is_running(store).unwrap_or(true);
+    (0..100).any(|_| {
+        let is_free = !is_running();
+        std::thread::sleep(std::time::Duration::from_millis(if is_free { 0 } else { 10 }));
+        is_free
+    })
 }

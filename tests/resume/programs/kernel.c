@@ -69,6 +69,9 @@ int main(void) {
     struct sockaddr_in port = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
     struct sockaddr_un path = {AF_UNIX, "socket"};
     int tcp = listener(AF_INET, &port, sizeof port), local = listener(AF_UNIX, &path, sizeof path);
+    struct sockaddr_un draft = {AF_UNIX, "draft"}, final = {AF_UNIX, "final"};
+    int renamed = listener(AF_UNIX, &draft, sizeof draft);
+    CHECK(rename("draft", "final") == 0);
     int client = connection(AF_INET, &port, sizeof port), served = accept(tcp, NULL, NULL);
 
     int locked = open("locked", O_RDWR | O_CREAT, 0644), shared = dup(locked), separate = open("locked", O_RDWR);
@@ -114,6 +117,8 @@ int main(void) {
     expect(accept(tcp, NULL, NULL), "by port");
     CHECK(write(connection(AF_UNIX, &path, sizeof path), "by path", 7) == 7);
     expect(accept(local, NULL, NULL), "by path");
+    CHECK(!exists("draft") && write(connection(AF_UNIX, &final, sizeof final), "renamed", 7) == 7);
+    expect(accept(renamed, NULL, NULL), "renamed");
 
     struct rlimit limit;
     struct stat root;

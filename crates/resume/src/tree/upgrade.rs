@@ -214,7 +214,12 @@ fn socket(old: v1::Socket, directory: Name) -> Socket {
     let v1::Socket::Endpoint { kind, options, address, mode, peer, is_listening } = old else {
         return Socket::broken([AF_UNIX, SOCK_STREAM, 0]);
     };
-    let state = State::Unjoined { is_listening, peer, file: mode.map(|mode| (directory, mode)) };
+    let state = State::Unjoined {
+        is_listening,
+        peer,
+        file: mode.map(|mode| (directory, mode)),
+        renamed: None,
+    };
     Socket {
         kind: kind.map(|number| number as i32),
         options,

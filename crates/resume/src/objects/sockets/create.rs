@@ -119,7 +119,7 @@ fn tcp_pair(ends: [(i32, &[u8]); 2], target: &[u8]) -> io::Result<[File; 2]> {
 }
 
 fn unjoined(saved: &Socket) -> Result<Made> {
-    let State::Unjoined { is_listening, file, .. } = &saved.state else {
+    let State::Unjoined { is_listening, file, renamed, .. } = &saved.state else {
         unreachable!("the others are pairs")
     };
     let socket = new(saved.kind).to("create a socket")?;
@@ -128,9 +128,13 @@ fn unjoined(saved: &Socket) -> Result<Made> {
     if let Some(address) = &saved.address {
         let bound = match (socket_path(address), file) {
             (Some(path), Some((directory, mode))) => within(directory, || {
-                bind_file(&socket, address, path)?;
+                remove_if_dead(path).and_then(|()| bind(&socket, address))?;
                 sender = dial(saved, address)?;
-                Ok(rustix::fs::chmod(path, (mode & 0o7777).into())?)
+                rustix::fs::chmod(path, (mode & 0o7777).into())?;
+                renamed.iter().try_for_each(|new| {
+                    remove_if_dead(new)?;
+                    std::fs::hard_link(path, new).and_then(|()| std::fs::remove_file(path))
+                })
             }),
             // Its file had been removed, so nobody can reach it. The kernel chooses a name.
             (Some(_), None) => bind(&socket, &address[..2]),
@@ -162,7 +166,8 @@ fn within(directory: &Path, work: impl FnOnce() -> io::Result<()>) -> io::Result
     outcome
 }
 
-fn bind_file(socket: &File, address: &[u8], path: &Path) -> io::Result<()> {
+/// Removes the file of a socket that nobody has open.
+fn remove_if_dead(path: &Path) -> io::Result<()> {
     let is_dead = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
     let probe = std::os::unix::net::UnixDatagram::unbound()?;
     if path.metadata().is_ok_and(|file| file.file_type().is_socket())
@@ -170,7 +175,7 @@ fn bind_file(socket: &File, address: &[u8], path: &Path) -> io::Result<()> {
     {
         std::fs::remove_file(path)?;
     }
-    bind(socket, address)
+    Ok(())
 }
 
 fn bind_patiently(socket: &File, saved: &Socket, address: &[u8]) -> io::Result<()> {

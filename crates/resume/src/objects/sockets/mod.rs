@@ -46,6 +46,8 @@ pub enum State {
         /// If its address is a file that still exists: the directory that the path starts from,
         /// and the mode.
         file: Option<(Name, u32)>,
+        /// Where that file is, if it has been renamed.
+        renamed: Option<Name>,
     },
 }
 

@@ -16,6 +16,14 @@ pub fn of_unix(inode: u64) -> io::Result<u64> {
     Ok(reply.get(4..6).filter(|first| first[0] >> 16 == PEER).map_or(0, |first| first[1].into()))
 }
 
+/// The low half of the inode number of the file that a Unix socket is bound to.
+pub fn file_of_unix(inode: u64) -> Option<u32> {
+    const SHOW_FILE: u32 = 2;
+    const FILE: u32 = 1;
+    let reply = ask(&[AF_UNIX as u32, !0, inode as u32, SHOW_FILE, !0, !0]).ok()?;
+    reply.get(4..6).filter(|first| first[0] >> 16 == FILE).map(|first| first[1])
+}
+
 /// Whether the other end of a TCP connection is on this machine and belongs to no process: it has
 /// not been accepted, or has been closed with bytes still to send.
 pub fn is_ownerless(own: SocketAddr, peer: SocketAddr) -> bool {

@@ -1,9 +1,10 @@
 //! Examines the job's sockets, without taking anything out of them.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use libc::*;
@@ -110,9 +111,13 @@ impl Seen {
         if kind == SOCK_DGRAM || is_listening || !(peer.is_some() || is_under_way || socket.is_shut)
         {
             let directory = std::fs::read_link(proc::path(handle.task, "cwd"))?;
-            let found = socket_path(&own).and_then(|path| directory.join(path).metadata().ok());
-            let file = found.map(|found| (directory.into(), found.mode()));
-            socket.state = State::Unjoined { is_listening, peer: peer.clone(), file };
+            let path = socket_path(&own).map(|path| directory.join(path));
+            let renamed =
+                path.as_ref().filter(|path| !path.exists()).and_then(|old| sibling(old, inode));
+            let found = renamed.clone().or(path).and_then(|path| path.metadata().ok());
+            let (file, renamed) =
+                (found.map(|found| (directory.into(), found.mode())), renamed.map(Into::into));
+            socket.state = State::Unjoined { is_listening, peer: peer.clone(), file, renamed };
         } else if peer.is_none() && is_under_way && !notes.dialled.is_disjoint(&self.listening) {
             return Err(Error::Passing("a connection that is being opened".into()));
         }
@@ -209,6 +214,16 @@ impl Seen {
         }
         Ok(())
     }
+}
+
+/// The file of the socket `inode`, if that is in the directory of its `old` name. The JVM renames
+/// one into place.
+fn sibling(old: &Path, inode: u64) -> Option<PathBuf> {
+    let number = peers::file_of_unix(inode)?;
+    let is_it = |file: Metadata| file.file_type().is_socket() && file.ino() as u32 == number;
+    let entries = old.parent()?.read_dir().ok()?.flatten();
+    let mut sockets = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()));
+    sockets.find(|entry| entry.metadata().is_ok_and(is_it)).map(|entry| entry.path())
 }
 
 /// Moves all that `from` has sent into the queue of `to`, where it can be read.
