@@ -91,7 +91,7 @@ fn time(program: &Path) {
         fastrand::shuffle(&mut order);
         for place in order {
             let scratch = Scratch::new();
-            let mut command = run(&scratch, &[], program, WORK);
+            let mut command = run(&scratch, &["--sync", "1s"], program, WORK);
             minio.iter().for_each(|minio| _ = minio.serve(&mut command));
             command.env("NVTHREADS_MIRROR", place);
             seconds.entry(place).or_default().push(rounds::succeed(&mut command).0);

@@ -53,7 +53,7 @@ const FILES: [Job; 6] = [
     job("tar x", "./tree tree.d $N; tar -cf tree.tar tree.d", "tar -xf tree.tar -C out", 2e4),
     job("cp -r", TREE, "cp -r tree.d out", 2e4),
     Job { reset: "./tree out/tree.d $N", ..job("rm -r", "", "rm -r out/tree.d", 2e4) },
-    job("grep -r", TREE, "grep -rc nothing tree.d > /dev/null", 2e4),
+    job("grep -r", TREE, "grep -rc text tree.d > out/counts", 2e4),
     job("rsync", TREE, "rsync -a tree.d out", 2e4),
     job("sqlite3", "sed s/@N/$N/ queries > load", "sqlite3 out/db < load", 6e5),
 ];
