@@ -88,7 +88,7 @@ pub trait Read {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), Self::Error>;
 
     /// The `N` bytes at `offset`.
-    #[inline]
+    #[inline(always)]
     fn array<const N: usize>(&self, offset: u64) -> Result<[u8; N], Self::Error>
     where
         Self: Sized,

@@ -54,3 +54,10 @@ pub fn in_each_child(handler: extern "C" fn()) {
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// The same for one that threads hand on every few microseconds, which is less than a sleep costs.
+pub fn lock_busy<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    const TRIES: usize = 400;
+    let attempt = |_| mutex.try_lock().inspect_err(|_| std::hint::spin_loop()).ok();
+    (0..TRIES).find_map(attempt).unwrap_or_else(|| lock(mutex))
+}

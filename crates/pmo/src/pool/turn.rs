@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, MutexGuard};
 
 use super::attachment::Attachment;
-use super::fork::lock;
+use super::fork::lock_busy;
 use super::memory::CURRENT;
 use crate::heap::Fault;
 use crate::{Error, Result};
@@ -76,7 +76,7 @@ impl<'a> Turn<'a> {
         let mut turn = Self(Vec::with_capacity(pools.len()));
         for pool in pools {
             pool.refuse_after_fork()?;
-            turn.0.push((pool, lock(&pool.isolation)));
+            turn.0.push((pool, lock_busy(&pool.isolation)));
             ENTERED.with_borrow_mut(|entered| entered.push((pool, CURRENT)));
             let begun = pool.mapping.history.begin(pool.label.limit);
             begun.ok_or_else(|| pool.fault(Fault::NoMemory))?;

@@ -95,7 +95,7 @@ impl Store {
             if store.syncs.needs_another() {
                 counters = counters.after_sync();
             }
-            store.write_frame(Ending::Commit, counters)?;
+            store.write_frame(Ending::Commit, counters, true)?;
             store.unsynced.push_back((store.syncs.ticket(), store.contents.end.offset));
             if store.contents.header.log_len < store.writer.capacity {
                 store.sync_earlier()?;
@@ -113,7 +113,13 @@ impl Store {
 
     /// Makes all commits durable.
     pub(crate) fn sync_earlier(&mut self) -> Result<()> {
-        self.last_ticket().map_or(Ok(()), |ticket| self.halt_unless(ticket.wait_alone()))
+        self.last_ticket().map_or(Ok(()), |ticket| self.halt_unless(ticket.wait_alone()))?;
+        // The index has noted the items of an open batch at the old end.
+        if self.writer.is_empty() && self.writer.next == self.contents.end && !self.has_changes() {
+            self.contents.end = self.syncs.end(self.contents.end);
+            self.writer.next = self.contents.end;
+        }
+        Ok(())
     }
 
     /// Makes all appended changes durable as a part of `transaction`. If the store is opened
@@ -210,29 +216,25 @@ impl Store {
 
     pub(super) fn push(&mut self, item: &Item<'_>) -> Result<()> {
         if !self.writer.has_room_for(item) {
-            self.write_frame(Ending::More, self.contents.counters)?;
+            self.write_frame(Ending::More, self.contents.counters, false)?;
         }
         self.contents.index.add(self.writer.next, item);
         self.writer.push(item)
     }
 
-    fn write_frame(&mut self, ending: Ending, counters: Counters) -> Result<()> {
+    fn write_frame(&mut self, ending: Ending, counters: Counters, gets_ticket: bool) -> Result<()> {
         while self.unsynced.front().is_some_and(|(ticket, _)| ticket.is_durable()) {
             self.unsynced.pop_front();
         }
-        let contents = &self.contents;
-        self.writer.write(
-            (&*contents.log, &contents.sealer),
-            self.unsynced.front().map_or(contents.end.offset, |&(_, start)| start),
-            (ending, counters),
-        )
+        let committed = self.unsynced.front().map_or(self.contents.end.offset, |&(_, start)| start);
+        self.syncs.write(&mut self.writer, committed, (ending, counters), gets_ticket)
     }
 
     /// Writes the last frame of a batch and syncs.
     pub(super) fn finish(&mut self, ending: Ending, counters: Counters) -> Result<()> {
         // Of two syncs at once, only one would hear of a failure.
         self.sync_earlier()?;
-        self.write_frame(ending, counters)?;
+        self.write_frame(ending, counters, false)?;
         if !self.writer.has_mapped {
             self.halt_unless(self.contents.log.sync())?;
         }

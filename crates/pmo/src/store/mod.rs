@@ -134,7 +134,7 @@ impl Store {
             writer: Writer::new(contents.end, contents.header.log_len.max(contents.end.offset)),
             batch: Batch::Idle,
             diffs: Vec::new(),
-            syncs: Syncs::new(contents.log.clone()),
+            syncs: Syncs::new(contents.log.clone(), contents.sealer.clone()),
             unsynced: VecDeque::new(),
             log_limit: options.log_limit,
             retry_at: 0,

@@ -8,14 +8,20 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::storage::File;
+use super::header::Counters;
+use super::log::{Ending, Mark, SharedPage, Writer};
+use super::seal::Sealer;
+use crate::storage::{File, SECTOR};
 use crate::{Error, Result};
 
 /// Nobody waits longer for company, however slow the disk.
 const LONGEST_GATHERING: Duration = Duration::from_millis(2);
+/// If syncs take less than this, putting threads to sleep and waking them costs about as much.
+const QUICK: Duration = Duration::from_micros(250);
 
 pub(super) struct Syncs {
     log: Arc<dyn File>,
+    sealer: Sealer,
     /// Not parking_lot's, since threads sleep here while another may fork.
     state: Mutex<State>,
     synced: Condvar,
@@ -37,6 +43,7 @@ struct State {
     deadline: Option<Instant>,
     /// How many threads wait for another's sync. Not all have a commit of their own.
     sleepers: usize,
+    page: SharedPage,
 }
 
 /// A commit that is written, and may not be durable yet.
@@ -48,15 +55,43 @@ pub(crate) struct Ticket {
 }
 
 impl Syncs {
-    pub fn new(log: Arc<dyn File>) -> Arc<Self> {
+    pub fn new(log: Arc<dyn File>, sealer: Sealer) -> Arc<Self> {
         let (state, synced, durable, failure) = Default::default();
-        Arc::new(Self { log, state, synced, durable, failure })
+        Arc::new(Self { log, sealer, state, synced, durable, failure })
     }
 
     /// Whether a commit that is written now needs a sync which no other is waiting for.
     pub fn needs_another(&self) -> bool {
         let state = self.state();
         state.begun == state.written
+    }
+
+    /// Writes the frame that `writer` has gathered. If it ends a commit that `gets_ticket`, and more
+    /// are expected for the same sync, it leaves the rest of its page to those.
+    pub fn write(
+        &self,
+        writer: &mut Writer,
+        committed: u64,
+        (ending, counters): (Ending, Counters),
+        gets_ticket: bool,
+    ) -> Result<()> {
+        let mut state = self.state();
+        if !gets_ticket {
+            state.page.fill(&*self.log, &self.sealer)?;
+        }
+        let shares = gets_ticket && state.written + 1 - state.begun < state.expected;
+        let block = if shares { SECTOR } else { self.log.block_size() };
+        writer.next = state.page.after(writer.next);
+        writer.write((&*self.log, &self.sealer), (committed, block), (ending, counters))?;
+        if gets_ticket {
+            state.page.note(writer.next, committed, counters);
+        }
+        Ok(())
+    }
+
+    /// Where the log ends, if its last commit ends at `mark`.
+    pub fn end(&self, mark: Mark) -> Mark {
+        self.state().page.after(mark)
     }
 
     /// Call this when a commit's frames are written.
@@ -84,8 +119,9 @@ impl Syncs {
     fn sync(&self, mut state: MutexGuard<'_, State>) -> Result<()> {
         let (before, last, start) = (state.begun, state.written, Instant::now());
         (state.begun, state.deadline) = (last, None);
+        let filled = state.page.fill(&*self.log, &self.sealer);
         drop(state);
-        let outcome = self.log.sync();
+        let outcome = filled.and_then(|()| self.log.sync());
         let mut state = self.state();
         (state.expected, state.took) = (state.written - before, start.elapsed());
         match &outcome {
@@ -117,7 +153,7 @@ impl Ticket {
     }
 
     fn wait_for(&self, company: bool) -> Result<()> {
-        let (syncs, mut own_deadline) = (&*self.syncs, None);
+        let (syncs, mut own_deadline, mut first_wait) = (&*self.syncs, None, None);
         while !self.is_durable() {
             let mut state = syncs.state();
             if self.is_durable() {
@@ -132,13 +168,22 @@ impl Ticket {
                 state.deadline = Some(Instant::now() + state.took.min(LONGEST_GATHERING));
                 own_deadline = state.deadline;
             }
+            let mut pause = |state: MutexGuard<'_, State>, longest| {
+                let waited = first_wait.get_or_insert_with(Instant::now).elapsed();
+                if state.took < QUICK && waited < 2 * QUICK {
+                    drop(state);
+                    std::thread::yield_now();
+                } else {
+                    syncs.sleep(state, longest);
+                }
+            };
             // One thread watches the time for all.
             match own_deadline.filter(|_| own_deadline == state.deadline) {
                 Some(deadline) => match deadline.checked_duration_since(Instant::now()) {
-                    Some(left) => syncs.sleep(state, Some(left)),
+                    Some(left) => pause(state, Some(left)),
                     None => return syncs.sync(state),
                 },
-                None => syncs.sleep(state, None),
+                None => pause(state, None),
             }
         }
         Ok(())

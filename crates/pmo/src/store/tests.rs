@@ -302,3 +302,33 @@ fn a_prepared_transaction_counts_only_if_it_was_decided() {
         assert_eq!(pages(&store).contains_key(&3), decided);
     }
 }
+
+#[test]
+fn the_commits_of_one_sync_share_pages_and_the_next_sync_has_its_own() {
+    for (seed, setup) in (0..20).zip(SETUPS[..2].iter().cycle()) {
+        let (disk, mut random, mut history) = (setup.1(), Rng::with_seed(seed), vec![Model::new()]);
+        let (mut store, mut shared) = (setup.open(&disk).unwrap(), 0);
+        for _ in 0..20 {
+            let acknowledged = history.len() - 1;
+            for _ in 0..random.usize(1..8) {
+                if random.u8(..4) == 0 {
+                    change(&mut store, &mut Model::new(), &mut random).unwrap();
+                    store.roll_back();
+                }
+                let mut model = history[history.len() - 1].clone();
+                change(&mut store, &mut model, &mut random).unwrap();
+                let commit =
+                    if random.u8(..8) > 0 { Store::commit_unsynced } else { Store::commit };
+                commit(&mut store, 1).unwrap();
+                assert!(pages(&store) == model);
+                history.push(model);
+                shared += usize::from(!store.contents.end.offset.is_multiple_of(PAGE as u64));
+            }
+            setup.check(&disk.power_cut(random.u64(..)), &history, acknowledged);
+            store.last_ticket().inspect(|ticket| ticket.wait().unwrap());
+            assert!(store.syncs.end(store.contents.end).offset.is_multiple_of(PAGE as u64));
+            setup.check(&disk.power_cut(random.u64(..)), &history, history.len() - 1);
+        }
+        assert!(shared > 0);
+    }
+}

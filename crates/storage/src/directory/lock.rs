@@ -14,6 +14,8 @@ use crate::{Error, Result};
 pub(super) const NAME: &str = "lock";
 /// How long a killed holder may take to finish a sync and free its memory.
 const DYING: Duration = Duration::from_secs(30);
+/// How long a hold that this process has dropped may live on in a child that it is just starting.
+const SPAWNING: Duration = Duration::from_millis(250);
 
 /// A hold on a store. Processes that inherit its descriptor share it.
 #[derive(Debug)]
@@ -83,7 +85,12 @@ impl Lock {
                 outcome => return outcome.map(drop).map_err(Error::io(directory, "lock")),
             }
             let pid = self.writer();
-            if start.elapsed() >= if pid.is_some_and(is_dying) { DYING } else { grace } {
+            let patience = match pid {
+                Some(pid) if pid as u32 == std::process::id() => grace.max(SPAWNING),
+                Some(pid) if is_dying(pid) => DYING,
+                _ => grace,
+            };
+            if start.elapsed() >= patience {
                 // A writer that was dying a moment ago may be gone by now.
                 let last_try = self.fcntl(libc::F_OFD_SETLK, kind);
                 return last_try

@@ -122,6 +122,16 @@ impl History {
         Some(())
     }
 
+    /// Whether `bytes`, which were just read, are still as they were in `version`.
+    #[inline]
+    pub fn is_as_of(&self, version: u64, bytes: std::ops::Range<u64>) -> bool {
+        fence(Acquire);
+        let mut pages = bytes.start / BYTES..bytes.end.div_ceil(BYTES);
+        self.stamps
+            .get()
+            .is_none_or(|stamps| pages.all(|page| stamps[page as usize].load(Acquire) <= version))
+    }
+
     /// Mends `out`, which was just copied from `offset`, to be as of `version`.
     #[inline]
     pub(super) fn mend(&self, version: u64, offset: u64, out: &mut [u8]) {

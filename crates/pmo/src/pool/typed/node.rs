@@ -6,6 +6,7 @@
 //! is longer, and in that case the ObjectID of the whole key.
 
 use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 
 use super::reader::Object;
 use super::{Reader, Transaction};
@@ -147,8 +148,9 @@ impl Format {
         node.splice(tx, 0, 0, entries).map(|()| node.object)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn open<'a>(&self, reader: &Reader<'a>, oid: u64) -> Result<Node<'a, '_>> {
+        reader.prefetch(oid, self.at(self.capacity));
         let object = reader.object::<Node<'_, '_>>(oid, self.layout)?;
         match object.word(0)? {
             count if count <= self.capacity => Ok(Node { object, count, format: self }),
@@ -192,27 +194,34 @@ impl Node<'_, '_> {
         first: u64,
         probe: &Probe<'_>,
     ) -> Result<(u64, bool)> {
-        let (mut low, mut high, format) = (first, self.count, self.format);
+        let format = self.format;
         // The word that ends with the cell's first bytes, so that it never leaves the node.
         let width = format.cells.size().min(8);
-        self.object.prefetch(COUNT..format.at(high));
-        while low < high {
-            let middle = (low + high) / 2;
-            let start =
-                self.object.word(format.at(middle) + width - 8)?.swap_bytes() << (64 - 8 * width);
-            if start == probe.start {
-                match self.compare(reader, middle, probe.key)? {
-                    Ordering::Equal => return Ok((middle, true)),
-                    Ordering::Less => low = middle + 1,
-                    Ordering::Greater => high = middle,
-                }
-                continue;
+        let place = |index| format.at(index) + width - 8;
+        let start = |word: u64| word.swap_bytes() << (64 - 8 * width);
+        let skipped = self.object.glance(format.at(self.count), |words| {
+            let (mut low, mut left) = (first, self.count.saturating_sub(first));
+            while left > 1 {
+                let half = left / 2;
+                let is_below = start(words.at(place(low + half - 1))) < probe.start;
+                (low, left) = (select_unpredictable(is_below, low + half, low), left - half);
             }
-            (low, high) = std::hint::select_unpredictable(
-                start < probe.start,
-                (middle + 1, high),
-                (low, middle),
-            );
+            low
+        });
+        let (mut low, mut high) = (skipped.unwrap_or(first), self.count);
+        // Unless many keys begin alike, that has found the place.
+        let mut middle = low;
+        while low < high {
+            let order = match start(self.object.word(place(middle))?).cmp(&probe.start) {
+                Ordering::Equal => self.compare(reader, middle, probe.key)?,
+                order => order,
+            };
+            match order {
+                Ordering::Equal => return Ok((middle, true)),
+                Ordering::Less => low = middle + 1,
+                Ordering::Greater => high = middle,
+            }
+            middle = if Some(middle) == skipped { low } else { (low + high) / 2 };
         }
         Ok((low, false))
     }

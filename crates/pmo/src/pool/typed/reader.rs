@@ -16,7 +16,7 @@ use crate::pool::Pool;
 use crate::pool::attach::{Request, pool_id};
 use crate::pool::attachment::Attachment;
 use crate::pool::header::Header;
-use crate::pool::memory::{CURRENT, with_buffer};
+use crate::pool::memory::{CURRENT, Mapping, with_buffer};
 use crate::pool::permit::rights_for;
 use crate::pool::turn::Reading;
 use crate::storage::Access;
@@ -76,7 +76,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The live object that `oid` names, and its fingerprint.
-    #[inline]
+    #[inline(always)]
     pub(super) fn any_object(&self, oid: u64) -> Result<(Object<'a>, u64)> {
         let source = self.source(pool_id(oid)?)?;
         let (pool, offset) = (&source.pool, source.pool.offset(oid)?);
@@ -87,8 +87,17 @@ impl<'a> Reader<'a> {
         Ok((Object { source, place }, layout))
     }
 
+    /// Starts fetching `len` bytes at `oid`, so that they come while its record is being checked.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, oid: u64, len: u64) {
+        let offset = oid & u64::from(u32::MAX);
+        if let [only] = self.pools[..] {
+            only.attachment.mapping.prefetch(offset..offset + len);
+        }
+    }
+
     /// The live object that `oid` names, if it has `layout`. `T` is for messages.
-    #[inline]
+    #[inline(always)]
     pub(super) fn object<T: ?Sized>(&self, oid: u64, layout: u64) -> Result<Object<'a>> {
         let (object, stored) = self.any_object(oid)?;
         if stored != layout {
@@ -125,7 +134,7 @@ impl<'a> Reader<'a> {
         Ok(Cow::Borrowed(unsafe { pool.mapping.lend(place.offset..place.offset + place.size) }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn source(&self, id: u32) -> Result<Source<'a>> {
         match self.pools.iter().find(|pool| pool.attachment.label.answers_to(id)) {
             Some(pool) => {
@@ -186,6 +195,21 @@ impl Source<'_> {
     }
 }
 
+/// An object's bytes, which the writer may be changing.
+pub(super) struct Words<'a> {
+    mapping: &'a Mapping,
+    start: u64,
+}
+
+impl Words<'_> {
+    #[inline(always)]
+    pub fn at(&self, at: u64) -> u64 {
+        let mut bytes = [0; 8];
+        self.mapping.get(self.start + at, &mut bytes);
+        u64::from_le_bytes(bytes)
+    }
+}
+
 /// A live object.
 pub(super) struct Object<'a> {
     pub source: Source<'a>,
@@ -218,12 +242,17 @@ impl Object<'_> {
         self.read(at, &mut bytes).map(|()| u64::from_le_bytes(bytes))
     }
 
-    #[inline]
-    pub fn prefetch(&self, bytes: std::ops::Range<u64>) {
-        self.source
-            .pool
-            .mapping
-            .prefetch(self.place.offset + bytes.start..self.place.offset + bytes.end);
+    /// Lets `look` read words among the first `len` bytes, with one check for all afterwards.
+    /// `None` if they may not be those of this version.
+    #[inline(always)]
+    pub fn glance<T>(&self, len: u64, look: impl FnOnce(Words<'_>) -> T) -> Option<T> {
+        let (Cow::Borrowed(pool), start) = (&self.source.pool, self.place.offset) else {
+            return None;
+        };
+        let mapping = &pool.mapping;
+        (len <= self.place.size && mapping.check(start, len).is_ok())
+            .then(|| look(Words { mapping, start }))
+            .filter(|_| mapping.history.is_as_of(self.source.version, start..start + len))
     }
 
     pub fn bytes(&self, at: u64, len: u64) -> Result<Vec<u8>> {

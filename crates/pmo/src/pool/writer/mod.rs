@@ -24,7 +24,7 @@ mod spaces;
 mod tags;
 mod undo;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -82,8 +82,8 @@ struct Heap {
 #[derive(Default)]
 pub(super) struct Part {
     undo: Undo,
-    /// Small objects that the undo has whole.
-    saved: HashSet<u64>,
+    /// Small objects that the undo has whole, and some fresh ones.
+    saved: foldhash::HashSet<u64>,
     /// Allocated here, so committed whole, with no need for undo.
     fresh: BTreeMap<u64, Object>,
     /// Given another size or tag in place.

@@ -14,6 +14,8 @@ const HEAVY_UNDO: usize = 1 << 20;
 const WIDE_RANGE: u64 = 256;
 /// Without commits, changes of structure pile up only this far.
 const HEAVY_STRUCTURE: usize = 16 << 20;
+/// Among more fresh objects than this, hashing finds one faster than searching.
+const MANY_FRESH: usize = 64;
 
 impl Locked<'_> {
     /// Gives a new pool its size.
@@ -165,7 +167,10 @@ impl Locked<'_> {
         let (part, mapping) = (self.writer.part(tx), &self.pool.mapping);
         let mut save = || {
             mapping.keep(range.clone())?;
-            if part.saved.contains(&object.offset) || part.fresh.contains_key(&object.offset) {
+            if part.saved.contains(&object.offset) {
+                return Ok(());
+            } else if part.fresh.contains_key(&object.offset) {
+                part.saved.extend((part.fresh.len() > MANY_FRESH).then_some(object.offset));
                 return Ok(());
             }
             // A long transaction comes back to the same objects. Only one that makes a version

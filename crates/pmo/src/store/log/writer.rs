@@ -65,14 +65,14 @@ impl Writer {
         Ok(())
     }
 
-    /// Writes the gathered items as a frame, without syncing.
+    /// Writes the gathered items as a frame that ends on a multiple of `block`, without syncing.
     pub fn write(
         &mut self,
         (log, sealer): (&dyn File, &Sealer),
-        committed: u64,
+        (committed, block): (u64, usize),
         ending: (Ending, Counters),
     ) -> Result<()> {
-        let (at, block) = (self.next, log.block_size());
+        let at = self.next;
         let padded = (at.offset as usize + self.len).next_multiple_of(block) - at.offset as usize;
         // The frame that confirms a prepared transaction must not fail for lack of space.
         let spare = if matches!(ending.0, Ending::Prepare(_)) { block } else { 0 };
