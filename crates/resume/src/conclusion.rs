@@ -17,20 +17,21 @@ use crate::store::head::Phase;
 use crate::supervisor::End;
 
 /// Returns the program's status, which stands whatever happens to the store now. `manifest` is that
-/// of the last commit.
+/// of the last commit. `announce` is told when a finished run has ended, before the store is emptied.
 pub fn conclude(
     job: &Job,
     store: &Store,
     mut end: End,
     manifest: Manifest,
     witness: Witness,
+    announce: impl FnOnce(SystemTime),
 ) -> ExitStatus {
     let status = end.status;
     let is_success = |code: i32| job.success.iter().any(|&success| i32::from(success) == code);
     let is_finished =
         !end.was_asked && status.code().is_some_and(|code| is_success(code) || end.is_early);
     let recorded = if is_finished {
-        finish(job, store, &mut end, manifest)
+        finish(job, store, &mut end, manifest, announce)
     } else {
         leave_unfinished(store, &end)
     };
@@ -41,7 +42,13 @@ pub fn conclude(
     status
 }
 
-fn finish(job: &Job, store: &Store, end: &mut End, mut manifest: Manifest) -> Result<()> {
+fn finish(
+    job: &Job,
+    store: &Store,
+    end: &mut End,
+    mut manifest: Manifest,
+    announce: impl FnOnce(SystemTime),
+) -> Result<()> {
     let (outputs, written) =
         (end.streams.finish(store.path(), job.once), final_outputs(&end.journal));
     end.journal.take_inputs();
@@ -51,15 +58,20 @@ fn finish(job: &Job, store: &Store, end: &mut End, mut manifest: Manifest) -> Re
         end.streams.sync()?;
     }
     let time = SystemTime::now();
-    manifest.advance(std::mem::take(&mut epoch.changes).into_iter().chain(written).collect());
+    manifest.advance(std::mem::take(&mut epoch.changes));
     manifest.forget_gone();
+    manifest.advance(written);
     if job.once {
         manifest.hash_inputs();
     }
     let ending = Ending { time, manifest, streams: end.streams.piped_inputs() };
     // Without it, `--once` runs the job again.
     let result = ending.save(store, job.once).ok();
-    Ok(store.close(Phase::Finished { status: end.status.into_raw(), outputs }, result)?)
+    store.end(Phase::Finished { status: end.status.into_raw(), outputs }, result)?;
+    if result.is_some() {
+        announce(time);
+    }
+    Ok(store.empty()?)
 }
 
 fn leave_unfinished(store: &Store, end: &End) -> Result<()> {

@@ -132,6 +132,6 @@ pub fn mechanisms() -> Mechanisms {
     Mechanisms {
         tracking: memory::try_tracking(),
         namespaces: launch::try_namespaces(),
-        notifications: crate::sys::spawn::try_listening(&crate::supervisor::quick_filter()),
+        notifications: crate::sys::spawn::try_listening(&crate::supervisor::quick_filter(false)),
     }
 }

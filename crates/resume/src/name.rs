@@ -43,7 +43,10 @@ impl Ord for Name {
     fn cmp(&self, other: &Self) -> Ordering {
         let [own, other] = [self, other].map(|name| name.as_os_str().as_bytes());
         let rank = |byte: &u8| if *byte == b'/' { 0 } else { *byte };
-        let same = own.iter().zip(other).take_while(|pair| pair.0 == pair.1).count();
+        let words = own.as_chunks::<8>().0.iter().zip(other.as_chunks::<8>().0);
+        let skipped = 8 * words.take_while(|pair| pair.0 == pair.1).count();
+        let bytes = own[skipped..].iter().zip(&other[skipped..]);
+        let same = skipped + bytes.take_while(|pair| pair.0 == pair.1).count();
         own.get(same).map(rank).cmp(&other.get(same).map(rank))
     }
 }
@@ -103,9 +106,10 @@ impl From<Name> for Vec<u8> {
 
 #[test]
 fn names_are_ordered_as_paths() {
-    let paths =
-        ["/", "/a", "/a/b", "/a b", "/a.b", "/a/b/c", "/ab", "/\u{1}", "stash/1"].map(Path::new);
-    for (one, other) in paths.into_iter().flat_map(|one| paths.map(|other| (one, other))) {
+    let ends = ["/a", "/a/b", "/a b", "/a.b", "/a/b/c", "/ab", "/\u{1}", "/a/long/long/way"];
+    let paths = ["", "stash", "/a/long"].map(|top| ends.map(|end| format!("{top}{end}"))).concat();
+    let paths = || paths.iter().map(Path::new).chain([Path::new("/")]);
+    for (one, other) in paths().flat_map(|one| paths().map(move |other| (one, other))) {
         assert_eq!(Name::from(one).cmp(&other.into()), one.cmp(other), "{one:?} {other:?}");
     }
 }

@@ -192,7 +192,7 @@ impl Run<'_> {
             arguments: self.job.command.iter().map(c_string).collect::<Result<_>>()?,
             environment: self.job.environment.iter().map(variable).collect::<Result<_>>()?,
             filter: supervisor::filter().finish(),
-            quick_filter: supervisor::quick_filter(),
+            quick_filter: supervisor::quick_filter(false),
             replacements: streams.replacements(),
             signals: &self.signals,
         };
@@ -334,14 +334,14 @@ impl Run<'_> {
         let manifest = std::mem::take(&mut *manifest.lock());
         let was_asked = end.was_asked;
         let (halt, stock) = (end.halt.take(), end.inventory.take_last(&end.journal));
-        let status = conclusion::conclude(self.job, &self.store, end, manifest, witness);
-        if let Some(sender) = sender {
-            let head = self.store.head.get();
-            if let Some(ending) =
-                head.result.and_then(|checksum| Ending::load(&self.store, checksum))
-            {
-                sender.outbox.post(ending.time, head, None, stock);
+        let announce = |time| {
+            if let Some(Sender { outbox, .. }) = &sender {
+                outbox.post(time, self.store.head.get(), None, stock);
+                outbox.close();
             }
+        };
+        let status = conclusion::conclude(self.job, &self.store, end, manifest, witness, announce);
+        if let Some(sender) = sender {
             // Whoever has ended the job may repeat the signal, and the commit should still arrive.
             match was_asked {
                 true => sender.finish(),

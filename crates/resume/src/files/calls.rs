@@ -1,11 +1,12 @@
 //! The system calls that touch files, and what each means for the journal.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
 use libc::*;
 
-use super::found::{Found, Place};
+use super::found::{Found, Place, without_deleted};
 use super::journal::Journal;
 use super::watch;
 use crate::error::{Error, Result};
@@ -13,7 +14,6 @@ use crate::name::Name;
 use crate::sys::memory::Memory;
 use crate::sys::proc::{self, Fields};
 use crate::sys::task::Task;
-use crate::trace::filter::{Filter, Test};
 
 /// What remains to be done if a call succeeds.
 pub enum Afterwards {
@@ -30,96 +30,46 @@ pub enum Afterwards {
     WatchMappings,
 }
 
-/// Selects the calls that need the journal whatever their descriptor. [`watch`] adds others.
-pub fn select(filter: &mut Filter) {
-    let opens = [SYS_open, SYS_openat, SYS_openat2, SYS_creat];
-    let makes = [SYS_mkdir, SYS_mkdirat, SYS_mknod, SYS_mknodat, SYS_bind];
-    let links = [SYS_link, SYS_linkat, SYS_symlink, SYS_symlinkat];
-    let removes = [SYS_unlink, SYS_unlinkat, SYS_rmdir, SYS_rename, SYS_renameat, SYS_renameat2];
-    let writes = [SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_truncate, SYS_ftruncate];
-    let others = [SYS_fallocate, SYS_chmod, SYS_fchmod, SYS_fchmodat, SYS_fchmodat2];
-    filter.select(&[&opens[..], &makes, &links, &removes, &writes, &others].concat(), &[]);
-    filter.select(&[SYS_memfd_create], &[]);
-    filter.select(&[SYS_mmap], &[Test::Has(3, MAP_SHARED), Test::Lacks(3, MAP_ANONYMOUS)]);
-    for has_offset in [Test::Has(3, !0), Test::IsLarge(3)] {
-        filter.select(&[SYS_copy_file_range, SYS_splice], &[has_offset]);
-    }
-    filter.select(&[SYS_madvise], &[Test::Is(2, MADV_REMOVE)]);
-    const UNRESERVE_AND_ZERO: [Ioctl; 3] = [0x4030_5829, 0x4030_582b, 0x4030_5839];
-    for request in [FICLONE, FICLONERANGE].into_iter().chain(UNRESERVE_AND_ZERO) {
-        filter.select(&[SYS_ioctl], &[Test::Is(1, request as i32)]);
-    }
+/// What is to become of a call.
+#[derive(Default)]
+pub enum Verdict {
+    #[default]
+    Run,
+    /// It must run in a way that shows its outcome.
+    Follow(Afterwards),
+    /// The tracer has removed this file for it.
+    Shelved(Name),
+    /// Only some megabytes of old bytes were saved, so that others need not wait. Ask again.
+    Unfinished,
 }
 
-/// Selects those of them that are common, and mostly need nothing done once they have run.
-pub fn select_quick(filter: &mut Filter) {
-    filter.select(&QUICK[2..], &[]);
-    for (call, flags) in QUICK.into_iter().zip([1, 2]) {
-        for kind in [Test::Lacks(flags, O_ACCMODE), Test::Has(flags, O_CREAT)] {
-            filter.select(&[call], &[kind, Test::Lacks(flags, O_APPEND)]);
-        }
-    }
-}
-
-const QUICK: [i64; 20] = [
-    SYS_open,
-    SYS_openat,
-    SYS_creat,
-    SYS_mkdir,
-    SYS_mkdirat,
-    SYS_symlink,
-    SYS_symlinkat,
-    SYS_unlink,
-    SYS_unlinkat,
-    SYS_rmdir,
-    SYS_rename,
-    SYS_renameat,
-    SYS_renameat2,
-    SYS_pwrite64,
-    SYS_pwritev,
-    SYS_pwritev2,
-    SYS_ftruncate,
-    SYS_chmod,
-    SYS_fchmod,
-    SYS_fchmodat,
-];
-
-pub fn may_be_quick(call: i64) -> bool {
-    QUICK.contains(&call)
+/// How the tracer has come to see a call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sight {
+    /// It will see the outcome too.
+    Stop,
+    /// It will not. Unless the verdict is to run the call, not all has been recorded.
+    Request { may_shelve: bool },
 }
 
 /// At the entry to the system call `number` of `task`: records how to undo it.
 pub fn before(
     journal: &mut Journal,
     task: Task,
-    number: i64,
-    args: [u64; 6],
-) -> Result<Option<Afterwards>> {
-    unless_doomed(task, (Call { journal, task, is_followed: true }).record(number, args))
+    (number, args): (i64, [u64; 6]),
+    sight: Sight,
+) -> Result<Verdict> {
+    match (Call { journal, task, sight }).record(number, args) {
+        // The tracer stumbled over the arguments, as the call itself is about to.
+        Err(Error::System { cause, .. }) if dooms_the_call(&cause, task) => Ok(Verdict::Run),
+        outcome => outcome,
+    }
 }
 
-/// The same if its outcome will not be seen. If this returns any work, it has not recorded all.
-pub fn before_quick(
-    journal: &mut Journal,
-    task: Task,
-    number: i64,
-    args: [u64; 6],
-) -> Result<Option<Afterwards>> {
-    unless_doomed(task, (Call { journal, task, is_followed: false }).record(number, args))
-}
-
-/// If the call removes a file, does that for it where that saves a sync. Returns the file's name.
-pub fn shelve(
-    journal: &mut Journal,
-    task: Task,
-    number: i64,
-    args: [u64; 6],
-) -> Result<Option<Name>> {
-    let mut attempt = || {
-        let Some(name) = unlinked(journal, task, number, args)? else { return Ok(None) };
-        Ok(journal.shelves(&name)?.then_some(name))
-    };
-    unless_doomed(task, attempt())
+impl Verdict {
+    pub fn work(self) -> Option<Afterwards> {
+        if let Self::Follow(work) = self { Some(work) } else { None }
+    }
 }
 
 /// The file that a call removes, if it does.
@@ -148,14 +98,6 @@ pub fn opened(task: Task, number: i64, [a, b, c, ..]: [u64; 6]) -> Option<(Place
     Some((Place::read(task, directory, path).ok()?, flags))
 }
 
-fn unless_doomed<T>(task: Task, outcome: Result<Option<T>>) -> Result<Option<T>> {
-    match outcome {
-        // The tracer stumbled over the arguments, as the call itself is about to.
-        Err(Error::System { cause, .. }) if dooms_the_call(&cause, task) => Ok(None),
-        outcome => outcome,
-    }
-}
-
 fn dooms_the_call(cause: &io::Error, task: Task) -> bool {
     match cause.raw_os_error() {
         Some(ENOENT | ENOTDIR | ELOOP | ENAMETOOLONG | EFAULT | ESRCH) => true,
@@ -167,23 +109,16 @@ fn dooms_the_call(cause: &io::Error, task: Task) -> bool {
 struct Call<'a> {
     journal: &'a mut Journal,
     task: Task,
-    /// Whether the tracer will see the call's outcome.
-    is_followed: bool,
+    sight: Sight,
 }
 
 impl Call<'_> {
-    fn record(&mut self, number: i64, [a, b, c, d, e, f]: [u64; 6]) -> Result<Option<Afterwards>> {
+    fn record(&mut self, number: i64, [a, b, c, d, e, f]: [u64; 6]) -> Result<Verdict> {
         const HERE: u64 = AT_FDCWD as u64;
-        const END: u64 = u64::MAX;
         let task = self.task;
         let place = |directory: u64, path| Place::read(task, directory as i32, path);
         let known = &mut self.journal.epoch.directories;
         let mut entry = |directory, path| place(directory, path)?.entry(known);
-        let file = |fd: u64| Found::descriptor(task, fd as i32);
-        let vector_len = || -> io::Result<u64> {
-            let len = |index: u64| Memory(task).read::<u64>(b + 16 * index + 8);
-            (0..c.min(1024)).try_fold(0u64, |sum, index| Ok(sum.saturating_add(len(index)?)))
-        };
         match number {
             SYS_open => return self.open(&place(HERE, a)?, b as i32),
             SYS_openat => return self.open(&place(a, b)?, c as i32),
@@ -206,10 +141,12 @@ impl Call<'_> {
                 return self.rename(from, to, if number == SYS_renameat2 { e as u32 } else { 0 });
             }
             SYS_memfd_create | SYS_dup | SYS_dup2 | SYS_dup3 => {
-                return Ok(Some(Afterwards::ReviewResult));
+                return Ok(Verdict::Follow(Afterwards::ReviewResult));
             }
-            SYS_fcntl if b as i32 != F_SETFL => return Ok(Some(Afterwards::ReviewResult)),
-            SYS_fcntl | SYS_lseek => return Ok(Some(Afterwards::Review(a as i32))),
+            SYS_fcntl if b as i32 != F_SETFL => {
+                return Ok(Verdict::Follow(Afterwards::ReviewResult));
+            }
+            SYS_fcntl | SYS_lseek => return Ok(Verdict::Follow(Afterwards::Review(a as i32))),
             SYS_mmap => return self.map(e as i32, c as i32, f..f.saturating_add(b)),
             SYS_mprotect | SYS_pkey_mprotect => {
                 watch::before_remapping(self.journal, task, a, b, 0)
@@ -239,17 +176,33 @@ impl Call<'_> {
                     (entry(c, d)?, e as i32 & (AT_SYMLINK_FOLLOW | AT_EMPTY_PATH) != 0);
                 return self.link(&place(a, b)?.find(follow)?, name);
             }
-            SYS_unlink | SYS_rmdir | SYS_unlinkat => {
-                let name = if number == SYS_unlinkat { entry(a, b) } else { entry(HERE, a) }?;
-                self.journal.removes(&name)
-            }
+            SYS_unlink => return self.remove(&place(HERE, a)?, true),
+            SYS_rmdir => return self.remove(&place(HERE, a)?, false),
+            SYS_unlinkat => return self.remove(&place(a, b)?, c as i32 == 0),
             SYS_chmod => self.journal.changes_mode(&place(HERE, a)?.find(true)?),
-            SYS_fchmod => self.journal.changes_mode(&file(a)?),
+            SYS_fchmod if self.is_new(a) => Ok(()),
+            SYS_fchmod => self.journal.changes_mode(&Found::descriptor(task, a as i32)?),
             SYS_fchmodat | SYS_fchmodat2 => self.journal.changes_mode(&place(a, b)?.find(true)?),
-            SYS_truncate => self.journal.overwrites(&place(HERE, a)?.find(true)?, b..END),
-            SYS_ftruncate => self.journal.overwrites(&file(a)?, b..END),
-            SYS_ioctl => self.journal.overwrites(&file(a)?, 0..END),
-            SYS_fallocate if b as i32 & !FALLOC_FL_KEEP_SIZE == 0 => Ok(()),
+            _ => return self.change_contents(number, [a, b, c, d, e, f]),
+        }?;
+        Ok(Verdict::Run)
+    }
+
+    fn change_contents(&mut self, number: i64, [a, b, c, d, e, _]: [u64; 6]) -> Result<Verdict> {
+        const END: u64 = u64::MAX;
+        let task = self.task;
+        let file = |fd: u64| Found::descriptor(task, fd as i32);
+        let vector_len = || -> io::Result<u64> {
+            let len = |index: u64| Memory(task).read::<u64>(b + 16 * index + 8);
+            (0..c.min(1024)).try_fold(0u64, |sum, index| Ok(sum.saturating_add(len(index)?)))
+        };
+        match number {
+            SYS_truncate => self.overwrite(&Place::read(task, AT_FDCWD, a)?.find(true)?, b..END),
+            SYS_ftruncate => self.overwrite(&file(a)?, b..END),
+            // Cloning into an empty file, which `cp` tries for each, is like an append.
+            SYS_ioctl if proc::fd_path(task, a as i32).metadata()?.len() == 0 => Ok(Verdict::Run),
+            SYS_ioctl => self.overwrite(&file(a)?, 0..END),
+            SYS_fallocate if b as i32 & !FALLOC_FL_KEEP_SIZE == 0 => Ok(Verdict::Run),
             SYS_fallocate
                 if b as i32 & (FALLOC_FL_COLLAPSE_RANGE | FALLOC_FL_INSERT_RANGE) != 0 =>
             {
@@ -264,23 +217,44 @@ impl Call<'_> {
             SYS_copy_file_range | SYS_splice => {
                 self.write(c, (d != 0).then(|| Memory(task).read(d)).transpose()?, e)
             }
-            _ => Ok(()),
-        }?;
-        Ok(None)
+            _ => Ok(Verdict::Run),
+        }
+    }
+
+    fn overwrite(&mut self, file: &Found, bytes: Range<u64>) -> Result<Verdict> {
+        let is_done = self.journal.saves(file, bytes, self.sight != Sight::Stop)?;
+        Ok(if is_done { Verdict::Run } else { Verdict::Unfinished })
+    }
+
+    /// A quick look at whether the file behind `fd` is new since the commit.
+    fn is_new(&self, fd: u64) -> bool {
+        let name = proc::fd_path(self.task, fd as i32).read_link();
+        name.is_ok_and(|name| without_deleted(&name).is_none() && self.journal.is_new(&name))
+    }
+
+    fn remove(&mut self, place: &Place, is_unlink: bool) -> Result<Verdict> {
+        let name = place.entry(&mut self.journal.epoch.directories)?;
+        let may_shelve = self.sight == Sight::Request { may_shelve: true };
+        if may_shelve && is_unlink && place.is_plain() && self.journal.shelves(&name)? {
+            return Ok(Verdict::Shelved(name));
+        }
+        self.journal.removes(&name).and(Ok(Verdict::Run))
     }
 
     /// A new file needs no review: nothing in it can be lost, and the next commit looks at all
     /// descriptors.
-    fn open(&mut self, place: &Place, flags: i32) -> Result<Option<Afterwards>> {
+    fn open(&mut self, place: &Place, flags: i32) -> Result<Verdict> {
         let (writes, follows) = (flags & O_ACCMODE != O_RDONLY, flags & O_NOFOLLOW == 0);
-        let review = writes.then_some(Afterwards::ReviewResult);
-        let unless_new = |is_new: bool| review.filter(|_| !is_new || flags & O_APPEND != 0);
+        let unless_new = |is_new: bool| match writes && (!is_new || flags & O_APPEND != 0) {
+            true => Verdict::Follow(Afterwards::ReviewResult),
+            false => Verdict::Run,
+        };
         if flags & O_PATH != 0 || flags & O_TMPFILE == O_TMPFILE {
             return Ok(unless_new(flags & O_PATH != 0));
         }
         if flags & (O_ACCMODE | O_CREAT | O_TRUNC) == O_RDONLY && !place.is_in_kernel() {
             self.journal.opens(place.spelling()?, follows);
-            return Ok(None);
+            return Ok(Verdict::Run);
         }
         if flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL {
             let name = place.entry(&mut self.journal.epoch.directories)?;
@@ -299,38 +273,38 @@ impl Call<'_> {
         let is_emptied = flags & O_TRUNC != 0
             && file.holds_data()
             && rustix::fs::access(file.handle(), rustix::fs::Access::WRITE_OK).is_ok();
-        if is_emptied {
-            self.journal.overwrites(&file, 0..u64::MAX)?;
-        } else if !writes {
+        if is_emptied && matches!(self.overwrite(&file, 0..u64::MAX)?, Verdict::Unfinished) {
+            return Ok(Verdict::Unfinished);
+        } else if !is_emptied && !writes {
             self.journal.reads(&file);
         }
-        Ok(unless_new(is_new || is_emptied).filter(|_| file.holds_data()))
+        Ok(if file.holds_data() { unless_new(is_new || is_emptied) } else { Verdict::Run })
     }
 
-    fn rename(&mut self, from: Name, to: Name, flags: u32) -> Result<Option<Afterwards>> {
+    fn rename(&mut self, from: Name, to: Name, flags: u32) -> Result<Verdict> {
         let exchange = flags & RENAME_EXCHANGE != 0;
         if from == to
             || flags & RENAME_NOREPLACE != 0 && to.symlink_metadata().is_ok()
             || !exchange && self.journal.renames_new(&from, &to)?
         {
-            return Ok(None);
+            return Ok(Verdict::Run);
         }
-        if self.is_followed {
+        if self.sight == Sight::Stop {
             self.journal.renames(&from, &to, exchange)?;
         }
-        Ok(Some(Afterwards::Renamed { from, to, exchange }))
+        Ok(Verdict::Follow(Afterwards::Renamed { from, to, exchange }))
     }
 
-    fn link(&mut self, file: &Found, name: Name) -> Result<Option<Afterwards>> {
+    fn link(&mut self, file: &Found, name: Name) -> Result<Verdict> {
         self.journal.links(file, &name)?;
-        Ok(Some(Afterwards::Linked(name)))
+        Ok(Verdict::Follow(Afterwards::Linked(name)))
     }
 
     /// A write at `offset`, or else at the descriptor's position.
-    fn write(&mut self, fd: u64, offset: Option<u64>, len: u64) -> Result<()> {
+    fn write(&mut self, fd: u64, offset: Option<u64>, len: u64) -> Result<Verdict> {
         let file = proc::fd_path(self.task, fd as i32).metadata()?;
         if !file.is_file() {
-            return Ok(());
+            return Ok(Verdict::Run);
         }
         let position = || Fields::of_descriptor(self.task, fd as i32)?.position();
         let start = offset.map_or_else(position, Ok)?;
@@ -338,25 +312,20 @@ impl Call<'_> {
         let slack = if offset.is_some() { 0 } else { len.saturating_mul(16) };
         let bytes = start..start.saturating_add(len).saturating_add(slack);
         if self.journal.covers(&file, &bytes) {
-            return Ok(());
+            return Ok(Verdict::Run);
         }
-        self.journal.overwrites(&Found::descriptor(self.task, fd as i32)?, bytes)
+        self.overwrite(&Found::descriptor(self.task, fd as i32)?, bytes)
     }
 
-    fn map(
-        &mut self,
-        fd: i32,
-        access: i32,
-        bytes: std::ops::Range<u64>,
-    ) -> Result<Option<Afterwards>> {
+    fn map(&mut self, fd: i32, access: i32, bytes: Range<u64>) -> Result<Verdict> {
         if Fields::of_descriptor(self.task, fd)?.flags()? & O_ACCMODE != O_RDWR {
-            return Ok(None);
+            return Ok(Verdict::Run);
         }
         if access & PROT_WRITE != 0 {
             let end = bytes.end.checked_next_multiple_of(storage::PAGE as u64).unwrap_or(u64::MAX);
             self.journal.overwrites(&Found::descriptor(self.task, fd)?, bytes.start..end)?;
         }
-        Ok(Some(Afterwards::WatchMappings))
+        Ok(Verdict::Follow(Afterwards::WatchMappings))
     }
 
     /// Binding a Unix socket to a path creates a file.

@@ -1,6 +1,5 @@
 //! Finds the file that a traced thread means by a path or a descriptor.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
@@ -36,7 +35,7 @@ pub fn leads_to(path: &Path, file: Inode) -> bool {
 }
 
 /// The names that directories had when they were last looked for.
-pub type Directories = HashMap<Inode, Name>;
+pub type Directories = foldhash::HashMap<Inode, Name>;
 
 impl Place {
     /// The string at `address`, relative to the descriptor `directory`.
@@ -84,7 +83,8 @@ impl Place {
     /// The path as the program spelled it, made absolute.
     pub fn spelling(&self) -> io::Result<PathBuf> {
         let Some(base) = &self.base else { return Ok(self.path.clone()) };
-        Ok(fs::read_link(base)?.join(self.path.strip_prefix(base).expect("it was joined to that")))
+        let relative = &self.path.as_os_str().as_bytes()[base.as_os_str().len() + 1..];
+        Ok(fs::read_link(base)?.join(OsStr::from_bytes(relative)))
     }
 
     pub fn find(&self, follow_link: bool) -> io::Result<Found> {
@@ -118,7 +118,7 @@ impl Place {
 
 /// A file that exists, held so that it cannot be swapped for another.
 pub struct Found {
-    file: File,
+    hold: Hold,
     pub metadata: Metadata,
     /// Absolute, with no symbolic link in it.
     pub name: Name,
@@ -126,7 +126,19 @@ pub struct Found {
     pub is_unlinked: bool,
 }
 
+enum Hold {
+    Own(File),
+    /// The link in `/proc` to a descriptor of a stopped process.
+    Lent(PathBuf),
+}
+
 impl Found {
+    /// Like [`Found::descriptor`] at less cost, for as long as the process is stopped.
+    pub fn lent(task: Task, fd: i32) -> io::Result<Self> {
+        let link = proc::fd_path(task, fd);
+        Ok(Self::new(fs::read_link(&link)?, link.metadata()?, Hold::Lent(link)))
+    }
+
     pub fn descriptor(task: Task, fd: i32) -> io::Result<Self> {
         Self::open(&proc::fd_path(task, fd), true)
     }
@@ -134,11 +146,14 @@ impl Found {
     pub fn open(path: &Path, follow_link: bool) -> io::Result<Self> {
         let flags = libc::O_PATH | if follow_link { 0 } else { libc::O_NOFOLLOW };
         let file = File::options().read(true).custom_flags(flags).open(path)?;
-        let (link, metadata) = (fs::read_link(handle(&file))?, file.metadata()?);
+        Ok(Self::new(fs::read_link(handle(&file))?, file.metadata()?, Hold::Own(file)))
+    }
+
+    fn new(link: PathBuf, metadata: Metadata, hold: Hold) -> Self {
         let is_there = || fs::metadata(&link).is_ok_and(|there| inode(&there) == inode(&metadata));
         let former = without_deleted(&link).filter(|_| !is_there());
         let is_unlinked = former.is_some() || is_hidden(&link);
-        Ok(Self { file, name: former.unwrap_or(&link).into(), metadata, is_unlinked })
+        Self { hold, name: former.unwrap_or(&link).into(), metadata, is_unlinked }
     }
 
     pub fn inode(&self) -> Inode {
@@ -152,7 +167,10 @@ impl Found {
 
     /// A path that leads to it even if it has no name.
     pub fn handle(&self) -> PathBuf {
-        handle(&self.file)
+        match &self.hold {
+            Hold::Own(file) => handle(file),
+            Hold::Lent(link) => link.clone(),
+        }
     }
 
     pub fn reader(&self) -> io::Result<File> {

@@ -11,13 +11,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
 use super::fingerprint::Stamp;
-use super::found::{Inode, despite_mode, inode};
+use super::found::{Inode, birth, despite_mode, inode};
 use crate::name::Name;
 use crate::store::room;
 use crate::volume;
@@ -53,7 +52,7 @@ pub enum Changes {
 struct Watch {
     version: Version,
     stamp: Stamp,
-    birth: Option<SystemTime>,
+    birth: Option<i64>,
     changes: Changes,
     first_size: u64,
     holders: Vec<Weak<Held>>,
@@ -106,7 +105,7 @@ pub fn hold(
     store: &Path,
     is_sent: impl FnOnce(Version) -> bool,
 ) -> (Version, Option<Arc<Held>>) {
-    let (stamp, birth, size) = (Stamp::from(found), found.created().ok(), found.len());
+    let (stamp, birth, size) = (Stamp::from(found), birth(found), found.len());
     let fresh = || Version { generation: GENERATIONS.fetch_add(1, Relaxed), size };
     let mut watched = WATCHED.lock();
     let watch = watched.entry(inode(found)).or_insert_with(|| Watch {

@@ -1,11 +1,12 @@
 //! Notes what the job opens for reading. The job only waits until the path is known: a thread
 //! looks at the files afterwards, many at a time.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
 
 use super::fingerprint::Stamp;
 use super::found::{Found, Inode, is_kernel_file, links_in};
@@ -77,7 +78,7 @@ impl Inputs {
 }
 
 fn look(paths: &[(PathBuf, bool)]) -> Vec<Sighting> {
-    let (mut sightings, mut done) = (Vec::new(), HashSet::new());
+    let (mut sightings, mut done) = (Vec::new(), HashSet::default());
     for (spelling, follows) in paths.iter().filter(|path| done.insert((path.0.as_os_str(), path.1)))
     {
         if let Ok(file) = Found::open(spelling, *follows) {

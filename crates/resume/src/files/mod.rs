@@ -21,6 +21,7 @@ pub mod manifest;
 pub mod patterns;
 pub mod record;
 pub mod rollback;
+pub mod selection;
 pub mod shelf;
 mod stash;
 pub mod survey;

@@ -42,7 +42,7 @@ impl Patterns {
             let rest = path.strip_prefix(directory).into_iter().flat_map(Path::ancestors);
             rest.take_while(|part| *part != Path::new("")).any(|part| pattern.matches_path(part))
         };
-        path.ancestors().any(|above| self.names.contains(above))
+        !self.names.is_empty() && path.ancestors().any(|above| self.names.contains(above))
             || self.patterns.iter().any(matches)
     }
 }

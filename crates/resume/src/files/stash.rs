@@ -16,6 +16,7 @@ use crate::store::STASH;
 
 pub struct Stash {
     pub store: PathBuf,
+    exists: bool,
     count: u64,
     /// Whether a power cut could take a file out of it again.
     is_unsynced: bool,
@@ -24,7 +25,8 @@ pub struct Stash {
 
 impl Stash {
     pub fn new(store: &Path) -> Self {
-        Self { store: store.into(), count: 0, is_unsynced: false, aliases: HashMap::new() }
+        let (exists, count, is_unsynced, aliases) = Default::default();
+        Self { store: store.into(), exists, count, is_unsynced, aliases }
     }
 
     /// Keeps the file at `path` durably, and returns its name relative to the store. It is
@@ -45,8 +47,9 @@ impl Stash {
     /// Makes sure that the stash exists, and returns a number that nothing in it has.
     pub fn next_number(&mut self) -> Result<u64> {
         let directory = self.store.join(STASH);
-        if fs::DirBuilder::new().mode(0o700).create(&directory).is_ok() {
+        if !self.exists && fs::DirBuilder::new().mode(0o700).create(&directory).is_ok() {
             Unsynced::parents(&[&directory.into()]).sync()?;
+            self.exists = true;
         }
         self.count += 1;
         Ok(self.count)

@@ -66,7 +66,9 @@ impl Ids {
     pub fn select(filter: &mut Filter) {
         filter.select(&FIRST, &[Test::Has(0, !0)]).select(&SECOND, &[Test::Has(1, !0)]);
         filter.select(&CLOCKED, &[Test::Has(0, i32::MIN)]).select(&RETURNING, &[]);
-        filter.select(&[SYS_timer_create, SYS_waitid], &[]).select(&SPAWNS, &[]);
+        filter
+            .select(&[SYS_timer_create, SYS_waitid, SYS_open, SYS_openat], &[])
+            .select(&SPAWNS, &[]);
         for request in [TIOCSPGRP, TIOCGPGRP, TIOCGSID] {
             filter.select(&[SYS_ioctl], &[Test::Is(1, request as i32)]);
         }

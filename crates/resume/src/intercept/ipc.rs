@@ -6,8 +6,8 @@ use std::ffi::CString;
 use std::io;
 
 use libc::*;
-use nix::mqueue::{MQ_OFlag, mq_open};
 
+use super::leftovers::{Key, Ledger, Made};
 use crate::sys::ipc::{Kind, Object};
 use crate::sys::memory::Memory;
 use crate::sys::task::{Regs, Task};
@@ -17,13 +17,6 @@ const GETS: [i64; 4] = [SYS_shmget, SYS_semget, SYS_msgget, SYS_mq_open];
 const OPERATIONS: [i64; 2] = [SYS_semop, SYS_semtimedop];
 const USES: [i64; 6] = [SYS_shmat, SYS_shmctl, SYS_semctl, SYS_msgctl, SYS_msgsnd, SYS_msgrcv];
 
-/// Something that the job has made, and that outlasts it.
-#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum Made {
-    Object(Object),
-    Queue(CString),
-}
-
 /// What the kernel will add to a process's semaphores when it ends, by set and number.
 pub type Adjustments = HashMap<(i32, u16), i32>;
 
@@ -32,6 +25,7 @@ pub struct Registry {
     pub made: Vec<Made>,
     /// The id that the job knows, for objects whose real one differs.
     known: HashMap<Object, i32>,
+    pub ledger: Ledger,
 }
 
 pub fn select(filter: &mut Filter, translates: bool) {
@@ -49,9 +43,26 @@ fn kind(call: i64) -> Option<Kind> {
 }
 
 impl Registry {
+    /// Before something is made, if `key` is free. Returns whether it is.
+    pub fn plan(&mut self, key: Key) -> bool {
+        let is_free = key.find().is_none();
+        if is_free {
+            self.ledger.plan(key, &self.made);
+        }
+        is_free
+    }
+
+    pub fn add(&mut self, made: Made) {
+        self.made.retain(|other| {
+            *other != made && !matches!(other, Made::Object(old) if old.status().is_err())
+        });
+        self.made.push(made);
+        self.ledger.write(&self.made);
+    }
+
     /// Takes on an object that has been restored.
     pub fn adopt(&mut self, object: Object, known: i32) {
-        self.made.push(Made::Object(object));
+        self.add(Made::Object(object));
         self.known.insert(object, known);
     }
 
@@ -64,17 +75,17 @@ impl Registry {
     }
 
     /// At the entry to a call. If its outcome matters, returns whether it may make something.
-    pub fn before(&self, task: Task, regs: &mut Regs) -> Option<bool> {
-        let first = regs.args()[0] as i32;
+    pub fn before(&mut self, task: Task, regs: &mut Regs) -> Option<bool> {
+        let [first, second, third, ..] = regs.args().map(|argument| argument as i32);
         if regs.call == SYS_mq_open {
-            let name = queue_name(task, regs).ok()?;
-            let mode = nix::sys::stat::Mode::empty();
-            let found = mq_open(&*name, MQ_OFlag::O_RDONLY, mode, None).map(nix::mqueue::mq_close);
-            return found.is_err().then_some(true);
+            let key = Key::Queue(queue_name(task, regs).ok()?);
+            return (second & O_CREAT != 0 && self.plan(key)).then_some(true);
         }
         let kind = kind(regs.call)?;
         if GETS.contains(&regs.call) {
-            return Some(first == IPC_PRIVATE || Object::get(kind, first, 0, 0).is_err());
+            let flags = if kind == Kind::Queue { second } else { third };
+            let may_make = first == IPC_PRIVATE || flags & IPC_CREAT != 0;
+            return Some(may_make && self.plan(Key::Object(kind, first)));
         }
         if let Some(real) = self.real(kind, first) {
             regs.set_arg(0, real.1 as u64);
@@ -82,20 +93,20 @@ impl Registry {
         (OPERATIONS.contains(&regs.call) && undone(task, regs).next().is_some()).then_some(false)
     }
 
-    /// After such a call has succeeded. Returns whether it has made something.
+    /// After such a call has succeeded.
     pub fn after(
         &mut self,
         task: Task,
         regs: &mut Regs,
         is_new: bool,
         adjustments: &mut Adjustments,
-    ) -> bool {
+    ) {
         if OPERATIONS.contains(&regs.call) {
             for (number, change) in undone(task, regs) {
                 *adjustments.entry((regs.args()[0] as i32, number)).or_default() -= change;
             }
             adjustments.retain(|_, amount| *amount != 0);
-            return false;
+            return;
         }
         let made = match kind(regs.call) {
             Some(kind) => {
@@ -110,16 +121,12 @@ impl Registry {
             }
             None => match queue_name(task, regs) {
                 Ok(name) => Made::Queue(name),
-                Err(_) => return false,
+                Err(_) => return,
             },
         };
         if is_new {
-            self.made.retain(|other| {
-                *other != made && !matches!(other, Made::Object(old) if old.status().is_err())
-            });
-            self.made.push(made);
+            self.add(made);
         }
-        is_new
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod clocks;
 pub mod ids;
 pub mod ipc;
+pub mod leftovers;
 pub mod owners;
 pub mod paths;
 mod route;

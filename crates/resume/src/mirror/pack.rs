@@ -66,6 +66,9 @@ impl Pack {
     pub fn push(&mut self, stream: u64, number: u64, checksum: u64, bytes: &[u8]) {
         let words = bytes.rchunks(64).take_while(|chunk| **chunk == [0; 64]).count();
         let len = bytes.len() - 64 * words;
+        if self.data.is_empty() {
+            self.data.reserve(FULL as usize + bytes.len());
+        }
         self.blocks.push(Block { stream, number, checksum, len: len as u32 });
         self.data.extend_from_slice(&bytes[..len]);
     }

@@ -22,6 +22,8 @@ use crate::store::head::Phase;
 /// After a commit it rests for this many times the processor time that it has used, within a limit.
 const STRETCH: u32 = 30;
 const LONGEST_REST: Duration = Duration::from_secs(3);
+/// How much nicer than the job it is, so that it mostly uses processors that the job leaves idle.
+const NICER: i32 = 10;
 const RETRY: Duration = Duration::from_millis(500);
 /// Once the job has ended, the run waits this long for a mirror that fails, and for one that is silent.
 const FAILING: Duration = Duration::from_secs(10);
@@ -96,6 +98,8 @@ impl Sender {
 }
 
 fn serve(mut uploader: Uploader, outbox: &Outbox, report: &Mutex<MirrorReport>, store: &Path) {
+    // On Linux this concerns only the thread, and those that it starts.
+    let _ = rustix::process::nice(NICER);
     let (mut rest, mut failed, mut failures) = (Duration::ZERO, None, 0);
     while let Some(snapshot) = outbox.take(rest, failed.take()) {
         let began = processor_time();

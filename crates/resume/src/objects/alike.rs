@@ -20,11 +20,35 @@ const FIRST_MARK: u64 = 0x7f00_0000;
 
 /// One descriptor of each description, with that description's index, in the order of `kcmp`.
 #[derive(Default)]
-pub struct Alike(Vec<(Held, usize)>);
+pub struct Alike(Vec<Member>);
+
+struct Member {
+    held: Held,
+    index: usize,
+    rank: Option<u32>,
+}
+
+/// The places that descriptors had among many alike at the last commit. They mostly keep their order,
+/// and to check one takes two calls of `kcmp`.
+pub type Ranks = foldhash::HashMap<Held, u32>;
 
 impl Alike {
     pub fn first(&self) -> Option<usize> {
-        self.0.first().map(|first| first.1)
+        self.0.first().map(|first| first.index)
+    }
+
+    pub fn ranks(&self) -> impl Iterator<Item = (Held, u32)> {
+        self.0.iter().filter(|_| self.0.len() > FEW).map(|member| member.held).zip(0..)
+    }
+
+    /// The place of a new description, if its old `rank` still tells that.
+    fn old_place(&self, held: Held, rank: u32) -> Option<usize> {
+        let place = self.0.partition_point(|member| member.rank < Some(rank));
+        let is = |member: Option<&Member>, order| {
+            member.is_none_or(|it| descriptor::compare(it.held, held).is_ok_and(|is| is == order))
+        };
+        (is(self.0[..place].last(), Ordering::Less) && is(self.0.get(place), Ordering::Greater))
+            .then_some(place)
     }
 
     /// The index of the description of `held`. If that is new, it becomes `index`. `take` makes a
@@ -32,29 +56,31 @@ impl Alike {
     pub fn find_or_add(
         &mut self,
         (held, index): (Held, usize),
+        ranks: &Ranks,
         take: impl Fn() -> io::Result<File>,
         marks: Option<&mut Marks>,
     ) -> io::Result<usize> {
-        let mut may_ask = true;
-        let order = |other: &(Held, usize)| {
-            descriptor::compare(other.0, held)
+        let (mut may_ask, rank) = (true, ranks.get(&held).copied());
+        let order = |other: &Member| {
+            descriptor::compare(other.held, held)
                 .inspect_err(|_| may_ask = false)
                 .unwrap_or(Ordering::Equal)
         };
-        let place = match self.0.binary_search_by(order) {
-            Ok(same) if may_ask => return Ok(self.0[same].1),
+        let known = rank.and_then(|rank| self.old_place(held, rank));
+        let place = match known.map_or_else(|| self.0.binary_search_by(order), Err) {
+            Ok(same) if may_ask => return Ok(self.0[same].index),
             Err(place) if may_ask => place,
             _ => {
-                let others: Vec<_> = self.0.iter().map(|other| other.0).collect();
+                let others: Vec<_> = self.0.iter().map(|other| other.held).collect();
                 if let Some(same) = find_by_flags(&others, &take()?)? {
-                    return Ok(self.0[same].1);
+                    return Ok(self.0[same].index);
                 } else if let Some(marks) = marks.filter(|_| others.len() >= FEW) {
                     return marks.add(take()?, index).and(Ok(index));
                 }
                 others.len()
             }
         };
-        self.0.insert(place, (held, index));
+        self.0.insert(place, Member { held, index, rank });
         Ok(index)
     }
 }

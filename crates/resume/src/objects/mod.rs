@@ -99,6 +99,7 @@ pub struct Notes {
     /// The paths that have been given to inotify.
     pub watched: HashMap<Inode, Name>,
     pub ipc: Registry,
+    ranks: alike::Ranks,
 }
 
 impl Objects {

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
 use crate::files::found::{Found, Inode};
-use crate::intercept::ipc::{Made, Registry};
+use crate::intercept::ipc::Registry;
+use crate::intercept::leftovers::{Key, Made};
 use crate::sys::{ipc, proc};
 
 #[derive(Serialize, Deserialize)]
@@ -100,9 +101,10 @@ impl Queue {
         let flags = MQ_OFlag::O_RDWR | MQ_OFlag::O_CREAT | MQ_OFlag::O_EXCL | MQ_OFlag::O_NONBLOCK;
         let limits = MqAttr::new(0, self.limits[0], self.limits[1], 0);
         let action = format!("make the message queue {} again", name.to_string_lossy());
+        registry.plan(Key::Queue(name.clone()));
         let file = open(name, flags, self.mode | 0o600, Some(&limits)).to(&action)?;
         match &self.name {
-            Some(name) => registry.made.push(Made::Queue(name.clone())),
+            Some(name) => registry.add(Made::Queue(name.clone())),
             None => mq_unlink(&*passing).to(&action)?,
         }
         self.fill(&file).to(&action).and(Ok(file))

@@ -54,7 +54,7 @@ type Likeness = (Inode, Name, i32, u64, u64);
 /// The objects that have been found so far.
 #[derive(Default)]
 struct Seen {
-    alike: HashMap<Likeness, Alike>,
+    alike: foldhash::HashMap<Likeness, Alike>,
     marks: Marks,
     /// The spaces of the files with no name.
     unlinked: HashSet<Space>,
@@ -95,6 +95,7 @@ impl<'a> Saver<'a> {
     /// in `holder` a thread that it is due to.
     pub fn join_ends(&mut self, holder: &mut Option<Task>) -> Result<()> {
         let seen = std::mem::take(&mut self.seen);
+        self.notes.ranks = seen.alike.values().flat_map(Alike::ranks).collect();
         seen.pipes.require_both_ends(holder)?;
         self.objects.terminals = seen.terminals.save(&self.names, holder)?;
         seen.sockets.join(&mut self.objects.sockets, &mut self.notes.sockets, &self.names, holder)
@@ -135,7 +136,8 @@ impl<'a> Saver<'a> {
                 let same = match alike.first().filter(|_| !must_ask) {
                     Some(first) => first,
                     None => {
-                        alike.find_or_add(((handle.task, fd), index), || handle.take(fd), marks)?
+                        let new = ((handle.task, fd), index);
+                        alike.find_or_add(new, &self.notes.ranks, || handle.take(fd), marks)?
                     }
                 };
                 if same != index {

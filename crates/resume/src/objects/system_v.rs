@@ -4,7 +4,8 @@ use libc::{IPC_CREAT, IPC_EXCL};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result};
-use crate::intercept::ipc::{Made, Registry};
+use crate::intercept::ipc::Registry;
+use crate::intercept::leftovers::{Key, Made};
 use crate::sys::ipc::{Kind, Object, Status};
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +49,7 @@ pub fn restore(all: &[Saved], registry: &mut Registry) -> Result<()> {
     for Saved { object: Object(kind, known), status, values, messages } in all {
         let action = format!("make the System V object with the key {:#x} again", status.key);
         let flags = IPC_CREAT | IPC_EXCL | i32::from(status.mode & 0o777);
+        registry.plan(Key::Object(*kind, status.key));
         let object = Object::get(*kind, status.key, status.size, flags).to(&action)?;
         registry.adopt(object, *known);
         if *kind == Kind::Semaphores {

@@ -47,11 +47,10 @@ impl Descriptor {
 pub fn save(handle: &Handle, saver: &mut Saver) -> Result<(Vec<Descriptor>, Vec<Watch>)> {
     let (task, mut table, mut watches) = (handle.task, Vec::new(), Vec::new());
     let examine = |&fd: &i32| -> io::Result<_> {
-        Ok((fd, Found::descriptor(task, fd)?, Fields::of_descriptor(task, fd)?))
+        Ok((fd, Found::lent(task, fd)?, Fields::of_descriptor(task, fd)?))
     };
-    // The tracer holds each file while it looks, so it takes some at a time.
     let numbers = proc::descriptors(task)?;
-    for examined in numbers.chunks(256).flat_map(|some| parallel::map(some, 64, examine)) {
+    for examined in numbers.chunks(2048).flat_map(|some| parallel::map(some, 64, examine)) {
         let (fd, file, fields) = examined?;
         let (description, is_new) = saver.describe(handle, fd, &file, &fields)?;
         let position = saver.unmarked(description).map_or_else(|| fields.position(), Ok)?;

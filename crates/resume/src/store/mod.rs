@@ -123,11 +123,21 @@ impl Store {
 
     /// Ends the run, and drops its image. `result` is the checksum of what it leaves for `--once`.
     pub fn close(&self, phase: Phase, result: Option<u64>) -> Result<()> {
+        self.end(phase, result)?;
+        self.empty()
+    }
+
+    /// The first half of [`Store::close`].
+    pub fn end(&self, phase: Phase, result: Option<u64>) -> Result<()> {
         self.head.update(|head| {
             (head.waiting, head.result) = (None, result);
             (head.phase, head.commit, head.gap, head.journal) =
                 (phase, None, None, Position::fresh());
-        })?;
+        })
+    }
+
+    /// The second half, which can take a while.
+    pub fn empty(&self) -> Result<()> {
         Pages::create(&*self.storage)?;
         Log::create(&*self.storage)?;
         self.empty_stash()

@@ -8,7 +8,7 @@ use storage::markers::COMMIT_REQUEST;
 
 use super::Supervisor;
 use crate::error::{Error, Result};
-use crate::files::calls as file_calls;
+use crate::files::calls::{self as file_calls, Sight, Verdict};
 use crate::files::found::Place;
 use crate::files::watch::Watch;
 use crate::intercept::clocks::Clocks;
@@ -56,7 +56,7 @@ const NOTED: [i64; 8] = [
 /// The filter that every run starts with.
 pub fn filter() -> Filter {
     let mut filter = Filter::new();
-    file_calls::select(&mut filter);
+    crate::files::selection::select(&mut filter);
     ipc::select(&mut filter, false);
     filter.select(&DROPS_RIGHTS, &[]);
     filter.select(&[&CONFINES[..], &PERSONAL, &LOCKS, &NOTED, &[SYS_connect]].concat(), &[]);
@@ -89,8 +89,9 @@ impl Supervisor {
             let _ = shift.unshift(task, &mut regs);
         }
         self.paths.translate(task, &mut regs);
-        let recorded = file_calls::before(&mut self.journal, task, regs.call, regs.args());
-        let afterwards = self.or_gap(recorded).flatten().map(Afterwards::File);
+        let recorded =
+            file_calls::before(&mut self.journal, task, (regs.call, regs.args()), Sight::Stop);
+        let afterwards = self.or_gap(recorded).and_then(Verdict::work).map(Afterwards::File);
         let afterwards = afterwards
             .or_else(|| {
                 self.tree.notes.ipc.before(task, &mut regs).map(|is_new| Afterwards::Ipc { is_new })
@@ -191,10 +192,7 @@ impl Supervisor {
         else {
             return;
         };
-        let registry = &mut self.tree.notes.ipc;
-        if registry.after(task, regs, is_new, &mut process.adjustments) {
-            self.legacy.leave(&registry.made);
-        }
+        self.tree.notes.ipc.after(task, regs, is_new, &mut process.adjustments);
     }
 
     fn succeeded(&mut self, task: Task, regs: &mut Regs) -> Result<Vec<Watch>> {

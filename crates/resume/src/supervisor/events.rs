@@ -7,8 +7,8 @@ use libc::*;
 
 use super::Supervisor;
 use crate::error::Result;
-use crate::files::calls::may_be_quick;
 use crate::files::found::Found;
+use crate::files::selection::may_be_quick;
 use crate::intercept::waits;
 use crate::process::Origin;
 use crate::process::tracee::{Recall, State};
@@ -201,7 +201,7 @@ impl Supervisor {
         let original = task.regs()?;
         let mut regs = original;
         waits::entered(&mut tracee.wait, task, &mut regs)?;
-        let is_recalled = tracee.recall == Recall::Ordered && may_be_quick(regs.call);
+        let is_recalled = tracee.recall == Recall::Ordered && may_be_quick(regs.call, regs.args());
         tracee.recall = if is_recalled { Recall::Entered } else { Recall::None };
         if is_recalled && !self.tree.ids.is_empty() {
             // Bad arguments stay as they are, for the kernel to refuse.

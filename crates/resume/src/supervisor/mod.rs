@@ -26,6 +26,7 @@ use crate::error::{Error, Result};
 use crate::files::inventory::Inventory;
 use crate::files::journal::Journal;
 use crate::files::kept::KeptFiles;
+use crate::intercept::leftovers::Ledger;
 use crate::intercept::paths::Paths;
 use crate::life::witness::Roll;
 use crate::notice::{Once, say};
@@ -103,7 +104,8 @@ impl Supervisor {
         kept: KeptFiles,
         roll: Roll,
     ) -> Result<Self> {
-        let tree = Tree::new(started.task)?;
+        let mut tree = Tree::new(started.task)?;
+        tree.notes.ipc.ledger = Ledger::create(store.storage())?;
         settings::allow_all_descriptors(proc::own())?;
         Ok(Self {
             tree,
@@ -184,7 +186,7 @@ impl Supervisor {
         let is_early = self.head.get().commit.is_none();
         if !was_asked && (status.success() || is_early && status.code().is_some()) {
             // What a job that has finished leaves behind is meant to stay.
-            self.legacy.leave(&[]);
+            self.tree.notes.ipc.ledger.clear();
         }
         Ok(End {
             status,

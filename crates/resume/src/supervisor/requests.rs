@@ -13,7 +13,8 @@ use procfs_core::sys::kernel::Version;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Supervisor;
-use crate::files::calls;
+use crate::files::calls::{self, Sight, Verdict};
+use crate::files::selection;
 use crate::intercept::waits::RESTART;
 use crate::process::tracee::{Afterwards, Recall};
 use crate::sys::notify::{Listener, Request};
@@ -40,10 +41,10 @@ pub struct Requests {
     loses_answers: bool,
 }
 
-/// The instructions of the filter for those calls, or none.
-pub fn quick_filter() -> Vec<u64> {
+/// The instructions of the filter for those calls, or none. `translates` is for a job whose ids differ.
+pub fn quick_filter(translates: bool) -> Vec<u64> {
     let mut filter = Filter::new();
-    calls::select_quick(&mut filter);
+    selection::select_quick(&mut filter, translates);
     let is_wanted = std::env::var_os(NO_LISTENER).is_none_or(|value| value.is_empty());
     if is_wanted { filter.finish_notifying() } else { Vec::new() }
 }
@@ -120,43 +121,45 @@ impl Supervisor {
     }
 
     fn take_request(&mut self, request: Request) {
-        self.journal.takes_turns = true;
-        let result = self.decide(request);
-        self.journal.takes_turns = false;
-        if std::mem::take(&mut self.journal.has_stopped_short) {
-            self.requests.unfinished.push_back(request);
-        } else if let Some(listener) = &self.requests.listener {
-            listener.answer(&request, result);
-        }
+        let verdict = self.decide(request);
+        let result = match (verdict, self.tree.tracee(request.task)) {
+            (Verdict::Run, _) | (_, None) => None,
+            (Verdict::Unfinished, _) => return self.requests.unfinished.push_back(request),
+            (Verdict::Shelved(name), Some(tracee)) => {
+                tracee.shelved = self.requests.loses_answers.then_some(name);
+                Some(0)
+            }
+            (Verdict::Follow(work), Some(tracee)) if tracee.recall == Recall::Entered => {
+                tracee.afterwards = Some(Afterwards::File(work));
+                None
+            }
+            // The trap makes the kernel restart the call.
+            (Verdict::Follow(_), Some(tracee)) => {
+                tracee.recall = Recall::Ordered;
+                request.task.interrupt().ok().and(Some(RESTART))
+            }
+        };
+        self.requests.listener.iter().for_each(|listener| listener.answer(&request, result));
     }
 
-    /// Records the call. Returns its result, unless it is to run.
-    fn decide(&mut self, Request { task, call, args, .. }: Request) -> Option<i64> {
-        let tracee = self.tree.tracee(task)?;
+    /// Records the call.
+    fn decide(&mut self, Request { task, call, args, .. }: Request) -> Verdict {
+        let Some(tracee) = self.tree.tracee(task) else { return Verdict::Run };
         tracee.shelved = None;
-        if tracee.recall == Recall::Entered {
-            let recorded = calls::before(&mut self.journal, task, call, args);
-            let afterwards = self.or_gap(recorded).flatten().map(Afterwards::File);
-            self.tree.tracee(task)?.afterwards = afterwards;
-            return None;
-        }
-        // A watcher would hear of a rename.
-        if !self.requests.has_other_rights && self.tree.notes.watched.is_empty() {
-            let shelved = calls::shelve(&mut self.journal, task, call, args);
-            if let Some(name) = self.or_gap(shelved).flatten() {
-                self.tree.tracee(task)?.shelved = self.requests.loses_answers.then_some(name);
-                return Some(0);
-            }
-        }
-        let may_hold_id = !self.tree.ids.is_empty()
-            && calls::opened(task, call, args).is_some_and(|opened| opened.0.is_in_kernel());
-        if !may_hold_id {
-            let recorded = calls::before_quick(&mut self.journal, task, call, args);
-            self.or_gap(recorded).flatten().filter(|_| !self.journal.has_stopped_short)?;
-        }
-        // The trap makes the kernel restart the call.
-        self.tree.tracee(task)?.recall = Recall::Ordered;
-        task.interrupt().ok().and(Some(RESTART))
+        let sight = if tracee.recall == Recall::Entered {
+            Sight::Stop
+        } else if !self.tree.ids.is_empty()
+            && calls::opened(task, call, args).is_some_and(|opened| opened.0.is_in_kernel())
+        {
+            // Its path may hold an id, and only a stop can change that.
+            return Verdict::Follow(calls::Afterwards::ReviewResult);
+        } else {
+            // A watcher would hear of a rename.
+            let may_shelve = !self.requests.has_other_rights && self.tree.notes.watched.is_empty();
+            Sight::Request { may_shelve }
+        };
+        let recorded = calls::before(&mut self.journal, task, (call, args), sight);
+        self.or_gap(recorded).unwrap_or_default()
     }
 
     /// At a trap or a signal. A thread can be interrupted until its request has been received, and
@@ -164,7 +167,7 @@ impl Supervisor {
     pub(super) fn hide_interruption(&mut self, task: Task) -> io::Result<()> {
         let mut regs = task.regs()?;
         let (call, args) = (regs.call, regs.args());
-        if regs.rax != INTERRUPTED || !calls::may_be_quick(call) {
+        if regs.rax != INTERRUPTED || !selection::may_be_quick(call, args) {
             return Ok(());
         }
         let may_wait = calls::opened(task, call, args).is_some_and(|(place, flags)| {

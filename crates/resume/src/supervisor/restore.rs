@@ -38,6 +38,7 @@ pub fn launch_for(
         if image.processes.iter().any(|process| keeping.shift(process) != Clocks::default()) {
             Clocks::select(&mut filter);
         }
+        let translates = matches!(keeping, Keeping::Translation { .. });
         usage::select(&mut filter);
         paths.select(&mut filter);
         ipc::select(&mut filter, !image.objects.system_v.is_empty());
@@ -49,7 +50,7 @@ pub fn launch_for(
             environment: Vec::new(),
             filter: filter.finish(),
             // A notification cannot lead a path elsewhere.
-            quick_filter: if paths.has_moved() { Vec::new() } else { quick_filter() },
+            quick_filter: if paths.has_moved() { Vec::new() } else { quick_filter(translates) },
             replacements,
             signals,
         }

@@ -61,6 +61,11 @@ impl Object {
         Ok(Status { key, creator, mode: (words[2] >> 32) as u16, size })
     }
 
+    /// The second in which it was made, or last given other settings.
+    pub fn changed(self) -> io::Result<i64> {
+        Ok(self.control(IPC_STAT)?[[9, 8, 8][self.0 as usize]] as i64)
+    }
+
     pub fn remove(self) -> io::Result<()> {
         self.control(IPC_RMID).map(drop)
     }

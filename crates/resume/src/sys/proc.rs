@@ -1,7 +1,7 @@
 //! What `/proc` says about a thread.
 
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use procfs_core::FromRead;
@@ -96,7 +96,16 @@ pub struct Fields(String);
 
 impl Fields {
     pub fn of_descriptor(task: Task, fd: i32) -> io::Result<Self> {
-        fs::read_to_string(path(task, format_args!("fdinfo/{fd}"))).map(Self)
+        let (mut file, mut text) =
+            (fs::File::open(path(task, format_args!("fdinfo/{fd}")))?, vec![0; 256]);
+        // The kernel fills the buffer if it can, so most take one call. A commit reads thousands.
+        let len = file.read(&mut text)?;
+        if len == text.len() {
+            file.read_to_end(&mut text)?;
+        } else {
+            text.truncate(len);
+        }
+        String::from_utf8(text).map(Self).map_err(io::Error::other)
     }
 
     /// One for each POSIX timer.

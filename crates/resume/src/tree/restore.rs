@@ -83,9 +83,7 @@ impl Tree {
             pages,
             (streams, kept),
             &mut self.notes,
-        );
-        legacy.leave(&self.notes.ipc.made);
-        let opened = opened?;
+        )?;
         let supplies = Supplies {
             keeping,
             pages,

@@ -5,11 +5,13 @@
 //! takes of them is worked out again, since a new file has its time of birth and a removed one its
 //! [name in the stash](crate::files::shelf). All bursts end within a second.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use super::Journal;
 use crate::error::Result;

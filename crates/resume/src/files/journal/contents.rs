@@ -79,18 +79,23 @@ impl Journal {
             || self.epoch.saved.get(&inode(file)).is_some_and(has_all)
     }
 
-    /// Before `bytes` of `file` are overwritten or cut off. If the journal [takes
-    /// turns](Journal::takes_turns), it may stop short, and must be called again.
+    /// Before `bytes` of `file` are overwritten or cut off.
     pub fn overwrites(&mut self, file: &Found, bytes: Range<u64>) -> Result<()> {
+        self.saves(file, bytes, false).map(drop)
+    }
+
+    /// The same. If it `takes_turns`, it writes one record at most. Returns whether all are saved.
+    pub fn saves(&mut self, file: &Found, bytes: Range<u64>, takes_turns: bool) -> Result<bool> {
         self.epoch.unrecorded.remove(&file.inode());
         self.covers(&file.metadata, &bytes);
         let Some(path) = self.may_write(file)? else {
             self.epoch.unrecorded.insert(file.inode());
-            return Ok(());
+            return Ok(true);
         };
         let (mut saved, started) =
             (self.epoch.saved.remove(&file.inode()).expect("just noted"), Instant::now());
-        let (records, outcome) = (saved.records, self.save(file, &path, &bytes, &mut saved));
+        let records = saved.records;
+        let outcome = self.save((file, &path), &bytes, &mut saved, takes_turns);
         if saved.records > records {
             self.epoch.cost += started.elapsed();
         }
@@ -100,11 +105,11 @@ impl Journal {
 
     fn save(
         &mut self,
-        file: &Found,
-        path: &Name,
+        (file, path): (&Found, &Name),
         bytes: &Range<u64>,
         saved: &mut Saved,
-    ) -> Result<()> {
+        takes_turns: bool,
+    ) -> Result<bool> {
         let (size, records) = (file.metadata.len().min(saved.size), saved.records);
         let mut wanted = saved.chunks_of(bytes, size);
         // Once the syncs have cost as much as saving the whole file would, save it in large parts.
@@ -116,9 +121,8 @@ impl Journal {
             let (chunks, offset) = (&mut saved.chunks, first * CHUNK);
             if chunks.contains(&first) {
                 continue;
-            } else if self.takes_turns && saved.records > records {
-                self.has_stopped_short = true;
-                break;
+            } else if takes_turns && saved.records > records {
+                return Ok(false);
             }
             let reader = file.reader().on(path, "read")?;
             let data = next_data(&reader, offset).unwrap_or(u64::MAX..u64::MAX);
@@ -149,6 +153,6 @@ impl Journal {
                 saved.first_missing += 1;
             }
         }
-        Ok(())
+        Ok(true)
     }
 }

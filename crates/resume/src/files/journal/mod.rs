@@ -34,10 +34,10 @@ const COST_OF_FILE: Duration = Duration::from_micros(20);
 #[derive(Default)]
 pub struct Epoch {
     /// Files that did not exist then. Undoing their creation undoes everything else.
-    born: HashSet<Name>,
+    born: foldhash::HashSet<Name>,
     /// Names whose files went to the stash, and may still be there after a power cut. One that
     /// was shelved has the number of its burst.
-    vacated: HashMap<Name, Option<u64>>,
+    vacated: foldhash::HashMap<Name, Option<u64>>,
     saved: HashMap<Inode, Saved>,
     /// Files that have been found to need no records.
     unrecorded: HashSet<Inode>,
@@ -83,27 +83,12 @@ pub struct Journal {
     /// Files of the store that each commit depends on.
     pub always_synced: Vec<Name>,
     bursts: Bursts,
-    /// Whether a call saves only some megabytes of old bytes, so that others need not wait for it.
-    pub takes_turns: bool,
-    pub has_stopped_short: bool,
 }
 
 impl Journal {
     pub fn new(log: Log, store: &Path) -> Self {
         let (epoch, exempt, keep, appended, always_synced, bursts) = Default::default();
-        let (stash, takes_turns, has_stopped_short) = (Stash::new(store), false, false);
-        Self {
-            log,
-            stash,
-            epoch,
-            exempt,
-            keep,
-            appended,
-            always_synced,
-            bursts,
-            takes_turns,
-            has_stopped_short,
-        }
+        Self { log, stash: Stash::new(store), epoch, exempt, keep, appended, always_synced, bursts }
     }
 
     /// Begins the records after a commit, at which the files in `open` had these lengths. The
@@ -153,7 +138,12 @@ impl Journal {
         // The number may have been another file's.
         self.epoch.unrecorded.remove(&file.inode());
         self.epoch.inputs.add(inputs::links_to(spelling, file));
-        !file.is_unlinked && self.epoch.born.contains(&file.name)
+        !file.is_unlinked && self.is_new(&file.name)
+    }
+
+    /// Whether what is called `name` has come since the commit.
+    pub fn is_new(&self, name: &Path) -> bool {
+        self.epoch.born.contains(name)
     }
 
     /// Adds the inputs so far to the changes: before those that may have removed them since.
@@ -432,8 +422,7 @@ impl Journal {
     }
 
     fn touch_directory(&mut self, entry: &Path) {
-        let new = entry.parent().filter(|&directory| !self.epoch.touched.contains(directory));
-        self.epoch.touched.extend(new.map(Name::from));
+        self.epoch.touched.extend(entry.parent().map(Name::from));
     }
 
     fn append(&mut self, record: &Record) -> Result<()> {
