@@ -34,3 +34,8 @@ fn gather(dir: &Path, size: usize, text: &mut Vec<u8>) {
         }
     }
 }
+
+/// The numbers from 1 to `count`, one a line.
+pub fn lines(count: u32) -> String {
+    (1..=count).map(|number| format!("{number}\n")).collect()
+}

@@ -94,6 +94,13 @@ impl Running {
         assert!(self.text().contains(text), "no {text:?} from {}", self.describe());
     }
 
+    /// The same for its stderr.
+    #[track_caller]
+    pub fn wait_for_error(&self, text: &str) {
+        wait_until(text, || self.errors().contains(text) || self.has_ended());
+        assert!(self.errors().contains(text), "no {text:?} in {:?}", self.errors());
+    }
+
     /// Signals the process itself, and none that it started.
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(self.pid(), signal).unwrap();

@@ -2,8 +2,9 @@
 
 use rustix::process::{Signal, kill_process_group};
 
+use crate::harness::corpus::lines;
 use crate::harness::{self, Watched};
-use crate::site::{Site, await_line, lines};
+use crate::site::Site;
 
 const RUN: &str = "exec nvthreads run --store st --sync 1h -- bash count";
 /// Until `go` appears, it has a child with a seccomp filter, which no commit can save.
@@ -86,7 +87,7 @@ fn a_job_that_cannot_be_committed_is_not_stopped_and_list_says_why() {
     site.run("nvthreads stop st").says("the job runs on, and cannot be committed").exits(1);
     assert!(site.ok("nvthreads list").contains("commits wait: the program holds"));
     running.signal(Signal::USR1);
-    await_line(&running, "the job stops once it can be committed");
+    running.wait_for_error("the job stops once it can be committed");
     site.go();
     running.finish().exits(75);
 }

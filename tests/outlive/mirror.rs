@@ -2,8 +2,9 @@
 
 use rustix::process::Signal;
 
+use crate::harness::corpus::lines;
 use crate::harness::{Watched, wait_until};
-use crate::site::{Site, await_line, lines};
+use crate::site::Site;
 
 const RUN: &str = "mkdir -p w; cd w; exec nvthreads run --sync 1h --mirror ~/m -- bash ~/count";
 /// Prints all that `churn.sh` leaves in the working directory.
@@ -70,7 +71,7 @@ fn a_job_that_is_lost_at_random_moments_finishes_in_another_directory() {
     site.0.write("hold", "");
     for life in 0..5 {
         let running = site.shell(&run(life)).start();
-        await_line(&running, if life == 0 { "round 2" } else { "resuming" });
+        running.wait_for_error(if life == 0 { "round 2" } else { "resuming" });
         wait_until("it is mirrored", || {
             site.list(&format!("w{life}"))[0]["mirror_sent_bytes"] != 0
         });
@@ -99,11 +100,11 @@ fn a_lagging_mirror_gets_the_files_as_they_were_at_the_commit() {
     let run = "mkdir w; cd w; echo data >input; exec nvthreads run --sync 1h --mirror ~/m -- bash -e ~/job";
     let running = site.halfway(run);
     site.ok("mv m away; nvthreads commit w/.nvthreads/*; touch hang go");
-    await_line(&running, "hanging");
-    await_line(&running, "the job runs on and its mirror lags");
+    running.wait_for_error("hanging");
+    running.wait_for_error("the job runs on and its mirror lags");
     assert!(site.ok("nvthreads list w").contains("has no commit of this run: the mirror"));
     site.ok("mv away m");
-    await_line(&running, "the mirror has caught up");
+    running.wait_for_error("the mirror has caught up");
     running.kill();
     let expected = site.text("w/log");
     site.ok("rm -r w hang");
@@ -127,7 +128,7 @@ fn only_changes_are_sent_and_old_objects_go() {
     let first = size();
     for step in 1..=8 {
         site.0.write(format!("go{step}"), "");
-        await_line(&running, &format!("step {step}"));
+        running.wait_for_error(&format!("step {step}"));
         await_mirror(&site, "w");
         assert!(step > 1 || size() < first + (2 << 20), "{} after {first}", size());
     }
@@ -141,12 +142,12 @@ fn a_second_run_fences_out_the_first() {
     let first = site.halfway(RUN);
     await_mirror(&site, "w");
     let second = site.shell(&RUN.replace(" w;", " v;")).start();
-    await_line(&second, "resuming");
+    second.wait_for_error("resuming");
     await_mirror(&site, "v");
     await_mirror(&site, "v");
     let objects = site.ok("ls m");
     site.ok("nvthreads commit w/.nvthreads/*");
-    await_line(&first, "another run has taken it over");
+    first.wait_for_error("another run has taken it over");
     second.kill();
     site.go();
     first.finish().success();
@@ -166,7 +167,7 @@ fn the_newer_of_store_and_mirror_counts() {
     };
     let until = |step: u32, script: String| {
         let running = site.shell(&script).start();
-        await_line(&running, &format!("step {step}"));
+        running.wait_for_error(&format!("step {step}"));
         running.signal(Signal::TERM);
         let said = running.finish().exits(75).stderr;
         site.0.write(format!("go{step}"), "");

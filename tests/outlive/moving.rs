@@ -1,7 +1,8 @@
 //! A job resumes in another directory, and after its temporary files were wiped.
 
+use crate::harness::corpus::lines;
 use crate::harness::{self, Running, Scratch};
-use crate::site::{Site, lines};
+use crate::site::Site;
 
 /// Works through absolute paths that it has learnt at its start, before and after it says `halfway`.
 const ABSOLUTE: &str = r#"
@@ -33,7 +34,7 @@ fn crashed() -> Site {
 
 fn crash(site: &Site, running: Running, directory: &str, step: u32) {
     site.ok(&format!("nvthreads commit {directory}/.nvthreads/*; touch hang{step} go{step}"));
-    crate::site::await_line(&running, "hanging");
+    running.wait_for_error("hanging");
     running.kill();
     site.ok(&format!("rm hang{step}"));
 }
@@ -162,7 +163,7 @@ fn temporary_files_come_back_after_a_wipe() {
         site.ok("mkdir w t1 t2");
         let running = site.halfway(&run("t1"));
         site.ok("nvthreads commit w/.nvthreads/*; touch hang go");
-        crate::site::await_line(&running, "hanging");
+        running.wait_for_error("hanging");
         running.kill();
         site.ok(&format!("rm -rf hang t1 {shm}/*"));
         site.run(&run(next)).says("brought back").success();

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
+use crate::harness::corpus::lines;
 use crate::harness::minio::{self, KEY, Minio, SECRET};
 use crate::harness::{self, Watched, wait_until};
 use crate::mirror::{LOOK, await_mirror, churning};
-use crate::site::{Site, await_line, lines};
+use crate::site::Site;
 
 const RUN: &str = "mkdir -p w; cd w; exec nvthreads run --mirror s3://jobs/a/b -- bash ~/count";
 
@@ -27,7 +28,7 @@ fn a_job_that_is_deleted_twenty_times_finishes_from_minio() {
         let running = minio.serve(&mut site.shell(run)).start();
         // Every fourth life may end while it is still being fetched.
         if life % 4 != 3 {
-            await_line(&running, if life == 0 { "round 2" } else { "resuming" });
+            running.wait_for_error(if life == 0 { "round 2" } else { "resuming" });
         }
         if life % 4 == 0 {
             wait_until("it is mirrored", || {
@@ -73,7 +74,7 @@ fn minio_may_hang_and_fences_a_second_writer() {
         );
     }
     let first = minio.serve(&mut site.shell(&RUN.replace("run", "run --sync 1h"))).start();
-    await_line(&first, "halfway");
+    first.wait_for_error("halfway");
     await_mirror(&site, "w");
     minio.signal(Signal::STOP);
     site.ok("for _ in 1 2 3; do nvthreads commit w/.nvthreads/*; done");
@@ -82,10 +83,10 @@ fn minio_may_hang_and_fences_a_second_writer() {
     await_mirror(&site, "w");
 
     let second = minio.serve(&mut site.shell(&RUN.replace(" w;", " v;"))).start();
-    await_line(&second, "resuming");
+    second.wait_for_error("resuming");
     await_mirror(&site, "v");
     site.ok("nvthreads commit w/.nvthreads/*");
-    await_line(&first, "another run has taken it over");
+    first.wait_for_error("another run has taken it over");
     site.go();
     [first, second].into_iter().for_each(|running| drop(running.finish().success()));
     assert_eq!(site.text("v/out"), lines(20));

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::harness::{Finished, Running, Scratch, Watched, wait_until};
+use crate::harness::{Finished, Running, Scratch, Watched};
 
 /// A job that writes the numbers to 20 into `out`. After 10 it says so, and waits for the file `go`
 /// in its home. It reports any signal that it sees.
@@ -47,7 +47,7 @@ impl Site {
     #[track_caller]
     pub fn halfway(&self, script: &str) -> Running {
         let running = self.shell(script).start();
-        await_line(&running, "halfway");
+        running.wait_for_error("halfway");
         running
     }
 
@@ -66,16 +66,4 @@ impl Site {
     pub fn list(&self, directory: &str) -> Vec<Value> {
         serde_json::from_str(&self.ok(&format!("nvthreads list --json {directory}"))).unwrap()
     }
-}
-
-/// Waits for a line on stderr.
-#[track_caller]
-pub fn await_line(running: &Running, line: &str) {
-    wait_until(line, || running.errors().contains(line) || running.has_ended());
-    assert!(running.errors().contains(line), "no {line:?} in {:?}", running.errors());
-}
-
-/// The numbers from 1 to `count`, one a line.
-pub fn lines(count: u32) -> String {
-    (1..=count).map(|number| format!("{number}\n")).collect()
 }

@@ -1,17 +1,13 @@
 //! Jobs with many files, descriptors or pages are followed in quick ways, and to the same effect.
 
 use crate::harness::{Watched, skip};
-use crate::job::{Job, MACHINES, await_line};
+use crate::job::{Job, MACHINES};
 use crate::kills::{INTO_OUT, survives};
 
 const BY_PTRACE: &str = r#"NVTHREADS_PTRACE_ONLY=1 exec "$@" > out"#;
 
 fn busy(case: &str) -> Job {
     Job::of_c("busy", &[], &[case]).in_shell(INTO_OUT)
-}
-
-fn shell(job: &Job, script: &str) {
-    job.scratch.command("bash").args(["-ec", script]).finish().success();
 }
 
 macro_rules! resumes {
@@ -39,7 +35,7 @@ resumes! {
 #[test]
 fn files_that_were_removed_in_a_burst_and_are_still_in_use() {
     let job = busy("committed_in_use");
-    shell(&job, "mkdir files; for n in $(seq 0 299); do printf old > files/$n; done");
+    job.beside("mkdir files; for n in $(seq 0 299); do printf old > files/$n; done");
     job.crash();
     job.resume();
 }
@@ -53,12 +49,12 @@ print('halfway', file=sys.stderr, flush=True)
 while not os.path.exists('../go'): time.sleep(0.002)
 for n in range(200, 300): os.unlink(str(n))";
     let job = Job::new(&["python3", "-Sc", script]);
-    shell(&job, "mkdir files; cd files; touch $(seq 0 299)");
+    job.beside("mkdir files; cd files; touch $(seq 0 299)");
     let running = job.command().start();
-    await_line(&running, "halfway");
-    shell(&job, "mv files theirs; cp -a theirs files; touch go");
+    running.wait_for_error("halfway");
+    job.beside("mv files theirs; cp -a theirs files; touch go");
     running.finish().success();
-    shell(&job, "rmdir theirs; test $(ls files | wc -l) = 100");
+    job.beside("rmdir theirs; test $(ls files | wc -l) = 100");
 }
 
 #[test]
@@ -70,9 +66,9 @@ fn many_small_files_come_and_go() {
 fn an_edit_of_one_among_many_outputs_is_noticed() {
     let job = busy("many_outputs");
     job.crash();
-    shell(&job, "cp -p files/7 was; printf new > files/7; touch -r was files/7");
+    job.beside("cp -p files/7 was; printf new > files/7; touch -r was files/7");
     job.command().finish().exits(125).says("files/7 has changed");
-    shell(&job, "mv was files/7");
+    job.beside("mv was files/7");
     job.resume();
 }
 

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::harness::{Scratch, Watched, have, skip};
-use crate::job::{Job, MACHINES, await_line, compile};
+use crate::job::{Job, MACHINES, compile};
 
 fn corner(case: &str) -> Job {
     Job::of_c("corners", &[], &[case])
@@ -50,7 +50,7 @@ fn too_old_a_kernel_is_named_before_the_program_runs() {
 
 fn crashes_and_resumes(job: &Job) {
     let running = job.command().start();
-    await_line(&running, "started");
+    running.wait_for_error("started");
     job.await_commits(&running, 2);
     assert_eq!(running.kill().stderr, "started\n");
     job.scratch.write("again", "");

@@ -4,8 +4,9 @@ use std::os::unix::process::ExitStatusExt;
 
 use rustix::process::{Signal, kill_process_group};
 
+use crate::harness::corpus::lines;
 use crate::harness::{Watched, wait_until};
-use crate::job::{Job, await_line, lines};
+use crate::job::Job;
 
 #[test]
 fn a_signal_to_end_comes_once_and_after_a_commit() {
@@ -14,7 +15,7 @@ fn a_signal_to_end_comes_once_and_after_a_commit() {
         for to_group in [false, true] {
             let job = Job::of_c("polite", &[], &[way]);
             let running = job.command().start();
-            await_line(&running, "started");
+            running.wait_for_error("started");
             if to_group {
                 kill_process_group(running.pid(), signal).unwrap()
             } else {
@@ -41,7 +42,7 @@ fn a_job_that_leaves_on_a_warning_signal_is_committed_first_and_not_finished() {
         let mut job = Job::new(&["bash", "-c", &script]);
         job.options.push("--once");
         let running = job.command().start();
-        await_line(&running, "started");
+        running.wait_for_error("started");
         running.signal(signal);
         assert_eq!(running.finish().status.success(), !trap.is_empty());
         job.scratch.write("again", "");
@@ -57,9 +58,9 @@ fn a_job_that_survives_a_signal_is_committed_again_and_can_finish() {
             .every("50ms")
             .in_shell(r#"exec env --default-signal "$@""#);
         let running = job.command().start();
-        await_line(&running, "started");
+        running.wait_for_error("started");
         running.signal(signal);
-        await_line(&running, "caught");
+        running.wait_for_error("caught");
         job.await_commits(&running, 3);
         job.scratch.write("again", "");
         running.finish().success();
@@ -77,7 +78,7 @@ fn other_signals_and_the_status_pass_through() {
     let job =
         Job::new(&["bash", "-c", "trap 'exit 9' ALRM; echo started >&2; while :; do :; done"]);
     let running = job.command().start();
-    await_line(&running, "started");
+    running.wait_for_error("started");
     running.signal(Signal::ALARM);
     running.finish().exits(9);
     let killed = Job::new(&["bash", "-c", "kill -ABRT $$"]).command().finish();
@@ -151,12 +152,12 @@ fn a_run_killed_before_any_commit_is_undone() {
     let job = Job::new(&["bash", "-c", script]);
     job.scratch.write("old", "kept");
     let running = job.command().start();
-    await_line(&running, "started");
+    running.wait_for_error("started");
     running.kill();
     job.scratch.nvthreads(["recover", "store"]).finish().success();
     assert!(job.text("old") == "kept" && !job.has("made"));
     let running = job.command().start();
-    await_line(&running, "started");
+    running.wait_for_error("started");
     running.kill();
     job.scratch.write("again", "");
     job.command().finish().success();
@@ -182,7 +183,7 @@ fn nvcheckpoint_commits_the_process() {
     job.scratch.adopt(&crate::harness::compile_linked("tests/resume/programs/linked.c", &[]));
     job.options.extend(["--persist", "process"]);
     let running = job.command().start();
-    await_line(&running, "at the crash point");
+    running.wait_for_error("at the crash point");
     assert_eq!(job.commits(), 1);
     running.kill();
     job.scratch.write("again", "");

@@ -3,7 +3,7 @@
 use rustix::process::{Signal, kill_process_group};
 
 use crate::harness::{Watched, wait_until};
-use crate::job::{Job, MACHINES, await_line};
+use crate::job::{Job, MACHINES};
 
 fn family(case: &str) -> Job {
     Job::of_c("family", &[], &[case]).in_shell(r#"exec "$@" > out"#)
@@ -65,7 +65,7 @@ fn a_signal_to_the_group_commits_before_any_member_sees_it() {
     for signal in [Signal::INT, Signal::TERM, Signal::USR2] {
         let job = Job::new(&["bash", "-c", PIPELINE]);
         let running = job.command().start();
-        await_line(&running, "started");
+        running.wait_for_error("started");
         kill_process_group(running.pid(), signal).unwrap();
         assert!(!running.finish().status.success());
         job.scratch.write("again", "");
@@ -121,7 +121,7 @@ fn a_member_that_dies_during_a_commit_leaves_a_whole_tree() {
     assert_eq!(running.kill().stderr, "");
     job.scratch.nvthreads(["check", "store"]).finish().success();
     let resumed = job.command().start();
-    await_line(&resumed, "resuming from");
+    resumed.wait_for_error("resuming from");
     job.await_commits(&resumed, 2);
     assert!(!resumed.has_ended(), "the shell still waits for its worker");
 }
@@ -135,7 +135,7 @@ fn a_run_inside_a_run_is_part_of_it() {
     );
     job.words = vec!["bash".into(), "-c".into(), script];
     let running = job.command().start();
-    await_line(&running, "started");
+    running.wait_for_error("started");
     job.await_commits(&running, 2);
     running.kill();
     job.scratch.write("again", "");

@@ -113,15 +113,21 @@ impl Job {
     /// Takes a program that uses `steps.h` past its commit, and kills it at its crash point.
     pub fn crash(&self) -> Finished {
         let running = self.command().start();
-        await_line(&running, "at the commit point");
+        running.wait_for_error("at the commit point");
         let before = self.commits();
         running.signal(Signal::HUP);
         self.await_commit(&running, before + 1);
         self.scratch.write("go", "");
-        await_line(&running, "at the crash point");
+        running.wait_for_error("at the crash point");
         let killed = running.kill();
         self.scratch.write("again", "");
         killed
+    }
+
+    /// Runs a script in its directory, unprotected.
+    #[track_caller]
+    pub fn beside(&self, script: &str) {
+        self.scratch.command("bash").args(["-ec", script]).finish().success();
     }
 
     /// Runs the command again, to a successful end.
@@ -155,16 +161,4 @@ impl Job {
 
 pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
     harness::compile(&format!("tests/resume/programs/{name}.c"), flags)
-}
-
-/// Waits for a line on stderr.
-#[track_caller]
-pub fn await_line(running: &Running, line: &str) {
-    wait_until(line, || running.errors().contains(line) || running.has_ended());
-    assert!(running.errors().contains(line), "no {line:?} in {:?}", running.errors());
-}
-
-/// The numbers from 1 to `count`, one a line.
-pub fn lines(count: u32) -> String {
-    (1..=count).map(|number| format!("{number}\n")).collect()
 }

@@ -3,16 +3,12 @@
 use std::collections::BTreeSet;
 
 use crate::harness::{Scratch, Watched, skip};
-use crate::job::{Job, await_line};
+use crate::job::Job;
 
 fn odd(case: &str) -> Job {
     let job = Job::of_c("odd", &[], &[case]).in_shell(r#"exec "$@" > out"#);
     job.scratch.write("old", "old");
     job
-}
-
-fn shell(job: &Job, script: &str) {
-    job.scratch.command("bash").args(["-ec", script]).finish().success();
 }
 
 macro_rules! resumes {
@@ -50,7 +46,7 @@ fn recover_rolls_a_mapped_file_back() {
 fn an_exchange_of_files_that_were_then_copied_is_refused() {
     let job = odd("exchange");
     job.crash();
-    shell(&job, "mkdir aside; mv old new aside; cp -p aside/* .");
+    job.beside("mkdir aside; mv old new aside; cp -p aside/* .");
     job.command().finish().exits(125).says("may have exchanged");
     assert_eq!(job.text("new"), "old");
 }
@@ -60,13 +56,13 @@ fn an_exchange_of_files_that_were_then_copied_is_refused() {
 fn a_copied_directory_is_listed_once_or_refused() {
     for case in ["half_listed", "all_listed"] {
         let job = odd(case);
-        shell(&job, "mkdir many; cd many; touch $(seq -f %060g 1500)");
+        job.beside("mkdir many; cd many; touch $(seq -f %060g 1500)");
         job.crash();
-        shell(&job, "mv many aside; mkdir many; cd many; touch $(seq -f %060g 1500 | tac)");
+        job.beside("mv many aside; mkdir many; cd many; touch $(seq -f %060g 1500 | tac)");
         let ended = job.command().finish();
         if !ended.status.success() && case == "half_listed" {
             ended.exits(125).says("whose copy has another order");
-            shell(&job, "rm -r many; mv aside many");
+            job.beside("rm -r many; mv aside many");
             job.resume();
         }
         let out = job.text("out");
@@ -80,11 +76,11 @@ fn a_removed_file_with_a_name_that_is_unknown_makes_commits_wait() {
         "trap : HUP; exec 3>> old; rm old; echo removed >&2; until [ -e again ]; do :; done";
     let job = Job::new(&["bash", "-c", script]);
     job.scratch.write("old", "old");
-    shell(&job, "ln old twin");
+    job.beside("ln old twin");
     let running = job.command().start();
-    await_line(&running, "removed");
+    running.wait_for_error("removed");
     running.signal(rustix::process::Signal::HUP);
-    await_line(&running, "now has only other names");
+    running.wait_for_error("now has only other names");
 }
 
 #[test]

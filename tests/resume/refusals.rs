@@ -4,7 +4,8 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 
 use crate::harness::Watched;
-use crate::job::{Job, await_line, lines};
+use crate::harness::corpus::lines;
+use crate::job::Job;
 
 /// It has read and closed `header`, has `in` open, and has `libm.so.6` mapped.
 fn crashed() -> Job {
@@ -88,7 +89,7 @@ fn another_command_line_unless_fresh() {
 fn a_store_in_use() {
     let job = Job::of_c("kernel", &[], &[]);
     let running = job.command().start();
-    await_line(&running, "at the commit point");
+    running.wait_for_error("at the commit point");
     job.command().finish().exits(125).says("in use by process");
     assert_eq!(job.scratch.inspect("store")["state"], "running");
 }
@@ -116,7 +117,7 @@ fn but_not_an_input_that_was_closed_and_changed_before_the_commit() {
     let job = job.every("20ms");
     job.scratch.write("input", "first\n");
     let running = job.command().start();
-    await_line(&running, "started");
+    running.wait_for_error("started");
     job.scratch.write("input", "second\n");
     job.await_commits(&running, 2);
     running.kill();

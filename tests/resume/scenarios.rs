@@ -4,8 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use crate::harness::corpus::lines;
 use crate::harness::{Watched, skip, wait_until};
-use crate::job::{Job, MACHINES, Machine, await_line, lines};
+use crate::job::{Job, MACHINES, Machine};
 
 #[test]
 fn signals_timers_pipes_sockets_and_locks_come_back() {
@@ -88,7 +89,7 @@ fn a_program_that_dropped_root_does_not_get_it_back() {
     let words = ["setpriv", "--reuid=65534", "--regid=65534", "--groups=7", "bash", "-c", script];
     let job = Job { scratch, ..Job::new(&words).every("20ms") };
     let running = job.command().start();
-    await_line(&running, "started");
+    running.wait_for_error("started");
     job.await_commits(&running, 2);
     running.kill();
     job.scratch.write("again", "");
@@ -113,8 +114,8 @@ fn commits_wait_for_what_cannot_be_saved() {
             skip("this machine has no io_uring");
             continue;
         }
-        await_line(&running, &format!("commits wait: the program holds {cause}"));
-        await_line(&running, " (holder). They go on when");
+        running.wait_for_error(&format!("commits wait: the program holds {cause}"));
+        running.wait_for_error(" (holder). They go on when");
         let before = job.commits();
         std::thread::sleep(std::time::Duration::from_millis(150));
         assert!(job.commits() <= before + 1, "one may have been under way");

@@ -1,7 +1,8 @@
 //! Redirections and pipes.
 
 use crate::harness::Watched;
-use crate::job::{Job, lines};
+use crate::harness::corpus::lines;
+use crate::job::Job;
 
 fn copier(shell: &'static str) -> Job {
     let job = Job::of_c("copier", &[], &[]).in_shell(shell);
