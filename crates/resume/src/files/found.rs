@@ -134,9 +134,9 @@ enum Hold {
 
 impl Found {
     /// Like [`Found::descriptor`] at less cost, for as long as the process is stopped.
-    pub fn lent(task: Task, fd: i32) -> io::Result<Self> {
-        let link = proc::fd_path(task, fd);
-        Ok(Self::new(fs::read_link(&link)?, link.metadata()?, Hold::Lent(link)))
+    pub fn lent(table: &proc::Table, fd: i32) -> io::Result<Self> {
+        let link = proc::fd_path(table.task, fd);
+        Ok(Self::new(table.link(fd)?, link.metadata()?, Hold::Lent(link)))
     }
 
     pub fn descriptor(task: Task, fd: i32) -> io::Result<Self> {
@@ -222,7 +222,8 @@ pub fn has_other_names(path: &Path) -> bool {
 }
 
 pub fn is_kernel_file(path: &Path) -> bool {
-    path.starts_with("/proc") || path.starts_with("/sys")
+    let top = path.has_root().then(|| path.iter().nth(1)).flatten();
+    top.is_some_and(|top| top == "proc" || top == "sys")
 }
 
 /// `path` without the mark that `/proc` puts on a removed file, if it has that.

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
+use std::num::NonZeroU32;
 
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
@@ -24,25 +25,29 @@ pub struct Alike(Vec<Member>);
 
 struct Member {
     held: Held,
-    index: usize,
-    rank: Option<u32>,
+    index: u32,
+    rank: Option<NonZeroU32>,
 }
 
 /// The places that descriptors had among many alike at the last commit. They mostly keep their order,
 /// and to check one takes two calls of `kcmp`.
-pub type Ranks = foldhash::HashMap<Held, u32>;
+pub type Ranks = foldhash::HashMap<Held, NonZeroU32>;
 
 impl Alike {
     pub fn first(&self) -> Option<usize> {
-        self.0.first().map(|first| first.index)
+        self.0.first().map(|first| first.index as usize)
     }
 
-    pub fn ranks(&self) -> impl Iterator<Item = (Held, u32)> {
-        self.0.iter().filter(|_| self.0.len() > FEW).map(|member| member.held).zip(0..)
+    pub fn ranks(&self) -> impl Iterator<Item = (Held, NonZeroU32)> {
+        self.0
+            .iter()
+            .filter(|_| self.0.len() > FEW)
+            .map(|member| member.held)
+            .zip((1..).filter_map(NonZeroU32::new))
     }
 
     /// The place of a new description, if its old `rank` still tells that.
-    fn old_place(&self, held: Held, rank: u32) -> Option<usize> {
+    fn old_place(&self, held: Held, rank: NonZeroU32) -> Option<usize> {
         let place = self.0.partition_point(|member| member.rank < Some(rank));
         let is = |member: Option<&Member>, order| {
             member.is_none_or(|it| descriptor::compare(it.held, held).is_ok_and(|is| is == order))
@@ -68,19 +73,19 @@ impl Alike {
         };
         let known = rank.and_then(|rank| self.old_place(held, rank));
         let place = match known.map_or_else(|| self.0.binary_search_by(order), Err) {
-            Ok(same) if may_ask => return Ok(self.0[same].index),
+            Ok(same) if may_ask => return Ok(self.0[same].index as usize),
             Err(place) if may_ask => place,
             _ => {
                 let others: Vec<_> = self.0.iter().map(|other| other.held).collect();
                 if let Some(same) = find_by_flags(&others, &take()?)? {
-                    return Ok(self.0[same].index);
+                    return Ok(self.0[same].index as usize);
                 } else if let Some(marks) = marks.filter(|_| others.len() >= FEW) {
                     return marks.add(take()?, index).and(Ok(index));
                 }
                 others.len()
             }
         };
-        self.0.insert(place, Member { held, index, rank });
+        self.0.insert(place, Member { held, index: index as u32, rank });
         Ok(index)
     }
 }

@@ -26,6 +26,9 @@ pub struct Lock {
 /// The locks that are held through one descriptor.
 pub fn save(fields: &Fields) -> Result<Vec<Lock>> {
     let lines: Vec<_> = fields.all("lock").collect();
+    if lines.is_empty() {
+        return Ok(Vec::new());
+    }
     let Locks(locks) = Locks::from_read(lines.join("\n").as_bytes()).map_err(io::Error::other)?;
     let convert = |lock: procfs_core::Lock| {
         let command = match lock.lock_type {

@@ -16,7 +16,7 @@ use crate::objects::open::{Directory, Opened};
 use crate::objects::save::Saver;
 use crate::objects::{Notes, Objects, Target};
 use crate::sys::parallel;
-use crate::sys::proc::{self, Fields};
+use crate::sys::proc;
 use crate::trace::courier::Courier;
 use crate::trace::handle::Handle;
 use crate::trace::remote::Remote;
@@ -46,9 +46,9 @@ impl Descriptor {
 /// Returns the table, and the watches that it needs.
 pub fn save(handle: &Handle, saver: &mut Saver) -> Result<(Vec<Descriptor>, Vec<Watch>)> {
     let (task, mut table, mut watches) = (handle.task, Vec::new(), Vec::new());
-    let examine = |&fd: &i32| -> io::Result<_> {
-        Ok((fd, Found::lent(task, fd)?, Fields::of_descriptor(task, fd)?))
-    };
+    let shown = proc::Table::open(task)?;
+    let examine =
+        |&fd: &i32| -> io::Result<_> { Ok((fd, Found::lent(&shown, fd)?, shown.fields(fd)?)) };
     let numbers = proc::descriptors(task)?;
     for examined in numbers.chunks(2048).flat_map(|some| parallel::map(some, 64, examine)) {
         let (fd, file, fields) = examined?;

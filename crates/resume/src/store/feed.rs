@@ -12,6 +12,8 @@ use super::pages::Space;
 
 const CHUNK_PAGES: usize = 1024;
 const MOST_CHUNKS: usize = 32;
+/// The writer gets no chunk before so many are full, since it would take a processor from the copying.
+const HELD_BACK: u64 = 16;
 
 pub enum Message {
     Pages(Chunk),
@@ -33,6 +35,7 @@ pub struct Feed {
     pub count: u64,
     live: Vec<Range<u64>>,
     filling: Option<Chunk>,
+    waiting: Vec<Chunk>,
     made: usize,
     full: Sender<Message>,
     empty: Receiver<Chunk>,
@@ -40,7 +43,8 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(full: Sender<Message>, empty: Receiver<Chunk>) -> Self {
-        Self { everything: false, count: 0, live: Vec::new(), filling: None, made: 0, full, empty }
+        let (everything, count, live, filling, waiting, made) = Default::default();
+        Self { everything, count, live, filling, waiting, made, full, empty }
     }
 
     /// Makes these pages part of the commit. They must be copied unless they are unchanged.
@@ -68,8 +72,11 @@ impl Feed {
             let outcome = read(&ranges, &mut chunk.data[first * PAGE..chunk.keys.len() * PAGE]);
             self.count += (chunk.keys.len() - first) as u64;
             match chunk.keys.len() {
-                CHUNK_PAGES => self.send(Message::Pages(chunk)),
+                CHUNK_PAGES => self.waiting.push(chunk),
                 _ => self.filling = Some(chunk),
+            }
+            if self.count >= HELD_BACK * CHUNK_PAGES as u64 {
+                self.hand_over();
             }
             outcome?;
         }
@@ -78,11 +85,16 @@ impl Feed {
 
     /// Ends the commit with the message that `last` makes of its keys.
     pub fn finish(&mut self, last: impl FnOnce(Vec<Range<u64>>) -> Message) {
-        if let Some(chunk) = self.filling.take() {
-            self.send(Message::Pages(chunk));
-        }
+        self.waiting.extend(self.filling.take());
+        self.hand_over();
         let message = last(std::mem::take(&mut self.live));
         self.send(message);
+    }
+
+    fn hand_over(&mut self) {
+        for chunk in std::mem::take(&mut self.waiting) {
+            self.send(Message::Pages(chunk));
+        }
     }
 
     fn send(&self, message: Message) {

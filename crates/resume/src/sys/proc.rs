@@ -1,11 +1,15 @@
 //! What `/proc` says about a thread.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use procfs_core::FromRead;
 use procfs_core::process::{MemoryMap, MemoryMaps, Stat, Status};
+use rustix::fs::{Mode, OFlags};
+use rustix::path::DecInt;
 
 use super::task::Task;
 
@@ -91,13 +95,41 @@ fn parse<T: FromRead>(task: Task, file: &str) -> io::Result<T> {
     T::from_read(String::from_utf8_lossy(&bytes).as_bytes()).map_err(io::Error::other)
 }
 
+/// The directories that describe the descriptors of a thread, held open for asking about many.
+pub struct Table {
+    pub task: Task,
+    links: fs::File,
+    fields: fs::File,
+}
+
+impl Table {
+    pub fn open(task: Task) -> io::Result<Self> {
+        let open = |name| fs::File::open(path(task, name));
+        Ok(Self { task, links: open("fd")?, fields: open("fdinfo")? })
+    }
+
+    pub fn link(&self, fd: i32) -> io::Result<PathBuf> {
+        let target = rustix::fs::readlinkat(&self.links, DecInt::new(fd), Vec::new())?;
+        Ok(OsString::from_vec(target.into_bytes()).into())
+    }
+
+    pub fn fields(&self, fd: i32) -> io::Result<Fields> {
+        let file =
+            rustix::fs::openat(&self.fields, DecInt::new(fd), OFlags::CLOEXEC, Mode::empty());
+        Fields::read(file?.into())
+    }
+}
+
 /// A file of `key: value` lines for which procfs has no type: `fdinfo/N` and `timers`.
 pub struct Fields(String);
 
 impl Fields {
     pub fn of_descriptor(task: Task, fd: i32) -> io::Result<Self> {
-        let (mut file, mut text) =
-            (fs::File::open(path(task, format_args!("fdinfo/{fd}")))?, vec![0; 256]);
+        Self::read(fs::File::open(path(task, format_args!("fdinfo/{fd}")))?)
+    }
+
+    fn read(mut file: fs::File) -> io::Result<Self> {
+        let mut text = vec![0; 256];
         // The kernel fills the buffer if it can, so most take one call. A commit reads thousands.
         let len = file.read(&mut text)?;
         if len == text.len() {
