@@ -74,7 +74,7 @@ impl Contents {
         tree.leaf(header.root, 0)?;
         tree.rest();
         let Scan { mut index, mut end, mut counters, confirmed, prepared } =
-            log::scan(&*log, &header, &sealer, progress)?;
+            log::scan(&*log, &header, &sealer, pool.whole_blocks, progress)?;
         let mut decided = false;
         if let Some((transaction, prepared_end, prepared_counters)) = prepared {
             decided = pool.is_decided(transaction, storage.path())?;

@@ -50,7 +50,7 @@ impl Follower {
         });
         let place = match tailed {
             Some(place) => place,
-            None => Snapshot::retry_patiently(&self.path.clone(), pool, |from| {
+            None => Snapshot::retry_patiently(&self.path.clone(), &self.options(pool)?, |from| {
                 self.copy_image(&from, pages)?;
                 from.each_logged_page(|number, page| {
                     self.apply(&Item::Whole(number, page), pages)
@@ -69,6 +69,10 @@ impl Follower {
         }
         self.place = Some(place);
         Ok(())
+    }
+
+    fn options<'a>(&self, pool: &PoolOptions<'a>) -> Result<PoolOptions<'a>> {
+        Ok(PoolOptions { whole_blocks: crate::directory::is_running(&self.path)?, ..*pool })
     }
 
     fn apply(&mut self, item: &Item<'_>, pages: &mut dyn Pages) -> Result<()> {

@@ -159,11 +159,19 @@ impl Store {
                 log.read_at(offset, &mut bytes)?;
                 log.write_at(offset, &bytes)?;
             }
+            if !self.contents.end.ends_block(&*log) {
+                let mut page = log::SharedPage::default();
+                page.note(self.contents.end, tail.confirmed, self.contents.counters);
+                page.fill(&*log, &self.contents.sealer)?;
+                self.contents.end = page.after(self.contents.end);
+                self.writer.rewind(self.contents.end);
+                self.writer.capacity = self.writer.capacity.max(self.contents.end.offset);
+            }
             log.sync()?;
         }
         let mut header = self.contents.header;
         header.flags &= !(CLEAN | TIDY);
-        header.committed = end;
+        header.committed = self.contents.end.offset;
         self.write_header(header)?;
         if tail.decided {
             self.finish(Ending::Commit, self.contents.counters)?;
@@ -185,6 +193,7 @@ impl Store {
     pub fn close_clean(mut self) -> Result<()> {
         self.roll_back();
         self.refuse_if_halted()?;
+        self.sync_earlier()?;
         let mut header = self.contents.header;
         header.flags |= if self.tidy { CLEAN | TIDY } else { CLEAN };
         (header.committed, header.log_len) = (self.contents.end.offset, self.contents.end.offset);

@@ -56,6 +56,8 @@ pub(crate) struct PoolOptions<'a> {
     pub unpublished: bool,
     /// Whether a prepared transaction was decided.
     pub decided: Option<&'a dyn Fn(u64) -> Result<bool>>,
+    /// Whether to leave out the commits in a page that a running writer has yet to fill and sync.
+    pub whole_blocks: bool,
 }
 
 impl PoolOptions<'_> {

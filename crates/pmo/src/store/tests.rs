@@ -324,7 +324,13 @@ fn the_commits_of_one_sync_share_pages_and_the_next_sync_has_its_own() {
                 history.push(model);
                 shared += usize::from(!store.contents.end.offset.is_multiple_of(PAGE as u64));
             }
-            setup.check(&disk.power_cut(random.u64(..)), &history, acknowledged);
+            let cut = disk.power_cut(random.u64(..));
+            let kept = setup.check(&cut, &history, acknowledged);
+            assert!(pages(&setup.open(&cut).unwrap()) == history[kept]);
+            let pool = PoolOptions { whole_blocks: true, ..setup.pool() };
+            let shown = Snapshot::of_pool(&(Arc::new(disk.clone()) as _), &pool).unwrap();
+            assert!(shown.end.offset.is_multiple_of(PAGE as u64));
+            assert!(pages(&shown) == history[acknowledged.max(shown.counters().commits as usize)]);
             store.last_ticket().inspect(|ticket| ticket.wait().unwrap());
             assert!(store.syncs.end(store.contents.end).offset.is_multiple_of(PAGE as u64));
             setup.check(&disk.power_cut(random.u64(..)), &history, history.len() - 1);

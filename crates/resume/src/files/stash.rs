@@ -32,6 +32,8 @@ impl Stash {
     /// Keeps the file at `path` durably, and returns its name relative to the store. It is
     /// copied if it `lives_on` under a name that is not rolled back.
     pub fn keep(&mut self, path: &Name, file: Inode, lives_on: bool) -> Result<Name> {
+        // A job that clears away empty directories may have removed it.
+        self.exists = false;
         let name = Name::from(Path::new(STASH).join(self.next_number()?.to_string()));
         let kept = self.store.join(&name);
         (if lives_on { copy } else { link_or_copy })(path, &kept)

@@ -46,10 +46,18 @@ impl Registry {
     /// Before something is made, if `key` is free. Returns whether it is.
     pub fn plan(&mut self, key: Key) -> bool {
         let is_free = key.find().is_none();
-        if is_free {
+        if is_free && !matches!(key, Key::Object(_, IPC_PRIVATE)) {
             self.ledger.plan(key, &self.made);
         }
         is_free
+    }
+
+    /// A call that could have made something has failed.
+    pub fn failed(&mut self, task: Task, regs: &Regs) {
+        let key = kind(regs.call).map(|kind| Key::Object(kind, regs.args()[0] as i32));
+        if let Some(key) = key.or_else(|| queue_name(task, regs).ok().map(Key::Queue)) {
+            self.ledger.drop_plan(&key, &self.made);
+        }
     }
 
     pub fn add(&mut self, made: Made) {

@@ -58,6 +58,13 @@ impl Ledger {
         self.write(made);
     }
 
+    pub fn drop_plan(&mut self, key: &Key, made: &[Made]) {
+        if let Some(at) = self.planned.iter().position(|plan| plan.0 == *key) {
+            self.planned.remove(at);
+            self.write(made);
+        }
+    }
+
     /// Lists all that has been `made`.
     pub fn write(&mut self, made: &[Made]) {
         let is_pending = |key: &Key| key.find().is_none_or(|found| !made.contains(&found));

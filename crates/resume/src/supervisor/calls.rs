@@ -168,6 +168,9 @@ impl Supervisor {
                 self.commits.is_freezing = true;
             }
             (None, ..) => {}
+            (Some(Afterwards::Ipc { is_new: true }), ..) if regs.rax < 0 => {
+                self.tree.notes.ipc.failed(task, &regs)
+            }
             _ if (-4095..0).contains(&regs.rax) => {}
             (Some(Afterwards::Look), ..) => wanted = self.succeeded(task, &mut regs),
             (Some(Afterwards::Ipc { is_new }), ..) => self.used_ipc(task, &mut regs, is_new),

@@ -27,6 +27,11 @@ impl Mark {
     pub fn start(generation: u64) -> Self {
         Self { generation, offset: PAGE as u64, chain: [0; 16] }
     }
+
+    /// Whether the next frame can be written without harm to the one before.
+    pub fn ends_block(self, log: &dyn File) -> bool {
+        self.offset.is_multiple_of(log.block_size() as u64)
+    }
 }
 
 /// What the end of a frame means.

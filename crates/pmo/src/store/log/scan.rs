@@ -53,6 +53,7 @@ pub(in crate::store) fn scan(
     log: &dyn File,
     header: &Header,
     sealer: &Sealer,
+    whole_blocks: bool,
     progress: &Progress,
 ) -> Result<Scan> {
     let (size, least) = (log.size()?, header.log_len.max(header.committed));
@@ -78,6 +79,7 @@ pub(in crate::store) fn scan(
         scan.confirmed = scan.confirmed.max(frame.committed);
         match ending {
             Ending::More => {}
+            Ending::Commit if whole_blocks && !at.ends_block(log) => {}
             Ending::Commit => (scan.end, scan.counters, scan.prepared) = (at, frame.counters, None),
             Ending::Prepare(transaction) => scan.prepared = Some((transaction, at, frame.counters)),
         }
@@ -103,7 +105,7 @@ pub(in crate::store) fn scan(
 }
 
 /// Calls `visit` for the items of the whole commits that follow `start` in a log that is being
-/// written, and returns the end of the last.
+/// written, and returns the end of the last. Those in a page that is not yet full are left out.
 pub(in crate::store) fn commits_after(
     (log, sealer): (&dyn File, &Sealer),
     start: Mark,
@@ -121,7 +123,7 @@ pub(in crate::store) fn commits_after(
         pending.try_reserve(items.len()).map_err(|_| room::lacking(items.len()))?;
         pending.extend_from_slice(items);
         at = frame.end();
-        if frame.ending() == Some(Ending::Commit) {
+        if frame.ending() == Some(Ending::Commit) && at.ends_block(log) {
             each_item(&pending, log, end.offset, &mut visit)?;
             pending.clear();
             end = at;
