@@ -26,7 +26,7 @@ impl SharedPage {
 
     pub fn fill(&mut self, log: &dyn File, sealer: &Sealer) -> Result<()> {
         let Some((at, committed, counters)) = self.open else { return Ok(()) };
-        let (mut bytes, ending) = ([0; PAGE], (Ending::Commit, counters));
+        let (mut bytes, ending) = ([0; HEADER + PAGE], (Ending::Commit, counters));
         let end = Frame::seal(&mut bytes[..HEADER], (at, PAGE), committed, ending, sealer);
         log.write_at(at.offset, &bytes[..(end.offset - at.offset) as usize])?;
         (self.open, self.filler) = (None, Some((at, end)));
