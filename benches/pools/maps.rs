@@ -154,7 +154,7 @@ pub fn map_commits(place: &str, count: u64, threads: u64) -> f64 {
 pub fn threads() {
     let counts = ["1", "2", "8"];
     let times =
-        medians(7, counts, |threads| vec![map_commits(DISK.1, 4096, threads.parse().unwrap())]);
+        medians(7, counts, |threads| vec![map_commits(DISK.1, 32_768, threads.parse().unwrap())]);
     for (threads, time) in counts.iter().zip(&times) {
         let (rate, ratio) = (1e6 / time[0], times[0][0] / time[0]);
         println!("  {threads} threads: {rate:6.0} commits a second, {ratio:.2}x");

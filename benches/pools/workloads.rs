@@ -19,7 +19,7 @@ pub fn workloads() {
             run_in(program, &["fill"], scratch.path());
             scratch
         });
-        for ((medium, place), count) in [(DISK, "500"), (TMPFS, "50000")] {
+        for ((medium, place), count) in [(DISK, "500"), (TMPFS, "150000")] {
             let [ours, theirs] = medians(5, ["pool", "PMDK"], |system| {
                 let (at, scratch) =
                     (usize::from(system == "PMDK"), tempfile::tempdir_in(place).unwrap());

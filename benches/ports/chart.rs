@@ -2,17 +2,17 @@
 
 use crate::times::Row;
 
-const COLOURS: [&str; 3] = ["#0072b2", "#009e73", "#b0b0b0"];
+const COLOURS: [&str; 4] = ["#0072b2", "#56b4e9", "#009e73", "#b0b0b0"];
 
-/// In pixels: the margins, the width of the plot, and the height of a bar and of a port's three.
+/// In pixels: the margins, the width of the plot, and the height of a bar and of a port's four.
 const LEFT: f64 = 130.0;
 const TOP: f64 = 60.0;
 const WIDTH: f64 = 560.0;
 const BAR: f64 = 7.0;
-const ROW: f64 = 4.0 * BAR;
+const ROW: f64 = 5.0 * BAR;
 
-pub fn draw(rows: &[Row<2>]) -> String {
-    let most = |row: &Row<2>| row.ratios.into_iter().flatten().map(|ratio| ratio.most);
+pub fn draw(rows: &[Row<3>]) -> String {
+    let most = |row: &Row<3>| row.ratios.into_iter().flatten().map(|ratio| ratio.most);
     let ends = rows.iter().flat_map(|row| most(row).chain(row.port.paper));
     let longest = ends.fold(1.0, f64::max).ceil();
     let x = |ratio: f64| LEFT + WIDTH * ratio / longest;
@@ -32,7 +32,9 @@ pub fn draw(rows: &[Row<2>]) -> String {
         r#"<rect width="100%" height="100%" fill="white"/>"#.to_owned(),
         text(LEFT, 16.0, "start", "Run time over that of a plain run, on tmpfs; shorter is better"),
     ];
-    let names = ["isolated threads", "shared threads", "the paper, 12 threads"].into_iter();
+    let names =
+        ["isolated threads", "with --commit lazy", "shared threads", "the paper, 12 threads"]
+            .into_iter();
     for (at, (name, colour)) in names.zip(COLOURS).enumerate() {
         let left = LEFT + 140.0 * at as f64;
         lines.extend([bar(left, 27.0, 12.0, colour), text(left + 16.0, 34.0, "start", name)]);
@@ -55,7 +57,7 @@ pub fn draw(rows: &[Row<2>]) -> String {
             lines.push(format!(r#"<path d="M{from:.1} {middle}H{to:.1}" stroke="black"/>"#));
         }
         lines
-            .extend(row.port.paper.map(|slowdown| bar(LEFT, y(2), x(slowdown) - LEFT, COLOURS[2])));
+            .extend(row.port.paper.map(|slowdown| bar(LEFT, y(3), x(slowdown) - LEFT, COLOURS[3])));
     }
     lines.join("\n") + "\n</svg>\n"
 }

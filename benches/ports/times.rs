@@ -55,13 +55,15 @@ fn column<const N: usize>(rows: &[Row<N>], way: usize) -> Vec<f64> {
 
 /// The main table: `heap` with both kinds of thread, at the default `--sync`.
 pub fn threads(plan: &Plan, report: &mut Report) {
-    let mut table = Table::new("Port | Plain | Isolated | Shared | In the paper");
+    let mut table =
+        Table::new("Port | Plain | Isolated | With `--commit lazy` | Shared | In the paper");
     let mut rows = Vec::new();
     for port in port::chosen(plan) {
         let share = f64::from(plan.scale) / 100.0;
         let scale = (port.long * plan.scale).div_ceil(100);
         let prepared = Prepared::lasting(port, plan.threads, scale, SECONDS * share);
-        let row = Row::measure(plan, port, &prepared, [LAZY, SHARED].map(|it| (it, tmpfs as _)));
+        let row =
+            Row::measure(plan, port, &prepared, [HEAP, LAZY, SHARED].map(|it| (it, tmpfs as _)));
         let paper = port.paper.map(|slowdown| slowdown.to_string()).unwrap_or_default();
         table.row(format_args!("{} | {paper}", row.cells()));
         rows.push(row);
@@ -70,7 +72,11 @@ pub fn threads(plan: &Plan, report: &mut Report) {
     report.file("ports.svg", &chart::draw(&rows));
 
     let mut table = Table::new("Threads | Of the ports that ran | Times plain | Target | Result");
-    let targets = [("Isolated", [1.35, 1.15], [4.0, 2.0]), ("Shared", [1.2, 1.1], [2.0, 1.5])];
+    let targets = [
+        ("Isolated", [1.35, 1.15], [4.0, 2.0]),
+        ("Lazy", [1.35, 1.15], [4.0, 2.0]),
+        ("Shared", [1.2, 1.1], [2.0, 1.5]),
+    ];
     for (way, (name, for_mean, for_worst)) in targets.into_iter().enumerate() {
         let ratios = column(&rows, way);
         let Some(worst) = ratios.iter().copied().reduce(f64::max) else { continue };
