@@ -13,4 +13,7 @@ int main(void) {
     for (int i = 0; i < 100; i++) OK(seteuid(geteuid()));
     reach(1);
     join(first), join(second);
+    /* As a server that root starts. Any other user stays who it is. */
+    OK(setuid(geteuid() ? geteuid() : 65534));
+    join(start(protect, NULL));
 }

@@ -13,6 +13,7 @@ use super::call::Call;
 use super::gate_table;
 use super::process::delegate;
 use crate::isolated::state::{Order, order, threads};
+use crate::isolated::supervisor::while_polled;
 use crate::os::{Errno, Outcome, output, say, sys};
 use crate::settings::settings;
 
@@ -52,12 +53,14 @@ pub fn mend(call: &mut Call<'_>) -> Option<Outcome> {
 
 /// glibc has every thread make this call. The supervisor follows, or they could not signal it.
 fn set_identity(call: &mut Call<'_>) -> Outcome {
-    call.make()?;
-    // After the first thread's request, the supervisor has that identity and may refuse the others'.
-    let _ = delegate::<(), ()>(call, None, None);
-    // The kernel forgets this when the identity changes.
-    sys::die_with(settings().pid);
-    Ok(0)
+    while_polled(|| {
+        call.make()?;
+        // The kernel forgets this when the identity changes.
+        sys::die_with(settings().pid);
+        // After the first thread's request, the supervisor has that identity and may refuse the others'.
+        let _ = delegate::<(), ()>(call, None, None);
+        Ok(0)
+    })
 }
 
 fn set_groups(call: &mut Call<'_>) -> Outcome {

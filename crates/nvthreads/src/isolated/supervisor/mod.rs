@@ -77,6 +77,8 @@ pub struct Table {
     pub exec: Locked<exec::ExecBuffer>,
     /// Counts changes in the state of the program's children.
     pub child_events: AtomicU32,
+    /// How many threads may have lost the right to wake the supervisor.
+    unheard: AtomicU32,
 }
 
 table!(pub fn supervisor_table() -> Table = layout::SUPERVISOR);
@@ -84,6 +86,15 @@ table!(pub fn supervisor_table() -> Table = layout::SUPERVISOR);
 /// Called by a thread, in a critical stretch.
 pub fn ask(request: Request) -> Answer {
     supervisor_table().requests.ask(request, || _ = sys::kill(settings().pid, SIGCHLD))
+}
+
+/// Has the supervisor look for requests during `work`, in which the thread may become another user.
+pub fn while_polled<T>(work: impl FnOnce() -> T) -> T {
+    supervisor_table().unheard.fetch_add(1, Release);
+    let _ = sys::kill(settings().pid, SIGCHLD);
+    let result = work();
+    supervisor_table().unheard.fetch_sub(1, Release);
+    result
 }
 
 struct Supervisor {
@@ -114,7 +125,9 @@ pub fn supervise(keeper: Keeper, relaunch: Relaunch) -> ! {
             supervisor.note(event);
         }
         supervisor_table().requests.serve(|request| supervisor.answer(request));
-        if let Some(info) = wait_for(u64::MAX).ok().filter(|info| info.signal != SIGCHLD) {
+        if supervisor_table().unheard.load(Acquire) > 0 {
+            std::thread::sleep(std::time::Duration::from_micros(50));
+        } else if let Some(info) = wait_for(u64::MAX).ok().filter(|info| info.signal != SIGCHLD) {
             supervisor.route(info);
         }
     }
