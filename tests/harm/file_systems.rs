@@ -39,6 +39,18 @@ fn commits_hold_no_file_open_that_the_job_removes() {
 }
 
 #[test]
+fn a_removed_file_on_fuse_can_be_resized_and_written() {
+    let job = "
+        file = os.open('temporary', os.O_RDWR | os.O_CREAT); os.remove('temporary')
+        os.ftruncate(file, 9); os.pwrite(file, b'kept', 0); os.ftruncate(file, 4); commit()
+        die(); say(os.pread(file, 9, 0))";
+    on("fuse", job, |project, _| {
+        project.crash("job");
+        assert_eq!(project.sh("job").success().says("resuming").text(), "b'kept'\n");
+    });
+}
+
+#[test]
 fn many_files_on_fuse_are_each_synced() {
     on(
         "fuse",

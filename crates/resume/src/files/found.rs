@@ -8,6 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+
 use super::shelf;
 use crate::life::signs;
 use crate::name::Name;
@@ -162,7 +164,13 @@ impl Found {
 
     /// How many names it has, not counting one that only hides it.
     pub fn links(&self) -> u64 {
-        self.metadata.nlink().saturating_sub(volume::is_hidden(&self.name).into())
+        // After a change of its length or mode, FUSE caches a count that includes the hidden name.
+        let ask_anew =
+            || statx(CWD, self.handle(), AtFlags::STATX_FORCE_SYNC, StatxFlags::NLINK).ok();
+        let fresh = (self.is_unlinked && self.metadata.nlink() > 0).then(ask_anew).flatten();
+        fresh
+            .map_or(self.metadata.nlink(), |it| it.stx_nlink.into())
+            .saturating_sub(volume::is_hidden(&self.name).into())
     }
 
     /// A path that leads to it even if it has no name.
