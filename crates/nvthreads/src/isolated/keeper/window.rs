@@ -17,12 +17,19 @@ use crate::writer::{Job, PIECE, Writer};
 /// whose place is taken are logged as they come.
 const PLACES: usize = 8192;
 
+/// So many buffers are kept although a window has not used them.
+const FEW: usize = 64;
+
 pub struct Window {
     writer: Writer,
     files: Files,
     places: Vec<Place>,
     /// The places that hold changes.
     taken: Vec<usize>,
+    /// The buffers of the last window's places. Kept by each place, they would add up to 36 MiB
+    /// over some minutes, as one page after another happens to be busy.
+    #[allow(clippy::vec_box, reason = "they move to and from their places")]
+    idle: Vec<Box<Changes>>,
     /// How many windows there were before this one.
     number: u64,
     diffs: Vec<u8>,
@@ -55,7 +62,8 @@ impl Place {
 impl Window {
     pub fn new(writer: Writer, files: Files, period: Duration) -> Self {
         let (places, taken, diffs) = (vec![Place::default(); PLACES], Vec::new(), Vec::new());
-        Self { writer, files, places, taken, number: 0, diffs, regions: None, period, began: None }
+        let (idle, number, regions, began) = Default::default();
+        Self { writer, files, places, taken, idle, number, diffs, regions, period, began }
     }
 
     /// Adds diffs, and counts `regions` as whole with them. An empty diff stands for a loan.
@@ -98,7 +106,7 @@ impl Window {
             if place.diffs == MERGED_FROM {
                 self.taken.push(index);
             }
-            place.changes.get_or_insert_default().add(record);
+            place.changes.get_or_insert_with(|| self.idle.pop().unwrap_or_default()).add(record);
         } else {
             record.append_as(page, &mut self.diffs);
         }
@@ -142,11 +150,13 @@ impl Window {
     fn jobs(&mut self) -> Option<[Job; 2]> {
         let regions = self.regions.take()?;
         self.taken.sort_unstable_by_key(|&index| std::cmp::Reverse(self.places[index].page));
+        self.idle.truncate(FEW);
         while let Some(index) = self.taken.pop() {
             let place = &mut self.places[index];
             place.diffs = 0;
-            if let (Some(page), Some(changes)) = (place.page, &mut place.changes) {
+            if let (Some(page), Some(mut changes)) = (place.page, place.changes.take()) {
                 changes.drain(page, &mut self.diffs);
+                self.idle.push(changes);
             }
             self.send_if_long();
         }
