@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use pmo::heap::BASE;
+use pmo::storage::notice;
 
 use crate::stored::{self, Stored};
 
@@ -26,9 +26,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
         nvthreads::resume::check(&args.store)?;
     } else {
         let most = if args.all { usize::MAX } else { LISTED };
-        let lines = stored::with(&args.store, |stored| {
-            stored.verify(drop)?;
-            volatile_pointers(stored, most)
+        let lines = notice::strictly(&args.store, "nvthreads recover", || {
+            stored::with(&args.store, |stored| {
+                stored.verify(drop).and_then(|()| stored.snapshot.require_unmended())?;
+                volatile_pointers(stored, most)
+            })
         })?;
         lines.iter().for_each(|line| println!("{line}"));
     }
@@ -43,12 +45,8 @@ fn volatile_pointers(stored: &Stored<'_>, most: usize) -> pmo::Result<Vec<String
     stored.volatile_pointers(|word| {
         count += 1;
         if count <= most {
-            let object = match names.get(&word.object.offset) {
-                Some(name) => format!("\"{}\"", String::from_utf8_lossy(name).escape_debug()),
-                None => {
-                    format!("the {} bytes at {:#x}", word.object.size, BASE + word.object.offset)
-                }
-            };
+            let object =
+                stored::describe(&word.object, names.get(&word.object.offset).map(|it| &it[..]));
             let (at, value) = (word.offset - word.object.offset, word.value);
             lines.push(format!("{object}, at offset {at}: {value:#x} points into volatile memory"));
         }

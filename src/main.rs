@@ -8,6 +8,7 @@
 //! | `mirror` | The place that `--mirror` names, and the S3 client. |
 //! | `process` | Running and inspecting in the `process` mode. |
 //! | `sigpipe` | Handing the caller's SIGPIPE setting on to the program. |
+//! | `standalone` | What a static build does without the machine's glibc. |
 //! | `stored` | Reading the heap of a store. |
 
 mod carried;
@@ -27,6 +28,7 @@ mod recover;
 mod rm;
 mod run;
 mod sigpipe;
+mod standalone;
 mod stored;
 
 use std::process::ExitCode;
@@ -72,11 +74,13 @@ enum Subcommand {
     Export(export::Args),
     /// Verify every checksum and the heap; changes nothing
     Check(check::Args),
-    /// Bring a job's files, or each --file, back to the last commit
+    /// Bring a job's files, or each --file, back to the last commit; repair a damaged store
+    ///
+    /// What cannot be rebuilt is named, and the status is then 1.
     Recover(recover::Args),
     /// Crash a program again and again, and verify what it recovers
     Crashtest(crashtest::Args),
-    /// Make, list, check and delete pools
+    /// Make, list, check, repair and delete pools
     Pool(pool::Args),
     /// Show what this machine offers, and what to do about what it lacks
     Doctor(doctor::Args),
@@ -85,6 +89,7 @@ enum Subcommand {
 }
 
 fn main() -> ExitCode {
+    standalone::use_own_services();
     // The lower statuses of `run` belong to the program.
     let running = std::env::args_os().nth(1).is_some_and(|word| word == "run");
     let subcommand = match Subcommand::try_parse() {

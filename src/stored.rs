@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use pmo::directory::{self, Kind};
-use pmo::heap::{self, Fault, Map, Name, Object, Pages, VolatilePointer};
+use pmo::heap::{self, Map, Name, Object, Pages, VolatilePointer};
+use pmo::repair::Failure;
 use pmo::store::Snapshot;
 
 use crate::progress;
@@ -24,6 +25,14 @@ pub fn with<T>(
     mut look: impl FnMut(&Stored<'_>) -> pmo::Result<T>,
 ) -> pmo::Result<T> {
     Snapshot::with(store, |snapshot| look(&Stored { store, snapshot }))
+}
+
+/// An object, by its name if it has one.
+pub fn describe(object: &Object, name: Option<&[u8]>) -> String {
+    match name {
+        Some(name) => format!("\"{}\"", String::from_utf8_lossy(name).escape_debug()),
+        None => format!("the {} bytes at {:#x}", object.size, heap::BASE + object.offset),
+    }
 }
 
 pub struct Stored<'a> {
@@ -53,28 +62,14 @@ impl Stored<'_> {
         self.blame(heap::volatile_pointers(&map, &memory, collected, visit))
     }
 
-    fn memory(&self) -> impl heap::Read<Error = Trouble> {
+    fn memory(&self) -> impl heap::Read<Error = Failure> {
         Pages::new(
-            |page, out: &mut [u8]| self.snapshot.read(page, out).map_err(Trouble::Store),
+            |page, out: &mut [u8]| self.snapshot.read(page, out).map_err(Failure::Store),
             |page| self.snapshot.next_used(page),
         )
     }
 
-    fn blame<T>(&self, outcome: Result<T, Trouble>) -> pmo::Result<T> {
-        outcome.map_err(|trouble| match trouble {
-            Trouble::Store(error) => error,
-            Trouble::Heap(fault) => pmo::Error::damaged(self.store, fault.to_string()),
-        })
-    }
-}
-
-enum Trouble {
-    Store(pmo::Error),
-    Heap(Fault),
-}
-
-impl From<Fault> for Trouble {
-    fn from(fault: Fault) -> Self {
-        Self::Heap(fault)
+    fn blame<T>(&self, outcome: Result<T, Failure>) -> pmo::Result<T> {
+        outcome.map_err(|failure| failure.at(self.store))
     }
 }

@@ -18,6 +18,8 @@ const CRATES: [(&str, &[&str]); 7] = [
 type Module = Vec<String>;
 /// The source of each module that has a file.
 type Sources = BTreeMap<Module, String>;
+/// What `paths` finds in each.
+type Paths = BTreeMap<Module, Vec<(Module, bool)>>;
 
 fn read(directory: &Path, module: &[String], sources: &mut Sources) {
     for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
@@ -60,7 +62,7 @@ fn paths(source: &str) -> Vec<(Module, bool)> {
 }
 
 /// The module that defines what `path` names in `from`, through any re-exports.
-fn resolve(sources: &Sources, from: &Module, path: &[String], hops: usize) -> Option<Module> {
+fn resolve(sources: &Paths, from: &Module, path: &[String], hops: usize) -> Option<Module> {
     let mut at = from.clone();
     for (index, word) in path.iter().enumerate() {
         let inner = [&at[..], std::slice::from_ref(word)].concat();
@@ -70,10 +72,10 @@ fn resolve(sources: &Sources, from: &Module, path: &[String], hops: usize) -> Op
             "self" => {}
             _ if sources.contains_key(&inner) => at = inner,
             _ => {
-                let mut imports = paths(sources.get(&at)?).into_iter();
+                let mut imports = sources.get(&at)?.iter();
                 return match imports.find(|(path, in_use)| *in_use && path.last() == Some(word)) {
                     Some((origin, _)) if hops > 0 => {
-                        resolve(sources, &at, &[&origin, &path[index + 1..]].concat(), hops - 1)
+                        resolve(sources, &at, &[origin, &path[index + 1..]].concat(), hops - 1)
                     }
                     _ => (index > 0).then_some(at),
                 };
@@ -85,6 +87,8 @@ fn resolve(sources: &Sources, from: &Module, path: &[String], hops: usize) -> Op
 
 /// The imports that lie on a circle through a folder.
 fn circles(sources: &Sources) -> BTreeSet<String> {
+    let all: Paths =
+        sources.iter().map(|(module, source)| (module.clone(), paths(source))).collect();
     let mut edges = BTreeMap::new();
     for (from, source) in sources {
         // To pass an item on is not to use it.
@@ -92,7 +96,7 @@ fn circles(sources: &Sources) -> BTreeSet<String> {
             it.lines().any(|line| line.trim().starts_with("pub") && line.contains(" use "))
         };
         let own: String = source.split_inclusive(";\n").filter(|it| !is_export(it)).collect();
-        for to in paths(&own).iter().filter_map(|(path, _)| resolve(sources, from, path, 8)) {
+        for to in paths(&own).iter().filter_map(|(path, _)| resolve(&all, from, path, 8)) {
             let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
             let part = |module: &Module| match module.get(..=shared) {
                 Some(part) => part.to_vec(),
@@ -118,8 +122,8 @@ fn circles(sources: &Sources) -> BTreeSet<String> {
         sources.keys().filter_map(|it| Some(it.split_last()?.1.to_vec())).collect();
     let mut found = BTreeSet::new();
     for folder in &folders {
-        let back =
-            edges.iter().filter(|((from, to), _)| to == folder && reach(folder).contains(from));
+        let reached = reach(folder);
+        let back = edges.iter().filter(|((from, to), _)| to == folder && reached.contains(from));
         found.extend(back.map(|(_, import)| import.clone()));
     }
     found

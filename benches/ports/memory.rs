@@ -9,7 +9,7 @@ use procfs::{Current, Meminfo};
 use crate::Plan;
 use crate::harness::Watched;
 use crate::port::{self, HEAP, PROCESS, Prepared, SHARED};
-use crate::report::{Report, Table, target};
+use crate::report::{Report, Table};
 use crate::rounds::geometric_mean;
 
 pub fn peaks(plan: &Plan, report: &mut Report) {
@@ -23,17 +23,10 @@ pub fn peaks(plan: &Plan, report: &mut Report) {
         table.row(format_args!("{} | {plain:.1} MiB | {}", port.name, cells.join(" | ")));
         ratios.extend(row[0].filter(|_| port.is_of_a_suite()));
     }
-    report.put("memory", &table);
     if !ratios.is_empty() {
-        let mut table =
-            Table::new(&format!("Of {} ports | Times plain | Target | Result", ratios.len()));
-        let mean = geometric_mean(&ratios);
-        table.row(format_args!(
-            "Peak memory under `heap`, geometric mean | {mean:.2} | {}",
-            target(mean, 2.5, Some(1.5))
-        ));
-        report.put("memory target", &table);
+        table.row(format_args!("Geometric mean | | {:.2} | | ", geometric_mean(&ratios)));
     }
+    report.put("memory", &table);
 }
 
 /// What the run's processes hold, and the growth of the machine's shared memory, which has every

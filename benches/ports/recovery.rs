@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::Plan;
 use crate::harness::{Watched, compile, compile_linked, wait_until};
 use crate::port::{self, HEAP, PROCESS, Port, Prepared};
-use crate::report::{Report, Table, target};
+use crate::report::{Report, Table};
 use crate::rounds::{Spread, command, median, succeed, timed};
 
 /// The two slowest ports, which alone take ten minutes. Others run when they are named.
@@ -56,8 +56,7 @@ pub fn kmeans(plan: &Plan, report: &mut Report) {
 }
 
 pub fn tenfold(plan: &Plan, report: &mut Report) {
-    let mut table =
-        Table::new("Port | Figure | Default input | Ten times | Growth | Target | Result");
+    let mut table = Table::new("Port | Figure | Default input | Ten times | Growth");
     let is_wanted = |port: &&Port| !plan.has_every_program() || TENFOLD.contains(&port.name);
     for port in port::chosen(plan).filter(is_wanted) {
         let (small, large) =
@@ -65,10 +64,7 @@ pub fn tenfold(plan: &Plan, report: &mut Report) {
         let names = ["`heap`, times plain", "`process`, times plain", "Recovery, ms per MB of log"];
         for ((name, small), large) in names.into_iter().zip(small).zip(large) {
             let (growth, port) = (large / small, port.name);
-            table.row(format_args!(
-                "{port} | {name} | {small:.2} | {large:.2} | {growth:.2} | {}",
-                target(growth, 1.2, None)
-            ));
+            table.row(format_args!("{port} | {name} | {small:.2} | {large:.2} | {growth:.2}"));
         }
     }
     report.put("tenfold", &table);

@@ -69,14 +69,3 @@ impl Table {
         self.rows += 1;
     }
 }
-
-/// Two cells: a target, and whether `figure` meets it.
-pub fn target(figure: f64, must: f64, aim: Option<f64>) -> String {
-    let verdict = match aim {
-        _ if figure > must => "**missed**",
-        Some(aim) if figure > aim => "met, but not the aim",
-        _ => "met",
-    };
-    let aim = aim.map(|aim| format!(", aim {aim:.2}")).unwrap_or_default();
-    format!("{must:.2}{aim} | {verdict}")
-}

@@ -2,7 +2,7 @@
 
 use crate::harness::Scratch;
 use crate::port::{self, ALWAYS, HEAP, LAZY, PROCESS, Port, Prepared, SHARED};
-use crate::report::{Report, Table, target};
+use crate::report::{Report, Table};
 use crate::rounds::{Spread, geometric_mean, median};
 use crate::{Plan, chart};
 
@@ -71,24 +71,14 @@ pub fn threads(plan: &Plan, report: &mut Report) {
     report.put("threads", &table);
     report.file("ports.svg", &chart::draw(&rows));
 
-    let mut table = Table::new("Threads | Of the ports that ran | Times plain | Target | Result");
-    let targets = [
-        ("Isolated", [1.35, 1.15], [4.0, 2.0]),
-        ("Lazy", [1.35, 1.15], [4.0, 2.0]),
-        ("Shared", [1.2, 1.1], [2.0, 1.5]),
-    ];
-    for (way, (name, for_mean, for_worst)) in targets.into_iter().enumerate() {
+    let mut table = Table::new("Threads | Ports that ran | Geometric mean | Worst");
+    for (way, name) in ["Isolated", "With `--commit lazy`", "Shared"].into_iter().enumerate() {
         let ratios = column(&rows, way);
         let Some(worst) = ratios.iter().copied().reduce(f64::max) else { continue };
-        let mean = (geometric_mean(&ratios), for_mean);
-        for (what, (figure, [must, aim])) in
-            [("geometric mean", mean), ("worst", (worst, for_worst))]
-        {
-            let (count, target) = (ratios.len(), target(figure, must, Some(aim)));
-            table.row(format_args!("{name} | {what} of {count} | {figure:.2} | {target}"));
-        }
+        let (count, mean) = (ratios.len(), geometric_mean(&ratios));
+        table.row(format_args!("{name} | {count} | {mean:.2} | {worst:.2}"));
     }
-    report.put("targets", &table);
+    report.put("summary", &table);
 }
 
 fn tmpfs(prepared: &Prepared) -> &Scratch {

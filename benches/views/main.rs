@@ -1,16 +1,52 @@
-//! What a view for each thread costs, start-up included. Plain and protected runs alternate.
+//! What a view for each thread costs, start-up included, and what real web servers then serve.
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
+#[path = "../rounds/mod.rs"]
+mod rounds;
 
 use std::path::Path;
 use std::time::Instant;
 
+use harness::web::{APACHE, CIVETWEB, Server};
 use harness::{Scratch, compile, compile_linked};
+use rounds::{Spread, median, succeed};
 
 const ROUNDS: usize = 11;
 
 fn main() {
+    programs();
+    println!("\n| Server | Enforced | Plain | With views | Share |\n|---|---|---|---|---|");
+    server("CivetWeb", CIVETWEB, "--private-stacks --private-heaps", "");
+    server("Apache, `EnableMMAP Off`", APACHE, "--private-stacks", "EnableMMAP Off");
+    server("Apache, by default", APACHE, "--private-stacks", "");
+}
+
+/// Requests a second from four connections of `wrk`, which shares the machine.
+fn server(name: &str, program: &str, options: &str, settings: &str) {
+    let rate = |options: &str| -> f64 {
+        let server = Server::start(program, options, settings);
+        let url = format!("http://127.0.0.1:{}/page", server.port);
+        let (_, report) =
+            succeed(std::process::Command::new("wrk").args(["-t1", "-c4", "-d3", &url]));
+        assert!(!report.contains("Non-2xx") && !server.stop().stderr.contains("nvthreads"));
+        let line = report.lines().find_map(|line| line.strip_prefix("Requests/sec:"));
+        line.unwrap().trim().parse().unwrap()
+    };
+    let round = |_| match fastrand::bool() {
+        true => (rate(""), rate(options)),
+        false => {
+            let views = rate(options);
+            (rate(""), views)
+        }
+    };
+    let pairs: Vec<_> = (0..3).map(round).collect();
+    let (plain, views) = (median(pairs.iter().map(|it| it.0)), median(pairs.iter().map(|it| it.1)));
+    println!("| {name} | `{options}` | {plain:.0} | {views:.0} | {} |", Spread::of_ratios(&pairs));
+}
+
+/// Plain and protected runs alternate.
+fn programs() {
     // Both builds must have their loops at the same place in a cache line.
     let flags = ["-O3", "-falign-functions=64"];
     let plain = compile("benches/views/work.c", &flags);

@@ -1,6 +1,7 @@
 //! `nvthreads pool`: making, listing, checking and deleting the pools in `PMO_HOME`.
 
 mod gc;
+mod repair;
 mod snapshot;
 mod space;
 
@@ -67,6 +68,18 @@ enum Action {
     Check {
         /// Names of pools, or files that pmemobj_create made
         names: Vec<String>,
+        #[command(flatten)]
+        key: KeyFile,
+    },
+    /// Rebuild what is damaged in a pool, and name each object that is lost
+    ///
+    /// The pool can be attached again afterwards. The status is 1 if anything is lost.
+    Repair {
+        /// A pool's name, or a file that pmemobj_create made
+        name: String,
+        /// Mend what the spares allow, but only name the rest
+        #[arg(long)]
+        dry_run: bool,
         #[command(flatten)]
         key: KeyFile,
     },
@@ -158,6 +171,11 @@ pub fn main(Args { action, json }: Args) -> Result<ExitCode> {
         }
         Action::Snapshot(args) => {
             return snapshot::main(&home, args, json).map(|()| ExitCode::SUCCESS);
+        }
+        Action::Repair { name, dry_run, key } => {
+            let (home, name) = locate(&home, &name)?;
+            repair::main(&home, &name, key.read()?.as_ref(), dry_run, json)?;
+            return Ok(ExitCode::SUCCESS);
         }
         Action::Gc(args) => return gc::main(&home, args, json).map(|()| ExitCode::SUCCESS),
         Action::Adopt { name, key } => {

@@ -51,6 +51,9 @@ fn assert_same(scratch: &Scratch, plain: &Finished, under: &Finished) {
 }
 
 fn same(name: &str, mode: &str) {
+    if name == "sparse_gigabyte" && !harness::is_thorough() {
+        return;
+    }
     let scratch = Scratch::unprivileged();
     let (plain, under) = both_ways(&scratch, name, mode);
     assert_same(&scratch, &plain, &under);

@@ -121,12 +121,12 @@ macro_rules! workloads {
 
             #[test]
             fn kills() {
-                workload().kills(15);
+                workload().kills(pmo::storage::effort::share_of(15).max(5));
             }
 
             #[test]
             fn power_cuts() {
-                workload().power_cuts(50);
+                workload().power_cuts(pmo::storage::effort::share_of(50).max(super::CUTS_PER_GENERATION));
             }
 
             #[test]

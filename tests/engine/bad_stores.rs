@@ -33,14 +33,53 @@ fn settled() -> Steps {
     steps
 }
 
-#[test]
-fn a_flipped_byte_of_data_is_never_read() {
-    let steps = settled();
-    let mut image = steps.scratch.read("store/image");
+fn remove_spares(steps: &Steps) {
+    let paths = files(&steps.scratch).into_keys();
+    paths
+        .filter(|path| path.extension().is_some_and(|it| it == "spare"))
+        .for_each(|path| fs::remove_file(path).unwrap());
+}
+
+fn flip_the_root(steps: &Steps) {
     let address = u64::from_str_radix(&steps.print("address")[2..], 16).unwrap();
+    steps.scratch.nvthreads(["recover", "store"]).finish().success();
+    let mut image = steps.scratch.read("store/image");
     image[(address - pmo::heap::BASE) as usize] ^= 2;
     steps.scratch.write("store/image", image);
-    every_command_refuses(&steps, &["store/image", "damaged"]);
+}
+
+#[test]
+fn a_flipped_byte_of_data_is_mended_with_a_warning() {
+    let steps = settled();
+    let check = || steps.scratch.nvthreads(["check", "store"]).finish();
+    flip_the_root(&steps);
+    check().exits(1).says("store/image: damaged").says("`nvthreads recover` mends it");
+    assert_eq!(steps.exported(), 1);
+    let run = steps
+        .command("", "print")
+        .finish()
+        .success()
+        .says("store/image: a damaged part was rebuilt");
+    assert_eq!(run.text(), "1\n");
+    check().success();
+}
+
+#[test]
+fn with_no_spare_it_is_never_read_until_recover_has_named_its_object() {
+    let steps = settled();
+    flip_the_root(&steps);
+    remove_spares(&steps);
+    steps.command("", "print").finish().exits(125).says("store/image: damaged");
+    steps
+        .scratch
+        .nvthreads(["export", "store", "root"])
+        .finish()
+        .exits(1)
+        .says("store/image: damaged");
+    let recovered =
+        steps.scratch.nvthreads(["recover", "store"]).finish().exits(1).says("repaired, but");
+    assert!(recovered.text().contains("store: lost \"root\"\n"), "{recovered}");
+    steps.scratch.nvthreads(["check", "store"]).finish().success();
 }
 
 #[test]
@@ -52,7 +91,9 @@ fn a_missing_short_or_foreign_file_is_named() {
         every_command_refuses(&steps, &[name]);
         for damaged in [&sound[..10], &vec![b'x'; sound.len()]] {
             steps.scratch.write(name, damaged);
-            every_command_refuses(&steps, &[name]);
+            steps.scratch.nvthreads(["check", "store"]).finish().exits(1).says(name);
+            remove_spares(&steps);
+            steps.command("", "print").finish().exits(125).says(name);
         }
         steps.scratch.write(name, sound);
         assert_eq!(steps.print("print follow"), "1 unnamed");

@@ -22,11 +22,11 @@ fn iterations(done: &Finished) -> Vec<u32> {
     done.stderr.lines().filter_map(|line| line.strip_prefix("iteration ")?.parse().ok()).collect()
 }
 
-fn continues_after_a_kill(kmeans: &Path) {
+fn continues_after_a_kill(kmeans: &Path, count: u32) {
     let scratch = Scratch::unprivileged();
     let kmeans = scratch.adopt(kmeans);
     let (mut points, mut random) = (String::new(), fastrand::Rng::with_seed(1));
-    for _ in 0..40_000 {
+    for _ in 0..count {
         writeln!(points, "{:.4},{:.4},{:.4}", random.f64(), random.f64(), random.f64()).unwrap();
     }
     scratch.write("points.csv", points);
@@ -87,7 +87,7 @@ fn reads_points_as_people_save_them(kmeans: &Path) {
 
 #[test]
 fn kmeans_in_c_continues_after_a_kill() {
-    continues_after_a_kill(&c_kmeans());
+    continues_after_a_kill(&c_kmeans(), 40_000);
 }
 
 #[test]
@@ -97,7 +97,8 @@ fn kmeans_in_c_reads_points_as_people_save_them() {
 
 #[test]
 fn kmeans_in_rust_continues_after_a_kill() {
-    rust_kmeans().inspect(|kmeans| continues_after_a_kill(kmeans));
+    // It is not optimized, and so needs fewer points to last.
+    rust_kmeans().inspect(|kmeans| continues_after_a_kill(kmeans, 8000));
 }
 
 #[test]

@@ -7,6 +7,9 @@ use crate::harness::{Scratch, Watched, compile};
 
 #[test]
 fn every_port_gives_its_plain_result() {
+    if !crate::harness::is_thorough() {
+        return;
+    }
     let sources =
         fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/ports/programs"));
     let sources = sources.unwrap().map(|entry| entry.unwrap().path());

@@ -1,10 +1,12 @@
-//! Stores and pools as version 1 wrote them, which every later release must read.
+//! Stores and pools as earlier code wrote them, which every later release must read. `v1/` has those
+//! of the first release, and `v2/` those of the formats that came after it.
 //!
-//! `cargo test --test formats -- --ignored` makes the archives that are missing from `v1/`. Never
-//! make one again to get a test to pass: users have such stores.
+//! `cargo test --test formats -- --ignored` makes the archives that are missing. Never make one again
+//! to get a test to pass: users have such stores.
 
 #[path = "../harness/mod.rs"]
 mod harness;
+mod later;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

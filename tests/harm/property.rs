@@ -99,7 +99,7 @@ fn holds_on(kind: &str) {
     println!("SEED={seed}");
     let (Some(mount), mut random) = (Mount::new(kind), Rng::with_seed(seed)) else { return };
     let (mut rounds, mut refusals) = (0, 0);
-    while rounds < setting("ROUNDS", 8) || refusals == 0 {
+    while rounds < setting("ROUNDS", pmo::storage::effort::share_of(8) as u64) || refusals == 0 {
         let Some(was_refused) = round(&mount, &mut random) else { return };
         (rounds, refusals) = (rounds + 1, refusals + u64::from(was_refused));
         assert!(rounds < 200 || refusals > 0, "no stranger was ever noticed");

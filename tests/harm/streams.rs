@@ -25,12 +25,16 @@ fn a_reader_gets_the_whole_output() {
 }
 
 #[test]
-fn a_damaged_copy_is_not_passed_on() {
+fn a_damaged_copy_is_mended_or_not_passed_on() {
     let project = project!(COUNTS);
     project.crash("LAST=200000 job | cat > /dev/null");
-    project.ok("echo x | dd of=s/files.1 conv=notrunc");
+    project.ok("echo x | dd of=s/files.1 conv=notrunc; mv s/files.1.spare spare");
     project.sh("$NV check s").exits(1).says("files.1: damaged");
     assert_eq!(project.sh("job").exits(125).says("files.1: damaged").text(), "");
+    if project.ok("stat -fc %T .") != "tmpfs\n" {
+        let script = "mv spare s/files.1.spare; LAST=200000 job | cmp - <(seq 200000)";
+        project.sh(script).success().says("files.1: a damaged part was rebuilt");
+    }
 }
 
 #[test]

@@ -16,6 +16,7 @@ pub mod corpus;
 pub mod minio;
 mod running;
 mod scratch;
+pub mod web;
 
 pub use compile::{compile, compile_linked, prefix};
 pub use running::{Finished, Running, Watched, wait_until};
@@ -26,6 +27,15 @@ pub fn skip(why: &str) {
     use std::io::Write;
     let thread = std::thread::current();
     let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"));
+}
+
+/// Whether slow tests are wanted. If not, says that the test is skipped.
+pub fn is_thorough() -> bool {
+    let is_thorough = pmo::storage::effort::stride() == 1;
+    if !is_thorough {
+        skip("it is slow, and THOROUGH is not set");
+    }
+    is_thorough
 }
 
 /// Whether `tool` is in `PATH`. If not, says that the test is skipped.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{self, Scratch, Watched};
+use crate::harness::{Scratch, Watched};
 use crate::page::{self, Page};
 
 fn links(page: &Page) -> impl Iterator<Item = &str> {
@@ -25,9 +25,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let path =
                 if file.is_empty() { page.path.clone() } else { page.path.with_file_name(file) };
-            if file == "ports.svg" && page.prose.contains("generated: targets -->\n<!-- end") {
-                harness::skip("ports.svg: the benchmark has not yet written its tables and chart");
-            } else if !path.exists()
+            if !path.exists()
                 || !anchor.is_empty() && !anchors(&page::read(path)).any(|it| it == anchor)
             {
                 broken.push(format!("{}: {link}", page.path.display()));

@@ -62,6 +62,9 @@ fn the_commit_for_sigterm_is_sent_before_the_run_ends() {
 
 #[test]
 fn a_job_that_is_lost_at_random_moments_finishes_in_another_directory() {
+    if !crate::harness::is_thorough() {
+        return;
+    }
     let (site, expected) = churning(60);
     let run = |life: u32| {
         format!(

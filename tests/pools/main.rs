@@ -86,6 +86,9 @@ fn second_users_get_what_the_mode_allows() {
 
 #[test]
 fn one_process_uses_16500_pools_with_1024_descriptors() {
+    if !crate::harness::is_thorough() {
+        return;
+    }
     let shm = rustix::fs::statvfs("/dev/shm").is_ok_and(|it| it.f_bavail * it.f_bsize > 2 << 30);
     let (scratch, home) =
         (Scratch::new(), if shm { tempfile::tempdir_in("/dev/shm") } else { tempfile::tempdir() });

@@ -109,22 +109,25 @@ fn a_pool_is_one_file_that_can_be_copied_moved_linked_checked_and_unlinked() {
 }
 
 #[test]
-fn a_damaged_file_is_refused() {
+fn a_damaged_file_is_mended_or_refused() {
     let scratch = Scratch::new();
     visit(&scratch, &["pool", "8388608"]).success();
     let sound = scratch.read("pool");
-    let mut hurt: Vec<_> = [20, 4096, sound.len() - 1].map(|len| sound[..len].to_vec()).into();
-    let descriptor = sound.windows(8).position(|word| word == b"nvt-obj1").unwrap();
-    for at in [9, 50, descriptor + 500] {
-        hurt.push(sound.clone());
-        hurt.last_mut().unwrap()[at] ^= 1;
-    }
-    for bytes in hurt {
-        std::fs::write(scratch.path("hurt"), bytes).unwrap();
+    let pool = |verb| scratch.nvthreads(["pool", verb, "hurt"]).finish();
+    for len in [20, 4096, sound.len() - 1] {
+        scratch.write("hurt", &sound[..len]);
         visit(&scratch, &["hurt"]).exits(1).says("hurt");
-        scratch.nvthreads(["pool", "check", "hurt"]).finish().exits(1).says("/hurt");
+        pool("check").exits(1).says("/hurt");
     }
-    assert!(
-        scratch.nvthreads(["pool", "check", "pool"]).finish().success().text().contains("sound")
-    );
+    let descriptor = sound.windows(8).rposition(|word| word == b"nvt-obj1").unwrap();
+    for at in [0, 4096, descriptor - descriptor % 512, sound.len() - 4096] {
+        let mut bytes = sound.clone();
+        bytes[at..at + 512].fill(0);
+        scratch.write("hurt", &bytes);
+        pool("check").exits(1).says("/hurt").says("damaged: nothing is lost yet");
+        assert!(pool("repair").success().text().contains("nothing is lost"));
+        assert!(pool("check").success().text().contains("sound"));
+        scratch.write("hurt", bytes);
+        assert_eq!(visit(&scratch, &["hurt"]).success().says("was rebuilt").text(), "2\n");
+    }
 }

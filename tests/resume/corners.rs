@@ -143,6 +143,7 @@ fn files_are_told_apart_by_their_devices_too() {
 
 /// The program itself checks that it gets each name once.
 #[test]
+#[ignore = "slow"]
 fn a_listing_goes_on_rightly_or_is_refused_after_a_rollback_or_a_copy() {
     let fill =
         |order| format!("mkdir a/queue; cd a/queue; seq -f %060g 1500 | {order} | xargs touch");

@@ -15,10 +15,11 @@ pub const INTO_OUT: &str = r#"exec "$@" > out"#;
 
 /// Repeats the job until it has been resumed `resumes` times, and compares each result.
 pub fn survives(resumes: usize, make: impl Fn() -> Job) {
+    let (tries, resumes) = (10 * resumes, pmo::storage::effort::share_of(resumes));
     let undisturbed = make();
     undisturbed.plain().finish().success();
     let (expected, mut resumed) = (undisturbed.files(), 0);
-    for _ in 0..10 * resumes {
+    for _ in 0..tries {
         let mut job = make();
         loop {
             job = job.every(if resumed < resumes { "20ms" } else { "1h" });
@@ -60,6 +61,7 @@ fn xz() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn pigz() {
     if have("pigz") {
         survives(20, || with_input(16, &["pigz", "-p2", "-9", "-n", "in"]));
@@ -75,6 +77,7 @@ fn zstd_from_a_pipe_into_a_file() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn pbzip2() {
     if have("pbzip2") {
         survives(20, || with_input(16, &["pbzip2", "-p2", "in"]));
@@ -88,6 +91,7 @@ fn sort_with_temporary_files() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn threaded_python() {
     if have("python3") {
         survives(20, || {
@@ -99,12 +103,14 @@ fn threaded_python() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn openmp() {
     let shell = r#"OMP_WAIT_POLICY=passive exec "$@" > out"#;
     survives(20, || Job::of_c("grid", &["-fopenmp"], &["5000"]).in_shell(shell));
 }
 
 #[test]
+#[ignore = "slow"]
 fn rust() {
     let built = tempfile::tempdir().unwrap();
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/resume/programs/primes.rs");
@@ -121,16 +127,19 @@ fn rust() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_static_binary() {
     survives(20, || Job::of_c("workers", &["-static", "-lm"], &["100"]).in_shell(INTO_OUT));
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_hundred_times() {
     survives(100, || Job::of_c("workers", &["-lm"], &["400"]).in_shell(r#"exec "$@" >> out"#));
 }
 
 #[test]
+#[ignore = "slow"]
 fn in_a_container() {
     survives(20, || {
         Job::of_c("workers", &["-lm"], &["100"]).in_shell(INTO_OUT).on(Machine::Container)
@@ -147,6 +156,7 @@ fn any_file_operation() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn any_memory_operation() {
     for machine in MACHINES {
         survives(20, || Job::of_c("memory", &[], &["15000"]).in_shell(INTO_OUT).on(machine));

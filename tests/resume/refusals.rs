@@ -67,6 +67,8 @@ fn a_damaged_store() {
         refused();
         fs::remove_file(job.scratch.path(name)).unwrap();
         refused();
+        // With its spare, a file of one page would be mended.
+        let _ = fs::remove_file(job.scratch.path(format!("{name}.spare")));
         let mut flipped = intact.clone();
         flipped.iter_mut().step_by(4096).for_each(|byte| *byte ^= 1);
         job.scratch.write(name, flipped);
@@ -74,6 +76,53 @@ fn a_damaged_store() {
     }
     job.resume();
     assert_eq!(job.text("out"), format!("0\n{}", lines(3000)));
+}
+
+#[test]
+fn a_bad_sector_in_each_file_of_a_store_is_mended() {
+    let job = crashed();
+    for name in [
+        "identity",
+        "state",
+        "state.command",
+        "table.0",
+        "table.1",
+        "pages",
+        "journal.0",
+        "journal.1",
+    ] {
+        let file =
+            fs::File::options().write(true).open(job.scratch.path("store").join(name)).unwrap();
+        file.write_all_at(&vec![0; file.metadata().unwrap().len().min(512) as usize], 0).unwrap();
+    }
+    if pmo::storage::is_tmpfs(&fs::File::open(job.scratch.dir()).unwrap()) {
+        return crate::harness::skip("the temporary directory is on tmpfs, which has no sectors");
+    }
+    job.scratch
+        .nvthreads(["check", "store"])
+        .finish()
+        .exits(1)
+        .says("`nvthreads recover` mends it");
+    job.command()
+        .finish()
+        .success()
+        .says("store/state.command: a damaged part was rebuilt")
+        .says("resuming");
+    assert_eq!(job.text("out"), format!("0\n{}", lines(3000)));
+}
+
+#[test]
+fn recover_names_lost_memory_and_still_rolls_files_back() {
+    let job = crashed();
+    fs::remove_file(job.scratch.path("store/pages.spare")).unwrap();
+    let mut pages = job.scratch.read("store/pages");
+    // Only the stack has the environment as the kernel wrote it.
+    let marker = b"\0LD_LIBRARY_PATH=.\0";
+    let places = Vec::from_iter((0..pages.len()).filter(|&at| pages[at..].starts_with(marker)));
+    places.into_iter().for_each(|at| pages[at] = 1);
+    job.scratch.write("store/pages", pages);
+    let recovered = job.scratch.nvthreads(["recover", "store"]).finish().exits(1);
+    recovered.says("lost the page at 0x").says("(copier)").says("Its files are back");
 }
 
 #[test]

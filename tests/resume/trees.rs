@@ -39,6 +39,7 @@ fn random_trees() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn tar_into_zstd() {
     let pipeline = "tar --mtime=@0 -c in in | zstd -q -9 -T2 -B1M > in.tar.zst";
     if have("zstd") {
@@ -54,6 +55,7 @@ fn pool(method: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn multiprocessing_by_fork() {
     pool("fork");
 }

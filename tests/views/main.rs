@@ -2,6 +2,7 @@
 
 #[path = "../harness/mod.rs"]
 mod harness;
+mod servers;
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};

@@ -33,6 +33,7 @@
 //! | `diff` | what changed in a page |
 //! | `store` | pages that change by atomic commits: log, image, recovery, encryption |
 //! | `heap` | the allocator |
+//! | `repair` | a heap in a store that has lost pages |
 //! | [`pool`] | pools, ObjectIDs and transactions; [`Spaces`] |
 
 #[doc(hidden)]
@@ -41,6 +42,8 @@ pub mod diff;
 pub mod heap;
 pub mod pool;
 mod random;
+#[doc(hidden)]
+pub mod repair;
 #[doc(hidden)]
 pub mod store;
 
@@ -52,8 +55,8 @@ pub mod fuzz {
     #[cfg(any(test, fuzzing))]
     pub use crate::{
         heap::fuzz::allocator,
-        pool::fuzz::{pool, registry},
-        store::fuzz::{damage, header, log},
+        pool::fuzz::{packed, pool, registry},
+        store::fuzz::{damage, header, log, spare},
     };
 }
 

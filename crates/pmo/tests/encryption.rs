@@ -60,13 +60,13 @@ fn no_file_holds_plaintext_and_no_ciphertext_repeats() {
 }
 
 #[test]
-fn a_thousand_tampered_pools_are_all_refused() {
+fn a_thousand_tampered_pools_are_all_refused_or_mended() {
     let scratch = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     let (home, mut random) = (Home::at(scratch.path()).unwrap(), fastrand::Rng::with_seed(3));
     write_secrets(&open(&home, "other").unwrap());
     let foreign = read_files(&scratch.path().join("other"));
-    for number in 0..1000 {
-        let (name, path) = (number.to_string(), scratch.path().join(number.to_string()));
+    for number in 0..pmo::storage::effort::share_of(1000) {
+        let (name, path) = ("pool".to_string(), scratch.path().join("pool"));
         write_secrets(&open(&home, &name).unwrap());
         let stale = read_files(&path);
         write_secrets(&open(&home, &name).unwrap());
@@ -93,13 +93,22 @@ fn a_thousand_tampered_pools_are_all_refused() {
         fs::write(path.join(FILES[file]), bytes).unwrap();
         let attached =
             Pool::options().home(&home).key(&KEY).read_only(number % 2 == 0).attach(&name);
-        let error =
-            attached.expect_err(&format!("pool {number}, with its {} changed", FILES[file]));
-        // With another pool's header, it passes for a copy of that pool.
-        assert!(
-            error.errno() == libc::EBADMSG || (FILES[file], error.errno()) == ("log", libc::EEXIST),
-            "{error}"
-        );
+        match attached {
+            Ok(pool) => {
+                let found = pool.read(|it| it.get(it.root::<PVec<u8>>()?.unwrap())?.to_vec(it));
+                assert!(
+                    found.unwrap() == SECRET.repeat(3000),
+                    "pool {number}, in its {}",
+                    FILES[file]
+                );
+            }
+            // With another pool's header, it passes for a copy of that pool.
+            Err(error) => assert!(
+                error.errno() == libc::EBADMSG
+                    || (FILES[file], error.errno()) == ("log", libc::EEXIST),
+                "{error}"
+            ),
+        }
         fs::remove_dir_all(path).unwrap();
     }
 }

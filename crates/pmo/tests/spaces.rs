@@ -93,7 +93,7 @@ fn a_private_variable_is_open_only_to_its_closure() {
 }
 
 #[test]
-fn a_damaged_record_is_refused_and_a_lost_one_is_made_again() {
+fn a_damaged_or_lost_record_is_made_again() {
     let (_turn, _scratch, home) = home();
     let (mut spaces, first) = in_new_space(&home);
     let all = [spaces.main(), first, spaces.create().unwrap(), spaces.create().unwrap()];
@@ -104,14 +104,13 @@ fn a_damaged_record_is_refused_and_a_lost_one_is_made_again() {
     let record = paths.filter(is_record).last().unwrap();
     let sound = std::fs::read(&record).unwrap();
     let file = std::fs::File::options().write(true).open(&record).unwrap();
-    let is_refused = || {
-        let error = Spaces::open_in(&home).unwrap_err();
-        assert!(error.errno() == libc::EBADMSG && error.to_string().contains("-program-"));
+    let is_made_again = || {
+        assert_eq!(Spaces::open_in(&home).unwrap().list(), all);
         file.write_all_at(&sound, 0).unwrap();
     };
-    for (at, byte) in (0..).zip(&sound) {
-        file.write_all_at(&[byte ^ 4], at).map(|()| is_refused()).unwrap();
-        file.set_len(at.max(8)).map(|()| is_refused()).unwrap();
+    for (at, byte) in (0..).zip(&sound).step_by(3 * pmo::storage::effort::stride()) {
+        file.write_all_at(&[byte ^ 4], at).map(|()| is_made_again()).unwrap();
+        file.set_len(at.max(8)).map(|()| is_made_again()).unwrap();
     }
     std::fs::remove_file(&record).unwrap();
     assert_eq!(Spaces::open_in(&home).unwrap().list(), all);
@@ -136,7 +135,11 @@ fn store(spaces: &mut Spaces, value: u64) -> Result<()> {
 type Step = fn(&mut Spaces) -> Result<()>;
 
 /// Fails a run of `steps` at each write and sync. `states` has the contents before each, and after all.
-fn walk(before: impl FnOnce(&Home), steps: &[Step], states: &[&[Option<u64>]]) -> u64 {
+fn walk(
+    before: impl FnOnce(&Home),
+    steps: &[Step],
+    states: &[&[Option<u64>]],
+) -> pmo::storage::Tally {
     let (_turn, _scratch, home) = home();
     let disk = Simulator::new();
     disk.on_disk(home.path(), || before(&home));
@@ -167,7 +170,7 @@ fn a_first_run_can_fail_at_each_write_and_sync() {
     ];
     let states: [&[_]; 5] =
         [&[None], &[None, None], &[None, Some(1)], &[None, Some(1)], &[None, Some(2)]];
-    assert!(walk(|_| {}, &steps, &states) > 150);
+    assert!(walk(|_| {}, &steps, &states).exceeds(150));
 }
 
 #[test]
@@ -190,5 +193,7 @@ fn rolling_back_and_killing_can_fail_at_each_write_and_sync() {
         },
         Spaces::finish,
     ];
-    assert!(walk(before, &steps, &[&[None, Some(2)], &[None, Some(1)], &[None], &[None]]) > 100);
+    assert!(
+        walk(before, &steps, &[&[None, Some(2)], &[None, Some(1)], &[None], &[None]]).exceeds(100)
+    );
 }

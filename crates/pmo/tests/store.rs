@@ -51,18 +51,21 @@ fn states_and_counters_outlive_crashes() {
     let store = open(scratch.path());
     assert!(!store.crashed());
     assert_eq!((store.counters().commits, store.counters().logged_bytes), (3, 64));
-    assert!(total(scratch.path(), |file| file.len()) < 64 << 10);
+    assert!(total(scratch.path(), |file| file.len()) < 112 << 10);
 }
 
 #[test]
-fn a_small_commit_is_one_write_and_one_sync() {
+fn a_small_commit_is_a_write_to_the_log_one_to_its_spare_and_one_sync() {
     let disk = Simulator::new();
     let mut store = Store::on(Arc::new(disk.clone()), Kind::Heap, &Options::default()).unwrap();
     let mut commit = |value| put(&mut store, 0, value).and_then(|()| store.commit(1)).unwrap();
     (0..1100).for_each(&mut commit);
     let before = (disk.operations(), disk.syncs());
     (0..500).for_each(&mut commit);
-    assert_eq!((disk.operations() - before.0, disk.syncs() - before.1), (1000, 500));
+    assert_eq!(
+        (disk.operations() - before.0, disk.syncs() - before.1),
+        (1500 + 500 / 128 + 1, 500)
+    );
     assert!(store.log_bytes() < 4 << 20);
 }
 
@@ -76,7 +79,7 @@ fn nothing_commits_after_a_failed_sync_or_a_lost_append() {
     store.roll_back();
     (0..2).for_each(|_| store.commit(1).unwrap());
     assert_eq!(get(&store, 0).unwrap(), 0);
-    disk.fail_after(1, Fault::Io);
+    disk.fail_after(2, Fault::Io);
     assert!(store.commit(1).unwrap_err().to_string().contains("cannot sync"));
     store.roll_back();
     assert!(matches!(store.commit(1), Err(Error::Halted { .. })));
@@ -110,7 +113,7 @@ fn far_segments_leave_the_files_short() {
         (store.next_used(0), store.next_used(far + 1), store.extent()),
         (Some(far), None, 0)
     );
-    assert!(total(scratch.path(), |file| file.len()) < 128 << 10);
+    assert!(total(scratch.path(), |file| file.len()) < 192 << 10);
     store.discard(far - 1..64 * SEGMENT_PAGES).and_then(|()| store.commit(1)).unwrap();
     store.checkpoint().unwrap();
     assert_eq!(fs::metadata(scratch.path().join("image.63")).unwrap().len(), 0);
@@ -140,7 +143,7 @@ fn a_large_commit_is_atomic_and_its_recovery_shows_progress() {
 }
 
 #[test]
-fn a_short_missing_or_foreign_file_is_named() {
+fn with_no_spare_a_short_missing_or_foreign_file_is_named() {
     type Harm = fn(&Path);
     let harms: [Harm; 4] = [
         |file| fs::remove_file(file).unwrap(),
@@ -158,6 +161,9 @@ fn a_short_missing_or_foreign_file_is_named() {
                 put(&mut store, 5000 + round, 1).and_then(|()| store.commit(1)).unwrap();
             }
             harm(&scratch.path().join(name));
+            for spare in ["identity.spare", "log.spare", "seals.spare"] {
+                fs::remove_file(scratch.path().join(spare)).unwrap();
+            }
             let checked = Snapshot::with(scratch.path(), |it| it.verify(&Progress::default()));
             let opened = Store::open(scratch.path(), Kind::Heap, &Options::default()).map(drop);
             for error in [checked.unwrap_err(), opened.unwrap_err()] {

@@ -83,7 +83,8 @@ pub fn inspect(path: &Path) -> Result<Report> {
     })
 }
 
-/// Verifies every checksum of a store that is not in use. Changes nothing.
+/// Verifies every checksum of a store that is not in use. Changes nothing. Damage is an error even
+/// if it can be mended.
 pub fn check(path: &Path) -> Result<()> {
     // A run that was killed a moment ago may still hold it.
     let began = Instant::now();
@@ -93,10 +94,17 @@ pub fn check(path: &Path) -> Result<()> {
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-    verify(&Store::view(Arc::new(Disk::new(path)?))?)
+    let check = || verify(&Store::view(Arc::new(Disk::new(path)?))?);
+    storage::notice::strictly(path, "nvthreads recover", check)
 }
 
 pub(super) fn verify(store: &Store) -> Result<()> {
+    verify_records(store)?;
+    store.pages()?.read(None, false, |_, _| Ok(()))
+}
+
+/// All but the pages of memory and of files.
+pub(super) fn verify_records(store: &Store) -> Result<()> {
     let (head, pages) = (store.head.get(), store.pages()?);
     match head.phase {
         Phase::Unused => Ok(()),
@@ -107,10 +115,10 @@ pub(super) fn verify(store: &Store) -> Result<()> {
             Command::load(store)?;
             Rollback::check(store)?;
             if head.commit.is_some() {
-                Streams::check(&Image::load(&pages)?.streams, store.path())?;
+                Streams::check(&Image::load(&pages)?.streams, store)?;
                 Manifest::load(&pages)?;
             }
-            pages.read(None, false, |_, _| Ok(()))
+            Ok(())
         }
     }
 }

@@ -17,6 +17,7 @@ use crate::moves::Moves;
 use crate::notice::say;
 use crate::store::head::Phase;
 use crate::store::history::History;
+use crate::store::pages::{Pages, Space};
 use crate::store::{STASH, Store};
 use crate::tree::Image;
 
@@ -55,12 +56,16 @@ pub(crate) fn roll_back(
     mut terms: Terms,
     begin: impl FnOnce(&Lifetime) -> Result<()>,
 ) -> Result<()> {
-    crate::inspect::verify(store)?;
+    crate::inspect::verify_records(store)?;
     let head = store.head.get();
     if head.phase != Phase::Unfinished {
         return Ok(());
     }
     let (pages, directory) = (store.pages()?, locate(store, &mut terms)?);
+    let lost = match pages.read(None, false, |_, _| Ok(())) {
+        Err(error) => lost_memory(&pages)?.ok_or::<Error>(error)?,
+        Ok(()) => Vec::new(),
+    };
     let rollback = Rollback::plan(store, &manifest(store)?, &terms)?;
     rollback.verify(false)?;
     begin(&rollback.lifetime)?;
@@ -70,13 +75,31 @@ pub(crate) fn roll_back(
     }
     let place =
         |name: &_| Some(terms.locate(name)).filter(|name| !terms.keep.has(name) && name.exists());
-    match head.commit {
-        Some(_) => History::load(store)?
-            .since_commit
-            .reading(|| Image::load(&pages))?
-            .write_back(&pages, place),
-        None => Ok(()),
+    if head.commit.is_some() {
+        let image = History::load(store)?.since_commit.reading(|| Image::load(&pages))?;
+        image.write_back(&pages, place)?;
     }
+    lost.iter().for_each(|page| say(format_args!("lost {page}")));
+    let cause =
+        "memory is lost, so the job cannot be resumed. Its files are back at its last commit";
+    if lost.is_empty() { Ok(()) } else { Err(storage::Error::damaged(pages.path(), cause).into()) }
+}
+
+/// Names each lost page, if all are of the memory of processes, which the files can do without.
+fn lost_memory(pages: &Pages) -> Result<Option<Vec<String>>> {
+    let image = Image::load(pages)?;
+    let describe = |key: u64| {
+        let mut processes = image.processes.iter().zip(image.kin());
+        let (process, kin) = processes.find(|it| it.0.pages.space.all().contains(&key))?;
+        let (name, at) = (String::from_utf8_lossy(&process.threads[0].name), Space::offset(key));
+        Some(format!("the page at {at:#x} of process {} ({})", kin.id, name.escape_debug()))
+    };
+    Ok(pages
+        .lost()
+        .into_iter()
+        .map(describe)
+        .collect::<Option<Vec<_>>>()
+        .filter(|it| !it.is_empty()))
 }
 
 /// That of the last commit, with the places that the job last ran in.

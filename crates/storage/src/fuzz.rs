@@ -49,6 +49,7 @@ impl Patch {
 pub fn feed(count: usize, body: impl Fn(&[u8]) -> bool + std::panic::RefUnwindSafe) {
     assert!(body(&[]), "the data is unsound before any patch");
     let mut random = fastrand::Rng::with_seed(count as u64);
+    let count = crate::effort::share_of(count).max(count.min(100));
     let accepts = |_: &usize| {
         let mut input = vec![0; PATCH * random.usize(1..5)];
         random.fill(&mut input);

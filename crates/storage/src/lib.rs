@@ -4,20 +4,23 @@
 //! finds out by itself whether a file is in persistent memory. [`Simulator`] keeps everything in
 //! memory and shows what a power cut could leave; [`Recorder`] and [`Replay`] do that for a real run,
 //! and a [`Walk`] for every point at which some work can fail. [`Unsynced`] cuts the power to real files.
-//! [`Packed`] is one file that stands for a pool's directory.
+//! [`Packed`] is one file that stands for a pool's directory. A [`spare`] mends a bad sector.
 
 pub mod checksum;
 mod dax;
 pub mod directory;
 mod disk;
+pub mod effort;
 mod error;
 mod file;
 pub mod fuzz;
+pub mod notice;
 mod packed;
 pub mod pagemap;
 pub mod ranges;
 mod shared;
 mod simulator;
+pub mod spare;
 mod trace;
 mod unsynced;
 

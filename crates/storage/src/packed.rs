@@ -1,7 +1,7 @@
 //! A pool's files packed into one, for programs that copy, move and unlink a pool as a file.
 //!
-//! The seals and the image each have a region of a fixed size, which is a hole until it is written.
-//! The log comes last, and grows and shrinks with the file.
+//! Each part but the log has a region of a fixed size, which is a hole until it is written. The log
+//! comes last, and grows and shrinks with the file. The table of contents is stored twice.
 
 use std::fs;
 use std::ops::Range;
@@ -12,41 +12,51 @@ use std::sync::Arc;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::{Access, Disk, Error, File, PAGE, Result, SECTOR, Storage, Unsynced};
-use crate::{checksum, cut_short, open_regular};
+use crate::{checksum, cut_short, notice, open_regular};
 
 const MAGIC: [u8; 8] = *b"nvt-pack";
-const IDENTITY: u64 = size_of::<Header>() as u64;
-const SEALS: u64 = PAGE as u64;
+/// Where the copies of the table of contents are.
+const COPIES: [u64; 2] = [0, PAGE as u64];
+/// The parts that follow them, in order.
+const PARTS: [&str; 5] = ["log.spare", "seals.spare", "seals", "image", "log"];
 /// Far beyond any pool's log, and far from overflowing.
 const FARTHEST: u64 = 1 << 60;
 
-#[derive(FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Header {
+struct Contents {
     magic: [u8; 8],
-    /// Where the identity ends, and where the image and the log start.
-    identity_end: u64,
-    image: u64,
-    log: u64,
+    /// Where each of the parts starts.
+    starts: [u64; PARTS.len()],
+    /// Padded with zeros.
+    identity: [u8; 32],
     checksum: u64,
 }
 
-impl Header {
+impl Contents {
     fn expected_checksum(&self) -> u64 {
         checksum::of(&self.as_bytes()[..std::mem::offset_of!(Self, checksum)])
     }
 
     fn is_sound(&self) -> bool {
-        self.checksum == self.expected_checksum()
-            && [IDENTITY, self.identity_end, SEALS, self.image, self.log, FARTHEST].is_sorted()
-            && (self.image | self.log).is_multiple_of(PAGE as u64)
+        (self.magic, self.checksum) == (MAGIC, self.expected_checksum())
+            && [&[2 * PAGE as u64], &self.starts[..], &[FARTHEST]].concat().is_sorted()
+            && self.starts.iter().all(|start| start.is_multiple_of(PAGE as u64))
+    }
+
+    fn write(&self, file: &dyn File, offset: u64) -> Result<()> {
+        let mut page = [0; PAGE];
+        page[..size_of::<Self>()].copy_from_slice(self.as_bytes());
+        file.write_at(offset, &page)
     }
 }
 
-/// One file that stands for a directory with the files `identity`, `image`, `log` and `seals`.
+/// One file that stands for a pool's directory.
 pub struct Packed {
     path: PathBuf,
-    header: Header,
+    contents: Contents,
+    /// Where each copy of those is, the sound ones first, and whether it is sound.
+    copies: [(u64, bool); 2],
 }
 
 impl Packed {
@@ -59,37 +69,50 @@ impl Packed {
             return Ok(None);
         }
         let path = path.canonicalize().map_err(Error::io(path, "resolve the path"))?;
-        let (file, mut header) =
-            (open_regular(&path, &mut fs::File::options(), 0)?, Header::new_zeroed());
-        file.read_at(header.as_mut_bytes(), 0).map_err(Error::io(&path, "read"))?;
-        match header.magic == MAGIC {
-            true if header.is_sound() => Ok(Some(Self { path, header })),
-            true => Err(Error::damaged(path, "its table of contents is invalid")),
-            false => Ok(None),
+        let file = open_regular(&path, &mut fs::File::options(), 0)?;
+        let mut found = COPIES.map(|offset| {
+            let mut contents = Contents::new_zeroed();
+            (offset, file.read_at(contents.as_mut_bytes(), offset).map(|_| contents))
+        });
+        let is_sound =
+            |copy: &std::io::Result<Contents>| copy.as_ref().is_ok_and(Contents::is_sound);
+        found.sort_by_key(|(_, copy)| !is_sound(copy));
+        let copies = found.each_ref().map(|(offset, copy)| (*offset, is_sound(copy)));
+        let [(_, first), _] = found;
+        match first.map_err(Error::io(&path, "read"))? {
+            contents if contents.is_sound() => {
+                if !copies[1].1 {
+                    notice::mended(&path);
+                }
+                Ok(Some(Self { path, contents, copies }))
+            }
+            Contents { magic: MAGIC, .. } => {
+                Err(Error::damaged(path, "its table of contents is invalid"))
+            }
+            _ => Ok(None),
         }
     }
 
-    /// Turns the empty file at `path` into one with room for so many bytes of seals and of image,
-    /// and with an empty log. Syncing the log makes it durable.
-    pub fn format(path: &Path, identity: &str, (seals, image): (u64, u64)) -> Result<Self> {
-        let mut header = Header {
-            magic: MAGIC,
-            identity_end: IDENTITY + identity.len() as u64,
-            image: SEALS + seals,
-            log: SEALS + seals + image,
-            checksum: 0,
-        };
-        header.checksum = header.expected_checksum();
-        assert!(header.is_sound(), "the regions are whole pages");
+    /// Turns the empty file at `path` into one with room for so many bytes of the log's spare, of
+    /// seals and of image, and with an empty log. Syncing the log makes it durable.
+    pub fn format(path: &Path, identity: &str, [spare, seals, image]: [u64; 3]) -> Result<Self> {
+        let (mut contents, mut end) = (Contents { magic: MAGIC, ..Contents::new_zeroed() }, 0);
+        contents.starts = [2 * PAGE as u64, spare, seals, seals, image].map(|room| {
+            end += room;
+            end
+        });
+        contents.identity[..identity.len()].copy_from_slice(identity.as_bytes());
+        contents.checksum = contents.expected_checksum();
+        assert!(contents.is_sound(), "the regions are whole pages");
         let path = path.canonicalize().map_err(Error::io(path, "resolve the path"))?;
         let file = Disk::open_path(&path, Access::Write)?;
-        file.write_at(0, &[header.as_bytes(), identity.as_bytes()].concat())?;
-        file.set_len(header.log).map(|()| Self { path, header })
+        COPIES.iter().try_for_each(|&offset| contents.write(&*file, offset))?;
+        file.set_len(end).map(|()| Self { path, contents, copies: COPIES.map(|at| (at, true)) })
     }
 
     /// Where the image starts in the file.
     pub fn image_offset(&self) -> u64 {
-        self.header.image
+        self.contents.starts[PARTS.len() - 2]
     }
 }
 
@@ -104,22 +127,28 @@ impl Storage for Packed {
     }
 
     fn list(&self) -> Result<Vec<String>> {
-        Ok(["identity", "image", "log", "seals"].map(String::from).into())
+        let mut names = Vec::from_iter(PARTS.into_iter().chain(["identity"]).map(String::from));
+        names.sort();
+        Ok(names)
     }
 
     fn open(&self, name: &str, access: Access) -> Result<Arc<dyn File>> {
-        let Header { identity_end, image, log, .. } = self.header;
-        let (start, len) = match name {
-            "identity" => (IDENTITY, Some(identity_end - IDENTITY)),
-            "seals" => (SEALS, Some(image - SEALS)),
-            "image" => (image, Some(log - image)),
-            "log" => (log, None),
-            _ => {
+        let Contents { starts, identity, .. } = self.contents;
+        let (start, len) = match PARTS.iter().position(|&part| part == name) {
+            Some(at) => (starts[at], starts.get(at + 1).map(|next| next - starts[at])),
+            None if ["identity", "identity.spare"].contains(&name) => (
+                self.copies[0].0 + std::mem::offset_of!(Contents, identity) as u64,
+                Some(identity.iter().take_while(|&&byte| byte != 0).count() as u64),
+            ),
+            None => {
                 let message = format!("{}: it has no part {name:?}", self.path.display());
                 return Err(Error::refused(libc::ENOENT, message));
             }
         };
         let whole = Unsynced::watch(Disk::open_path(&self.path, access)?)?;
+        if let (Access::Write, (offset, false)) = (access, self.copies[1]) {
+            self.contents.write(&*whole, offset)?;
+        }
         Ok(Arc::new(Region { whole, start, len }))
     }
 
@@ -235,7 +264,7 @@ impl File for Region {
 fn no_part_reaches_into_another() {
     let (scratch, page) = (tempfile::NamedTempFile::new().unwrap(), PAGE as u64);
     assert!(Packed::at(scratch.path()).unwrap().is_none());
-    Packed::format(scratch.path(), "who", (page, 2 * page)).unwrap();
+    Packed::format(scratch.path(), "who", [page, page, 2 * page]).unwrap();
     let packed = Packed::at(scratch.path()).unwrap().unwrap();
     let [identity, seals, image, log] =
         ["identity", "seals", "image", "log"].map(|name| packed.open(name, Access::Write).unwrap());
@@ -248,5 +277,8 @@ fn no_part_reaches_into_another() {
     let found = [identity, seals, image, log].map(|part| part.read_all().unwrap());
     assert_eq!(found, [&b"who"[..], &[1; PAGE], &[0; 2 * PAGE], &[3; 2]]);
     scratch.as_file().write_all_at(&[1], 20).unwrap();
+    let identity = Packed::at(scratch.path()).unwrap().unwrap().open("identity", Access::Read);
+    assert_eq!(identity.unwrap().read_all().unwrap(), b"who");
+    scratch.as_file().write_all_at(&[1], page + 20).unwrap();
     assert!(matches!(Packed::at(scratch.path()), Err(Error::Damaged { .. })));
 }

@@ -188,7 +188,7 @@ fn a_failure_while_making_or_discarding_leaves_a_whole_store_or_none() {
         })
     };
     let (walk, made) = (Walk { second_crash_every: 3, ..Walk::default() }, Simulator::new());
-    assert!(walk.run(&made, make_it, |disk| _ = make_it(disk), check).points > 30);
+    assert!(walk.run(&made, make_it, |disk| _ = make_it(disk), check).exceeds(30));
     assert!(make_it(&made));
     let discard = |disk: &Simulator| disk.on_disk(&top, || drop(directory::discard(&path)));
     walk.run(&made, discard, discard, |disk, ()| check(disk, &false));

@@ -2,7 +2,6 @@
 need xz
 head -c 2000000 /dev/urandom | base64 >big.tar
 export NVTHREADS_SYNC=20ms
-cargo() { :; }
 has_committed() { command nvthreads inspect .nvthreads/* --json 2>/dev/null | grep '"commits": [1-9]' >/dev/null; }
 nvthreads() {
   [[ ! -e .nvthreads ]] || { command nvthreads "$@"; return; }

@@ -102,5 +102,5 @@ fn a_write_back_that_fails_anywhere_is_finished_by_the_next() {
         })
     };
     let walk = Walk { cuts: 2, second_crash_every: 40, ..Walk::default() };
-    assert!(walk.run(&before, work, |disk| _ = work(disk), check).points > 100);
+    assert!(walk.run(&before, work, |disk| _ = work(disk), check).exceeds(100));
 }

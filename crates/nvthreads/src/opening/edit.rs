@@ -2,17 +2,10 @@
 
 use std::ops::Range;
 
-use pmo::heap::{Fault, Pages, Read, Write};
+use pmo::heap::{Pages, Read, Write};
+use pmo::repair::Failure;
 use pmo::store::Store;
-use pmo::{Error, PAGE, Result, diff};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error(transparent)]
-    Store(#[from] Error),
-    #[error(transparent)]
-    Heap(#[from] Fault),
-}
+use pmo::{PAGE, Result, diff};
 
 /// The committed heap. Writes become diffs, and are not read back.
 pub struct Edit<'a> {

@@ -12,10 +12,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pmo::directory::Kind;
 use pmo::heap::{self, BLOCK, CAPACITY, Map};
+use pmo::repair::Failure;
 use pmo::store::Store;
 use pmo::{Error, PAGE, Result};
 
-use self::edit::{Failure, edit};
+use self::edit::edit;
 use crate::heap::heap_table;
 use crate::journal::{self, FileLock};
 use crate::options::Options;
@@ -57,10 +58,7 @@ pub fn open(options: &Options, volatile: &[Range<u64>]) -> Result<Store> {
     for file in journal::write_back(&mut store)?.iter().filter(|file| !files.contains(file)) {
         say(format_args!("the last run's changes went to {}, its --file", file.display()));
     }
-    prepare(&mut store, volatile).map_err(|failure| match failure {
-        Failure::Store(error) => error,
-        Failure::Heap(fault) => Error::damaged(path, fault.to_string()),
-    })?;
+    prepare(&mut store, volatile).map_err(|failure| failure.at(path))?;
     Ok(store)
 }
 

@@ -15,6 +15,7 @@
 //! | `names` | named objects |
 //! | `reach`, `volatile` | collection, and pointers that will not survive |
 //! | `pages` | a heap read from a store's pages |
+//! | `salvage` | a heap that has lost some of them |
 
 mod allocator;
 mod class;
@@ -26,6 +27,7 @@ mod names;
 mod object;
 mod pages;
 mod reach;
+mod salvage;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -42,6 +44,7 @@ pub use names::{MAX_NAME, Name, write_name};
 pub use object::{Object, mark, object_at, object_within, unmark};
 pub use pages::Pages;
 pub use reach::{collect, words};
+pub use salvage::{Draft, Losses, salvage};
 pub use volatile::{VolatilePointer, record_volatile, volatile_pointers};
 
 /// The unit in which the heap is divided among slabs and large objects.

@@ -56,7 +56,7 @@ impl Map {
         }
     }
 
-    fn name<M: Read>(&self, memory: &M, record: Object) -> Result<Name, M::Error> {
+    pub(super) fn name<M: Read>(&self, memory: &M, record: Object) -> Result<Name, M::Error> {
         let offset = u64::from_le_bytes(memory.array(record.offset)?);
         let layout = u64::from_le_bytes(memory.array(record.offset + 8)?);
         let object = self.containing(memory, offset)?.filter(|object| object.offset == offset);

@@ -6,8 +6,8 @@
 
 use super::{BLOCK, CAPACITY, Class, OWNER_HEADER, Read, Write, damaged};
 
-const ENTRY: u64 = 16;
-const ZONE: u64 = BLOCK / ENTRY * BLOCK;
+pub(super) const ENTRY: u64 = 16;
+pub(super) const ZONE: u64 = BLOCK / ENTRY * BLOCK;
 const DIRECTORY: u64 = OWNER_HEADER.end;
 pub(super) const DIRECTORY_END: u64 = DIRECTORY + CAPACITY / ZONE * 4;
 
@@ -27,7 +27,7 @@ pub(super) enum Entry {
 
 impl Entry {
     #[inline]
-    fn decode<E: From<super::Fault>>(bytes: [u8; ENTRY as usize], at: u64) -> Result<Self, E> {
+    pub fn decode<E: From<super::Fault>>(bytes: [u8; ENTRY as usize], at: u64) -> Result<Self, E> {
         let [kind, class, tag @ .., _, _, _, _] = (u128::from_le_bytes(bytes) as u64).to_le_bytes();
         let size = (u128::from_le_bytes(bytes) >> 64) as u64;
         match (kind, Class::new(class)) {
@@ -50,13 +50,19 @@ impl Entry {
     }
 }
 
+/// Where the directory has the table of the zone that holds `offset`.
+#[inline]
+pub(super) fn place_in_directory(offset: u64) -> u64 {
+    DIRECTORY + offset / ZONE * 4
+}
+
 /// Where the entry of the block that holds `offset` lies, if its zone has a table.
 #[inline]
 pub(super) fn place<M: Read>(memory: &M, offset: u64) -> Result<Option<u64>, M::Error> {
     if offset >= CAPACITY {
         return Ok(None);
     }
-    let at = DIRECTORY + offset / ZONE * 4;
+    let at = place_in_directory(offset);
     match u64::from(u32::from_le_bytes(memory.array(at)?)) * BLOCK {
         0 => Ok(None),
         CAPACITY.. => Err(damaged(at, "a block table lies outside the heap")),
@@ -78,7 +84,7 @@ pub(super) fn place_of_reserved<M: Read>(memory: &M, offset: u64) -> Result<u64,
 /// Makes the free block at `table` the table of the zone that holds `offset`.
 pub(super) fn create<M: Write>(memory: &mut M, offset: u64, table: u64) -> Result<(), M::Error> {
     memory.discard(table..table + BLOCK)?;
-    memory.write_structure(DIRECTORY + offset / ZONE * 4, &((table / BLOCK) as u32).to_le_bytes())
+    memory.write_structure(place_in_directory(offset), &((table / BLOCK) as u32).to_le_bytes())
 }
 
 /// Every table, as an empty entry, and every entry that is not empty, each with its block's offset.

@@ -1,5 +1,6 @@
 //! A home whose registry is forged, and a pool whose contents are.
 
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -10,9 +11,9 @@ use crate::directory::Kind;
 use crate::fuzz::patches;
 use crate::storage::{Access, Simulator, Storage};
 use crate::store::{Options, Progress, Snapshot, Store};
-use crate::{PMap, PString, PVec, Result, checksum, diff};
+use crate::{PBytes, PDeque, PMap, POrderedMap, PString, PVec, Result, checksum, diff};
 
-type Root = PMap<str, PVec<PString>>;
+type Root = (PMap<str, PVec<PString>>, POrderedMap<str, PBytes>, PDeque<u16>);
 
 const NAMES: [&str; 2] = ["one", "two"];
 const KEYS: [&str; 3] = ["a", "another", "a third"];
@@ -26,12 +27,14 @@ fn in_home<T>(disk: &Simulator, work: impl FnOnce(&Home) -> T) -> T {
 }
 
 fn add(pool: &Pool, key: &str) -> Result<()> {
-    let root = pool.root(Root::new)?;
+    let root =
+        pool.root::<Root>(|tx| Ok((PMap::new(tx)?, POrderedMap::new(tx)?, PDeque::new(tx)?)))?;
     pool.transaction(|tx| {
         let (list, text) = (PVec::new(tx)?, PString::new(tx, pool.name())?);
         list.push(tx, &text)?;
-        let old = tx.get(root)?.insert(tx, key, &list)?;
-        tx.dispose(old)
+        let ((map, ordered, queue), bytes) = (tx.get(root)?, PBytes::new(tx, key.as_bytes())?);
+        let old = (map.insert(tx, key, &list)?, ordered.insert(tx, &key.repeat(4), &bytes)?);
+        queue.push_front(tx, &7).and_then(|()| tx.dispose(old))
     })
 }
 
@@ -39,7 +42,10 @@ fn texts(pool: &Pool) -> Result<Vec<String>> {
     pool.read(|reader| {
         let mut texts = Vec::new();
         let Some(root) = reader.root::<Root>()? else { return Ok(texts) };
-        for entry in reader.get(root)?.iter(reader)? {
+        let (map, ordered, queue) = reader.get(root)?;
+        ordered.iter(reader)?.try_for_each(|entry| entry?.1.get(reader).map(drop))?;
+        queue.iter(reader)?.try_for_each(|number| number.map(drop))?;
+        for entry in map.iter(reader)? {
             for text in entry?.1.iter(reader)? {
                 texts.push(text?.get(reader)?);
             }
@@ -132,7 +138,25 @@ pub fn registry(input: &[u8]) -> bool {
     })
 }
 
-/// A pool whose header, allocator's records, maps, vectors and strings are forged.
+/// A pool in one file, whose table of contents is forged.
+pub fn packed(input: &[u8]) -> bool {
+    const SUMMED: usize = 80;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let attach =
+        |home: &Home| Pool::options().home(home).attach(home.only_pool().unwrap_or("none"));
+    attach(&Home::in_new_file(file.path(), 1 << 20).unwrap())
+        .and_then(|pool| add(&pool, KEYS[0]))
+        .unwrap();
+    let mut contents = [0; SUMMED];
+    file.as_file().read_exact_at(&mut contents, 0).unwrap();
+    patches(input).for_each(|patch| patch.apply(&mut contents));
+    let forged = [&contents, checksum::of(&contents).as_bytes()].concat();
+    file.as_file().write_all_at(&forged, 0).unwrap();
+    let found = Home::at(file.path()).and_then(|home| attach(&home)).and_then(|pool| texts(&pool));
+    found.is_ok_and(|texts| texts.len() == 1)
+}
+
+/// A pool whose header, allocator's records and collections are forged.
 pub fn pool(input: &[u8]) -> bool {
     static SAMPLE: LazyLock<Sample> = LazyLock::new(sample);
     in_home(&SAMPLE.disk.fork(), |home| {
@@ -162,4 +186,9 @@ fn a_forged_registry_never_mixes_pools_up() {
 #[test]
 fn forged_objects_are_an_error_and_no_crash() {
     crate::fuzz::feed(300, pool);
+}
+
+#[test]
+fn a_forged_table_of_contents_is_an_error_and_no_crash() {
+    crate::fuzz::feed(100, packed);
 }

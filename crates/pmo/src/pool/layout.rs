@@ -12,7 +12,7 @@ use crate::heap::{BLOCK, Fault, Object, Read, Write};
 use crate::{Error, Result};
 
 /// The end of block 0, which the allocator does not use.
-const AREA: Range<u64> = BLOCK - (12 << 10)..BLOCK;
+pub(super) const AREA: Range<u64> = BLOCK - (12 << 10)..BLOCK;
 const NODE: u64 = size_of::<Node>() as u64;
 pub(super) const OID: u64 = 8;
 

@@ -55,7 +55,7 @@ mod upkeep;
 mod writer;
 
 pub use handle::Pool;
-pub use home::{Home, Info, Usage};
+pub use home::{Home, Info, Lost, Repair, Usage};
 pub use layout::Fields;
 pub use limits::{MAX_SIZE, MIN_LIMIT};
 #[doc(hidden)]

@@ -272,7 +272,7 @@ fn survives_power_cuts(key: Option<&Key>, steps: &[Step], seed: u64) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 40, max_shrink_iters: 200, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: crate::storage::effort::share_of(40) as u32, max_shrink_iters: 200, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn plain_pools_survive_power_cuts(steps in prop::collection::vec(step(), 20..70), seed: u64) {

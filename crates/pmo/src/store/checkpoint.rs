@@ -4,15 +4,17 @@
 //! the checkpoint overwrites is one that the log alone rebuilds. So a checkpoint can be torn
 //! anywhere, or abandoned for lack of space, and simply be done again.
 
+use std::ops::Range;
+
 use zerocopy::FromZeros;
 
 use super::contents::{Source, WINDOW};
 use super::log::{Ending, Index, Item, Mark};
 use super::seal::{Seal, place};
-use super::tree::Edit;
+use super::tree::{Edit, FANOUT};
 use super::{Progress, SEGMENT_PAGES, Store};
 use crate::diff::Page;
-use crate::{PAGE, Result};
+use crate::{PAGE, Result, ranges};
 
 /// A log shorter than this is not worth a checkpoint's syncs.
 const SHORTEST_LOG: u64 = 4 << 20;
@@ -33,8 +35,9 @@ impl Store {
         let (durable, allowance) = (self.contents.header.root, self.log_allowance());
         let mut extent = self.contents.header.extent;
 
-        let discarded = self.contents.index.discarded().into_iter();
-        let holes: Vec<Edit> = discarded.map(|pages| (pages, Seal::hole())).collect();
+        let discarded = self.contents.index.discarded();
+        self.take_out_of_parity(&discarded);
+        let holes: Vec<Edit> = discarded.into_iter().map(|pages| (pages, Seal::hole())).collect();
 
         for (pages, _) in &holes {
             self.contents.image.punch_hole(pages.start * PAGE as u64..pages.end * PAGE as u64)?;
@@ -58,7 +61,7 @@ impl Store {
             let numbers: Vec<u64> = self.contents.index.written.from(next).take(window).collect();
             let pages = &mut pages[..numbers.len()];
             self.rebuild_and_log(&numbers, pages)?;
-            let edits = self.write_image(&numbers, pages)?;
+            let edits = self.write_image(root, &numbers, pages)?;
             root = self.contents.tree.update(durable, root, &edits)?;
             let last_stored =
                 edits.iter().rfind(|(pages, seal)| pages.start < SEGMENT_PAGES && !seal.is_hole());
@@ -98,14 +101,42 @@ impl Store {
         self.finish(Ending::Commit, self.contents.counters)
     }
 
-    /// Seals pages and writes them in place, as holes where they are zero.
-    pub(super) fn write_image(&self, numbers: &[u64], pages: &mut [Page]) -> Result<Vec<Edit>> {
+    /// For the leaves that are about to lose some of their pages, and not all.
+    fn take_out_of_parity(&self, discarded: &[Range<u64>]) {
+        let (contents, ends) = (&self.contents, discarded.iter().flat_map(|it| [it.start, it.end]));
+        let mut leaves =
+            Vec::from_iter(ends.filter(|end| end % FANOUT > 0).map(|end| end - end % FANOUT));
+        leaves.dedup();
+        for first in leaves {
+            let leaving = |page| ranges::contains(discarded, page);
+            let parity = contents.parity_without(contents.header.root, first, leaving);
+            parity.filter(|it| !it.is_empty()).inspect(|it| contents.save_parity(first, it));
+        }
+    }
+
+    /// Seals pages and writes them in place, as holes where they are zero. `root` is the tree so far.
+    pub(super) fn write_image(
+        &self,
+        root: Seal,
+        numbers: &[u64],
+        pages: &mut [Page],
+    ) -> Result<Vec<Edit>> {
         let mut batch = self.contents.sealer.batch();
         let seal = |(&number, page): (&u64, &mut Page)| match *page == [0; PAGE] {
             true => (number..number + 1, Seal::hole()),
             false => (number..number + 1, batch.seal(&place(0, number), page)),
         };
         let edits: Vec<Edit> = numbers.iter().zip(&mut *pages).map(seal).collect();
+        let mut sealed = edits.iter().zip(&*pages);
+        for group in numbers.chunk_by(|a, b| a / FANOUT == b / FANOUT) {
+            let (first, leaving) =
+                (group[0] - group[0] % FANOUT, |page| group.binary_search(&page).is_ok());
+            let mut parity = self.contents.parity_without(root, first, leaving);
+            for ((_, seal), page) in sealed.by_ref().take(group.len()) {
+                parity.iter_mut().for_each(|parity| parity.toggle(page, seal));
+            }
+            parity.filter(|it| !it.is_empty()).inspect(|it| self.contents.save_parity(first, it));
+        }
         let mut rest = &*pages;
         let alike = |a: &Edit, b: &Edit| {
             a.0.end == b.0.start

@@ -87,7 +87,7 @@ impl Store {
     /// is part of the contents at once. If the sync fails, the store halts.
     pub(crate) fn commit_unsynced(&mut self, sections: u64) -> Result<()> {
         // In memory, a sync costs less than sharing it.
-        if self.contents.log.block_size() < crate::PAGE {
+        if self.contents.log.file.block_size() < crate::PAGE {
             return self.commit(sections);
         }
         self.guarded(|store| {
@@ -236,7 +236,7 @@ impl Store {
         self.sync_earlier()?;
         self.write_frame(ending, counters, false)?;
         if !self.writer.has_mapped {
-            self.halt_unless(self.contents.log.sync())?;
+            self.halt_unless(self.contents.log.file.sync())?;
         }
         self.advance(ending, counters);
         Ok(())
@@ -253,7 +253,7 @@ impl Store {
             // commit stands even if it fails.
             (contents.header.log_len, contents.header.committed) =
                 (self.writer.capacity, contents.end.offset);
-            let written = contents.header.write(&*contents.log, &contents.sealer);
+            let written = contents.header.write(&*contents.log.file, &contents.sealer);
             self.halted =
                 written.err().filter(|error| !error.is_full()).map(|error| error.to_string());
         }

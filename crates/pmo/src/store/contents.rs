@@ -1,16 +1,20 @@
 //! The committed pages of a store: the image, verified, with the log laid over it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::header::{Counters, Header, IMAGE, LOG, Label, SEALS};
+use parking_lot::Mutex;
+
+use super::header::{CLEAN, Counters, Header, IMAGE, Label, SEALS, SEALS_SPARE, TIDY, open_log};
 use super::log::{self, Index, Item, Mark, Scan};
 use super::seal::{Sealer, place};
 use super::segments::Segments;
 use super::tree::{FANOUT, SEGMENT_BYTES, Tree};
 use super::{MAX_PAGES, PoolOptions, Progress, SEGMENT_PAGES};
 use crate::diff::Page;
-use crate::storage::{Access, File, SECTOR, Storage};
+use crate::storage::spare::{self, Striped, is_unreadable};
+use crate::storage::{Access, SECTOR, Storage};
 use crate::{Error, PAGE, Result};
 
 /// How many pages are rebuilt at once.
@@ -31,12 +35,13 @@ pub(super) enum Source {
 
 /// A store's pages as of its last commit.
 pub struct Contents {
-    pub(super) log: Arc<dyn File>,
+    pub(super) log: Arc<Striped>,
     pub(super) image: Segments,
     pub(super) tree: Tree,
     pub(super) sealer: Sealer,
     pub(super) header: Header,
-    pub(super) both_headers: bool,
+    /// The stored bytes of the pages of the image that had to be rebuilt.
+    pub(super) mended: Mutex<BTreeMap<u64, Box<Page>>>,
     pub(super) index: Index,
     /// The end of the last commit.
     pub(super) end: Mark,
@@ -49,6 +54,8 @@ pub(super) struct Tail {
     pub confirmed: u64,
     /// The last commit is a prepared transaction that only the registry knows as decided.
     pub decided: bool,
+    /// Later commits were made, and are lost. Only a repair gets this far.
+    pub is_cut: bool,
 }
 
 impl Contents {
@@ -58,23 +65,39 @@ impl Contents {
         pool: &PoolOptions<'_>,
         progress: &Progress,
     ) -> Result<(Self, Tail)> {
-        let (log, sealer) = (storage.require(LOG, access)?, Sealer::new(pool.key));
-        let (header, both_headers) = Header::read(&*log)?;
-        header.authenticate(&*log, &sealer)?;
+        let (log, sealer) = (Arc::new(open_log(&**storage, access)?), Sealer::new(pool.key));
+        let (mut header, copies) = Header::read(&log)?;
+        header.authenticate(&*log.file, &sealer)?;
+        if copies == 0 {
+            // The spare may lag, so the log is searched as after a crash.
+            header.flags &= !(CLEAN | TIDY);
+        }
+        // In persistent memory, a power cut can tear one copy.
+        if copies < if log.file.atomic_write() < SECTOR { 1 } else { 2 } {
+            log.mender.report(log.file.path());
+        }
         let names = storage.list()?;
         let image = Segments::open(storage, &names, (IMAGE, SEGMENT_PAGES * PAGE as u64), access)?;
         if header.extent > SEGMENT_PAGES || image.first().size()? < header.extent * PAGE as u64 {
             let cause = format!("the file is cut short: it should have {} pages", header.extent);
             return Err(Error::damaged(image.path(0), cause));
         }
-        let mut tree = Tree::new(
-            Segments::open(storage, &names, (SEALS, SEGMENT_BYTES), access)?,
-            sealer.clone(),
-        );
-        tree.leaf(header.root, 0)?;
+        let seals = Segments::open(storage, &names, (SEALS, SEGMENT_BYTES), access)?;
+        let spare = spare::open(&**storage, SEALS, access).and_then(|_| {
+            Segments::open(storage, &names, (SEALS_SPARE, SEGMENT_BYTES), access).ok()
+        });
+        // If the header's copy were stale, a stale spare would "mend" the newer pages.
+        let spare = spare.filter(|_| copies > 0 || pool.salvages);
+        let mut tree = Tree::new(seals, spare, log.mender.clone(), sealer.clone());
+        tree.is_salvaged = pool.salvages;
+        if !pool.salvages {
+            tree.leaf(header.root, 0)?;
+        }
         tree.rest();
-        let Scan { mut index, mut end, mut counters, confirmed, prepared } =
-            log::scan(&*log, &header, &sealer, pool.whole_blocks, progress)?;
+        let Scan { mut index, mut end, mut counters, confirmed, prepared, broken } =
+            log::scan((&log, &sealer), (&header, copies == 0), pool, progress)?;
+        let is_cut = broken.is_some();
+        broken.filter(|_| !pool.salvages).map_or(Ok(()), Err)?;
         let mut decided = false;
         if let Some((transaction, prepared_end, prepared_counters)) = prepared {
             decided = pool.is_decided(transaction, storage.path())?;
@@ -83,9 +106,9 @@ impl Contents {
             }
         }
         index.truncate(end.offset);
-        let contents =
-            Self { log, image, tree, sealer, header, both_headers, index, end, counters };
-        Ok((contents, Tail { confirmed, decided }))
+        let mended = Mutex::default();
+        let contents = Self { log, image, tree, sealer, header, mended, index, end, counters };
+        Ok((contents, Tail { confirmed, decided, is_cut }))
     }
 
     /// The number of a page from which on all of the first segment are zero.
@@ -105,7 +128,7 @@ impl Contents {
     }
 
     pub(crate) fn is_in_persistent_memory(&self) -> bool {
-        self.log.atomic_write() < SECTOR
+        self.log.file.atomic_write() < SECTOR
     }
 
     pub(crate) fn is_encrypted(&self) -> bool {
@@ -170,38 +193,56 @@ impl Contents {
 
     /// Fills `pages` with the pages that have the sorted `numbers`.
     pub(super) fn rebuild(&self, numbers: &[u64], pages: &mut [Page]) -> Result<Vec<Source>> {
+        self.mending(numbers, || self.rebuild_as_found(numbers, pages))
+    }
+
+    /// Like `rebuild`, but a broken page is left with whatever bytes it has.
+    pub(super) fn rebuild_as_found(
+        &self,
+        numbers: &[u64],
+        pages: &mut [Page],
+    ) -> Result<Vec<Source>> {
         let mut sources = vec![Source::Unread; numbers.len()];
         self.load(numbers, pages, &mut sources, |page| self.index.patched.contains(page))?;
-        self.index.replay((&*self.log, &self.sealer), self.end.offset, numbers, |item| {
+        self.index.replay((&self.log, &self.sealer), self.end.offset, numbers, |item| {
             let range = item.pages();
             let first = numbers.partition_point(|&page| page < range.start);
             for at in (first..numbers.len()).take_while(|&at| numbers[at] < range.end) {
                 let applied = item.apply(&mut pages[at]);
-                applied.map_err(|cause| Error::damaged(self.log.path(), cause.to_string()))?;
+                applied.map_err(|cause| Error::damaged(self.log.file.path(), cause.to_string()))?;
                 if !matches!(item, Item::Diff(..)) {
                     sources[at] = Source::Log;
                 }
             }
             Ok(())
         })?;
-        self.load_the_rest(numbers, pages, sources)
+        self.load(numbers, pages, &mut sources, |_| true).map(|()| sources)
     }
 
     /// Like `rebuild`, for pages that the log does not change.
     pub(crate) fn read_image(&self, numbers: &[u64], pages: &mut [Page]) -> Result<()> {
-        self.load_the_rest(numbers, pages, vec![Source::Unread; numbers.len()]).map(drop)
+        let read = || {
+            let mut sources = vec![Source::Unread; numbers.len()];
+            self.load(numbers, pages, &mut sources, |_| true).map(|()| sources)
+        };
+        self.mending(numbers, read).map(drop)
     }
 
-    fn load_the_rest(
+    /// Calls `read` until no page is broken, or one cannot be mended.
+    fn mending(
         &self,
         numbers: &[u64],
-        pages: &mut [Page],
-        mut sources: Vec<Source>,
+        mut read: impl FnMut() -> Result<Vec<Source>>,
     ) -> Result<Vec<Source>> {
-        self.load(numbers, pages, &mut sources, |_| true)?;
-        match sources.iter().position(|&source| source == Source::Broken) {
-            Some(at) => Err(self.damaged_page(numbers[at])),
-            None => Ok(sources),
+        loop {
+            let (sources, mut is_whole) = (read()?, true);
+            for (&page, _) in numbers.iter().zip(&sources).filter(|it| *it.1 == Source::Broken) {
+                is_whole = false;
+                self.mend(page)?.then_some(()).ok_or_else(|| self.damaged_page(page))?;
+            }
+            if is_whole {
+                return Ok(sources);
+            }
         }
     }
 
@@ -225,14 +266,18 @@ impl Contents {
             .collect();
         let mut opener = self.sealer.opener();
         for group in todo.chunk_by(|&a, &b| numbers[a] / FANOUT == numbers[b] / FANOUT) {
-            let leaf = self.tree.leaf(self.header.root, numbers[group[0]])?;
-            let seal = |at: usize| &leaf[(numbers[at] % FANOUT) as usize];
-            let alike = |&a: &usize, &b: &usize| {
-                numbers[a] + 1 == numbers[b] && seal(a).is_hole() == seal(b).is_hole()
+            let leaf = match self.tree.leaf(self.header.root, numbers[group[0]]) {
+                // The log may yet replace these pages. If not, mending them fails with this error.
+                Err(Error::Damaged { .. }) => None,
+                leaf => Some(leaf?),
             };
+            let seal = |at: usize| Some(&leaf.as_ref()?[(numbers[at] % FANOUT) as usize]);
+            let is_hole = |at: usize| seal(at).is_some_and(|seal| seal.is_hole());
+            let alike =
+                |&a: &usize, &b: &usize| numbers[a] + 1 == numbers[b] && is_hole(a) == is_hole(b);
             for run in group.chunk_by(alike).map(|run| run[0]..run[0] + run.len()) {
                 let bytes = pages[run.clone()].as_flattened_mut();
-                if seal(run.start).is_hole() {
+                if is_hole(run.start) {
                     bytes.fill(0);
                     sources[run].fill(Source::Log);
                     continue;
@@ -240,14 +285,29 @@ impl Contents {
                 let offset = |at: usize| numbers[at] * PAGE as u64;
                 // An interrupted checkpoint may have cut off pages that the log discards.
                 let whole = match self.image.read_at(offset(run.start), bytes) {
-                    Err(Error::Damaged { .. }) => false,
+                    Err(error)
+                        if matches!(error, Error::Damaged { .. }) || is_unreadable(&error) =>
+                    {
+                        false
+                    }
                     outcome => outcome.map(|()| true)?,
                 };
                 for at in run {
-                    let read = whole || self.image.read_at(offset(at), &mut pages[at]).is_ok();
-                    let sound =
-                        read && opener.open(&place(0, numbers[at]), &mut pages[at], seal(at));
-                    sources[at] = if sound { Source::Image } else { Source::Broken };
+                    let (number, page) = (numbers[at], &mut pages[at]);
+                    let mut open = |page: &mut Page| {
+                        seal(at).is_some_and(|seal| opener.open(&place(0, number), page, seal))
+                    };
+                    let is_read = whole || self.image.read_at(offset(at), page).is_ok();
+                    sources[at] = Source::Image;
+                    if is_read && open(page) {
+                        continue;
+                    }
+                    let mut mended = self.mended.lock().get(&number).cloned();
+                    match mended.take_if(|mended| open(mended)) {
+                        Some(mended) => *page = *mended,
+                        None if is_read && !self.sealer.encrypts() => sources[at] = Source::Broken,
+                        None => (*page, sources[at]) = ([0; PAGE], Source::Broken),
+                    }
                 }
             }
         }

@@ -16,7 +16,7 @@ use super::seal::{Seal, Sealer};
 use super::tree::FANOUT;
 use super::{PoolOptions, Snapshot};
 use crate::diff::Page;
-use crate::storage::File;
+use crate::storage::spare::Striped;
 use crate::{Error, PAGE, Result, ranges};
 
 /// Where the copy is kept. It starts as zeros.
@@ -28,7 +28,7 @@ pub(crate) trait Pages {
 pub(crate) struct Follower {
     path: PathBuf,
     /// The end of the commit that the copy shows; `None` while it shows parts of several.
-    place: Option<(Arc<dyn File>, Sealer, Mark)>,
+    place: Option<(Arc<Striped>, Sealer, Mark)>,
     /// What the copy holds, by the first page of a leaf of the tree.
     leaves: BTreeMap<u64, Leaf>,
 }
@@ -43,9 +43,9 @@ impl Follower {
     pub fn catch_up(&mut self, pool: &PoolOptions<'_>, pages: &mut dyn Pages) -> Result<()> {
         let before = self.place.take();
         let tailed = before.clone().and_then(|(log, sealer, start)| {
-            let end =
-                commits_after((&*log, &sealer), start, |item| self.apply(&item, pages)).ok()?;
-            let is_same_log = Header::read(&*log).ok()?.0.generation == start.generation;
+            let end = commits_after((&*log.file, &sealer), start, |item| self.apply(&item, pages))
+                .ok()?;
+            let is_same_log = Header::read(&log).ok()?.0.generation == start.generation;
             is_same_log.then_some((log, sealer, end))
         });
         let place = match tailed {
@@ -64,6 +64,7 @@ impl Follower {
                 |error: &Error| [libc::EINVAL, libc::EROFS].contains(&error.errno());
             place
                 .0
+                .file
                 .sync()
                 .or_else(|error| if is_never_written(&error) { Ok(()) } else { Err(error) })?;
         }

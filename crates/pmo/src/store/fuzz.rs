@@ -135,6 +135,22 @@ pub fn damage(input: &[u8]) -> bool {
     })
 }
 
+/// A bad page, and spares that say anything: the store is refused, or has its last commit.
+pub fn spare(input: &[u8]) -> bool {
+    let disk = SAMPLES.disks[1].fork();
+    edit(&disk, IMAGE, 0, |page| page[9] ^= 1);
+    edit(&disk, LOG, 2 * PAGE as u64, |page| page[130] ^= 1);
+    for patch in patches(input) {
+        let name = ["log.spare", "log.spare", "seals.spare", "identity.spare"][patch.place(4)];
+        let file = disk.open(name, Access::Write).unwrap();
+        let mut bytes = file.read_all().unwrap();
+        // Half of the log's go to the numbers at the start of its first record.
+        patch.apply(if patch.place(4) == 0 { &mut bytes[PAGE..PAGE + 48] } else { &mut bytes });
+        file.write_at(0, &bytes).unwrap();
+    }
+    look(&disk).inspect(|pages| assert!(*pages == SAMPLES.last)).is_ok()
+}
+
 /// A forged header.
 pub fn header(input: &[u8]) -> bool {
     const SEALED: usize = size_of::<Header>() - 40;
@@ -144,6 +160,7 @@ pub fn header(input: &[u8]) -> bool {
         seal_again(page, SEALED, 0);
         page.copy_within(..PAGE / 2, PAGE / 2);
     });
+    disk.remove("log.spare").unwrap();
     exercise(&disk).is_some()
 }
 
@@ -180,4 +197,9 @@ fn a_forged_header_is_refused_or_works() {
 #[test]
 fn a_forged_log_is_refused_or_works() {
     crate::fuzz::feed(1500, log);
+}
+
+#[test]
+fn a_forged_spare_never_gives_wrong_data() {
+    crate::fuzz::feed(500, spare);
 }

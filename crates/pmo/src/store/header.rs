@@ -1,16 +1,19 @@
-//! The first page of the log: two copies of the header, which says what the other files hold.
+//! The first page of the log: two copies of the header, which says what the other files hold. A
+//! third is in the log's spare, since one bad sector can take the whole page.
 
 use std::mem::offset_of;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use super::seal::{Seal, Sealer};
+use crate::storage::spare::{Striped, readable};
 use crate::storage::{Access, File, SECTOR, Storage};
 use crate::{Error, PAGE, Result, checksum};
 
 pub(crate) const LOG: &str = "log";
 pub(crate) const IMAGE: &str = "image";
 pub(super) const SEALS: &str = "seals";
+pub(super) const SEALS_SPARE: &str = "seals.spare";
 
 /// How many pages a store can hold.
 pub const MAX_PAGES: u64 = 1 << 35;
@@ -58,12 +61,16 @@ pub(crate) struct Summary {
     pub sequence: u64,
 }
 
+pub(super) fn open_log(storage: &dyn Storage, access: Access) -> Result<Striped> {
+    Striped::open(storage, LOG, PAGE as u64, access)
+}
+
 pub(crate) fn summary(storage: &dyn Storage) -> Result<Summary> {
-    let (header, _) = Header::read(&*storage.require(LOG, Access::Read)?)?;
+    let (header, copies) = Header::read(&open_log(storage, Access::Read)?)?;
     Ok(Summary {
         label: header.label,
         encrypted: header.is_encrypted(),
-        clean: header.has(CLEAN),
+        clean: header.has(CLEAN) && copies > 0,
         sequence: header.sequence,
     })
 }
@@ -118,12 +125,13 @@ impl Header {
         self.has(ENCRYPTED)
     }
 
-    /// The newest sound copy, not yet authenticated, and whether the other is sound too.
-    pub fn read(log: &dyn File) -> Result<(Self, bool)> {
-        let mut page = [0; PAGE];
-        log.read_at(0, &mut page)?;
-        let copies: Vec<Self> = page.chunks(COPY).filter_map(Self::parse).collect();
-        let Some(&newest) = copies.iter().max_by_key(|header| header.sequence) else {
+    /// The newest sound copy, not yet authenticated, and how many of the log's own two are sound.
+    pub fn read(striped: &Striped) -> Result<(Self, usize)> {
+        let (log, mut page) = (&*striped.file, [0; PAGE]);
+        let len = if readable(log.read_at(0, &mut page))? { PAGE } else { 0 };
+        let copies: Vec<Self> = page[..len].chunks(COPY).filter_map(Self::parse).collect();
+        let newest = copies.iter().copied().max_by_key(|header| header.sequence);
+        let Some(newest) = newest.or_else(|| Self::read_spare(striped)) else {
             return Err(Error::damaged(log.path(), "it has no valid header"));
         };
         if newest.version > VERSION {
@@ -133,7 +141,20 @@ impl Header {
         if newest.version == 0 || newest.flags & !(CLEAN | ENCRYPTED | TIDY) != 0 {
             return Err(Error::damaged(log.path(), "its header has an unknown version or flag"));
         }
-        Ok((newest, copies.len() == 2))
+        Ok((newest, copies.len()))
+    }
+
+    pub fn read_spare(log: &Striped) -> Option<Self> {
+        let mut copy = [0; COPY];
+        log.spare.as_ref()?.read_at(0, &mut copy).ok()?;
+        Self::parse(&copy)
+    }
+
+    /// Copies a header that has been written to the log's spare, durably.
+    pub fn write_spare(&self, spare: &dyn File) -> Result<()> {
+        let mut page = [0; PAGE];
+        page[..size_of::<Self>()].copy_from_slice(self.as_bytes());
+        spare.write_at(0, &page).and_then(|()| spare.sync())
     }
 
     fn parse(copy: &[u8]) -> Option<Self> {

@@ -2,7 +2,8 @@
 //!
 //! A [`Store`] appends changes to its `log` and commits them with one sync. A `checkpoint` moves
 //! them into the image, whose pages the seal `tree` vouches for; the `header` ties the three files
-//! together. [`Contents`] reads the result, for a store and for a read-only [`Snapshot`].
+//! together. From their spares and `parity` a bad sector is mended, and a [`Salvage`] gives up what
+//! cannot be. [`Contents`] reads the result, for a store and for a read-only [`Snapshot`].
 //! docs/format.md describes the files.
 
 mod checkpoint;
@@ -15,9 +16,13 @@ pub(crate) mod fuzz;
 mod header;
 mod log;
 mod options;
+mod parity;
 mod restore;
 mod room;
+mod salvage;
 mod seal;
+#[cfg(test)]
+mod sector_tests;
 mod segments;
 mod snapshot;
 mod syncs;
@@ -37,18 +42,19 @@ pub use header::{Counters, MAX_PAGES, SEGMENT_PAGES};
 pub(crate) use header::{IMAGE, LOG, Label, Summary, summary};
 pub(crate) use options::PoolOptions;
 pub use options::{Options, Progress};
+pub use salvage::Salvage;
 pub use seal::Key;
 pub use snapshot::{Snapshot, State};
 pub(crate) use syncs::Ticket;
 
 use self::commit::Batch;
 use self::contents::Tail;
-use self::header::{CLEAN, Header, SEALS, TIDY};
+use self::header::{CLEAN, Header, SEALS, SEALS_SPARE, TIDY};
 use self::log::{Ending, Writer};
 use self::seal::Sealer;
 use self::syncs::Syncs;
 use crate::directory::{Directory, Kind};
-use crate::storage::{Access, Packed, Recorder, Storage};
+use crate::storage::{Access, Packed, Recorder, Storage, spare};
 use crate::{Error, Result};
 
 /// A store, held for writing. Dropping it without [`close_clean`](Self::close_clean) is a crash.
@@ -93,7 +99,9 @@ impl Store {
 
     /// Turns the empty file at `path` into a pool's closed store, for at most `limit` bytes.
     pub(crate) fn format_packed(path: &Path, label: Label, limit: u64) -> Result<()> {
-        let room = (tree::longest_file(limit / crate::PAGE as u64), limit);
+        // The longest log is one that is due for a checkpoint, and two commits of the whole pool.
+        let log_spare = spare::room_for(Options::default().log_limit + 2 * limit);
+        let room = [log_spare, tree::longest_file(limit / crate::PAGE as u64), limit];
         let log = Packed::format(path, &Kind::Pool.identity(), room)?.open(LOG, Access::Write)?;
         let sealer = Sealer::new(None);
         let mut header = Header::new(label, &sealer);
@@ -111,25 +119,43 @@ impl Store {
 
     /// Lets `look` read an existing store, or refuse it, before anything in it is changed.
     pub(crate) fn after_a_look<T>(
-        mut directory: Directory,
+        directory: Directory,
         options: &Options,
         pool: &PoolOptions<'_>,
         look: impl FnOnce(&Contents) -> Result<T>,
     ) -> Result<(Self, T)> {
+        let new = directory.is_new();
+        let (mut store, tail) = Self::unrecovered(directory, options, pool)?;
+        let seen = look(&store.contents)?;
+        if !new {
+            store.recover(&tail)?;
+            store.checkpoint_if_space(&options.progress)?;
+        }
+        Ok((store, seen))
+    }
+
+    fn unrecovered(
+        mut directory: Directory,
+        options: &Options,
+        pool: &PoolOptions<'_>,
+    ) -> Result<(Self, Tail)> {
         let (storage, new) = (directory.storage().clone(), directory.is_new());
         if new {
             let (log, sealer) = (storage.create(LOG)?, Sealer::new(pool.key));
-            storage.create(IMAGE)?;
-            storage.create(SEALS)?;
-            Header::new(pool.label.unwrap_or([0; _]), &sealer).write(&*log, &sealer)?;
-            log.sync()?;
+            for name in [IMAGE, SEALS, SEALS_SPARE] {
+                storage.create(name)?;
+            }
+            let mut header = Header::new(pool.label.unwrap_or([0; _]), &sealer);
+            header.write(&*log, &sealer).and_then(|()| log.sync())?;
+            header.write_spare(&*storage.create(&spare::name_for(LOG))?)?;
             if !pool.unpublished {
                 directory.publish()?;
             }
         }
-        let (contents, tail) = Contents::open(&storage, Access::Write, pool, &options.progress)?;
-        let seen = look(&contents)?;
-        let mut store = Self {
+        let (mut contents, tail) =
+            Contents::open(&storage, Access::Write, pool, &options.progress)?;
+        *contents.tree.spare_has_lapsed.get_mut() = !contents.has_spares();
+        let store = Self {
             directory,
             writer: Writer::new(contents.end, contents.header.log_len.max(contents.end.offset)),
             batch: Batch::Idle,
@@ -143,31 +169,30 @@ impl Store {
             halted: None,
             contents,
         };
-        if !new {
-            store.recover(&tail, &options.progress)?;
-        }
-        Ok((store, seen))
+        Ok((store, tail))
     }
 
-    fn recover(&mut self, tail: &Tail, progress: &Progress) -> Result<()> {
+    fn recover(&mut self, tail: &Tail) -> Result<()> {
         let (log, end) = (self.contents.log.clone(), self.contents.end.offset);
         if self.crashed {
             // After a failed sync, the page cache shows frames that no later sync would write.
             let mut bytes = Vec::new();
             for offset in (tail.confirmed..end).step_by(1 << 20) {
                 room::resize(&mut bytes, (end - offset).min(1 << 20) as usize)?;
-                log.read_at(offset, &mut bytes)?;
-                log.write_at(offset, &bytes)?;
+                log.file.read_at(offset, &mut bytes)?;
+                log.file.write_at(offset, &bytes)?;
             }
-            if !self.contents.end.ends_block(&*log) {
-                let mut page = log::SharedPage::default();
-                page.note(self.contents.end, tail.confirmed, self.contents.counters);
-                page.fill(&*log, &self.contents.sealer)?;
-                self.contents.end = page.after(self.contents.end);
-                self.writer.rewind(self.contents.end);
-                self.writer.capacity = self.writer.capacity.max(self.contents.end.offset);
-            }
-            log.sync()?;
+        }
+        if (self.crashed || tail.is_cut) && !self.contents.end.ends_block(&*log.file) {
+            let mut page = log::SharedPage::default();
+            page.note(self.contents.end, tail.confirmed.min(end), self.contents.counters);
+            page.fill(&log, &self.contents.sealer)?;
+            self.contents.end = page.after(self.contents.end);
+            self.writer.rewind(self.contents.end);
+            self.writer.capacity = self.writer.capacity.max(self.contents.end.offset);
+        }
+        if self.crashed || tail.is_cut {
+            log.file.sync()?;
         }
         let mut header = self.contents.header;
         header.flags &= !(CLEAN | TIDY);
@@ -176,7 +201,7 @@ impl Store {
         if tail.decided {
             self.finish(Ending::Commit, self.contents.counters)?;
         }
-        self.checkpoint_if_space(progress)
+        Ok(())
     }
 
     /// Whether the previous user ended without closing the store.
@@ -212,9 +237,7 @@ impl Store {
 
     fn tidy_seals(&mut self) -> Result<()> {
         if !self.tidy {
-            let tree = &self.contents.tree;
-            tree.gaps(self.contents.header.root, |gap| tree.file.punch_hole(gap))?;
-            tree.file.sync()?;
+            self.contents.tree.tidy(self.contents.header.root)?;
             self.tidy = true;
         }
         Ok(())
@@ -248,10 +271,10 @@ impl Store {
     /// Replaces the header durably. If that fails, either may be on the disk.
     fn write_header(&mut self, mut header: Header) -> Result<()> {
         self.sync_earlier()?;
-        let log = self.contents.log.clone();
+        let log = self.contents.log.file.clone();
         let written = header.write(&*log, &self.contents.sealer).and_then(|()| log.sync());
-        self.contents.header = header;
-        self.halt_unless(written)
+        let old = std::mem::replace(&mut self.contents.header, header);
+        self.halt_unless(written).map(|()| self.contents.settle_spares(old.root != header.root))
     }
 
     /// After a failed sync the kernel marks the pages clean, so a second one would prove nothing.
@@ -260,9 +283,12 @@ impl Store {
     }
 
     fn shorten_log(&mut self, len: u64) -> Result<()> {
-        if len < self.contents.log.size()? {
+        if len < self.contents.log.file.size()? {
             self.writer.capacity = self.writer.capacity.min(len);
-            self.contents.log.set_len(len)?;
+            self.contents.log.file.set_len(len)?;
+            // Only room is at stake.
+            let unused = spare::room_for(len.saturating_sub(crate::PAGE as u64))..1 << 40;
+            self.contents.log.spare.iter().for_each(|spare| _ = spare.punch_hole(unused.clone()));
         }
         Ok(())
     }

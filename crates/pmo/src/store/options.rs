@@ -46,7 +46,7 @@ impl Progress {
     }
 }
 
-/// What only pools need.
+/// What only pools and repairs need.
 #[derive(Default)]
 pub(crate) struct PoolOptions<'a> {
     pub key: Option<&'a Key>,
@@ -58,6 +58,8 @@ pub(crate) struct PoolOptions<'a> {
     pub decided: Option<&'a dyn Fn(u64) -> Result<bool>>,
     /// Whether to leave out the commits in a page that a running writer has yet to fill and sync.
     pub whole_blocks: bool,
+    /// Whether to open a store that has lost commits or seals, so as to repair it.
+    pub salvages: bool,
 }
 
 impl PoolOptions<'_> {

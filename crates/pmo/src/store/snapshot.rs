@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::contents::Contents;
-use super::header::{CLEAN, Header, LOG};
+use super::header::{CLEAN, Header, open_log};
 use super::{PoolOptions, Progress};
 use crate::directory::{self, Kind};
 use crate::storage::{Access, Disk, Packed, Storage};
@@ -69,14 +69,14 @@ impl Snapshot {
         let snapshot = Self { contents, kind, state };
         // A log that was started anew while it was read passes for an empty one.
         if snapshot.is_overtaken()? {
-            return Err(Error::damaged(snapshot.log.path(), "it changed while it was read"));
+            return Err(Error::damaged(snapshot.log.file.path(), "it changed while it was read"));
         }
         Ok(snapshot)
     }
 
     /// Whether a checkpoint has been made since it was opened. If so, sound pages may seem damaged.
     pub fn is_overtaken(&self) -> Result<bool> {
-        Ok(Header::read(&*self.log)?.0.generation != self.header.generation)
+        Ok(Header::read(&self.log)?.0.generation != self.header.generation)
     }
 
     pub(crate) fn retry<T>(
@@ -88,7 +88,8 @@ impl Snapshot {
             Some(packed) => Arc::new(packed),
             None => Arc::new(Disk::new(path)?),
         };
-        let sequence = || Some(Header::read(&*disk.open(LOG, Access::Read).ok()?).ok()?.0.sequence);
+        let sequence =
+            || Some(Header::read(&open_log(&*disk, Access::Read).ok()?).ok()?.0.sequence);
         let mut previous = None;
         for _ in 0..ATTEMPTS {
             directory::kind_on(&*disk)?;
@@ -126,6 +127,16 @@ impl Snapshot {
             |outcome: &Result<T>| !outcome.as_ref().is_err_and(|it| it.errno() == libc::EBUSY);
         let outcome = (1..PATIENCE).map(|_| Self::retry(path, pool, &mut look)).find(is_final);
         outcome.unwrap_or_else(|| Self::retry(path, pool, look))
+    }
+
+    /// Fails if a page that was read had to be mended. Beside a writer nothing else says so, and
+    /// [`Snapshot::with`] then tells damage from a page that was being overwritten.
+    pub fn require_unmended(&self) -> Result<()> {
+        let page = self.mended_pages().first().copied().filter(|_| self.state == State::Running);
+        page.map_or(Ok(()), |page| {
+            let cause = format!("page {page} is bad, but nothing is lost yet: its spare mends it");
+            Err(Error::damaged(self.image.path(page * crate::PAGE as u64), cause))
+        })
     }
 
     /// What it holds.

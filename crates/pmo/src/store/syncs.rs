@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use super::header::Counters;
 use super::log::{Ending, Mark, SharedPage, Writer};
 use super::seal::Sealer;
-use crate::storage::{File, SECTOR};
+use crate::storage::SECTOR;
+use crate::storage::spare::Striped;
 use crate::{Error, Result};
 
 /// Nobody waits longer for company, however slow the disk.
@@ -20,7 +21,7 @@ const LONGEST_GATHERING: Duration = Duration::from_millis(2);
 const QUICK: Duration = Duration::from_micros(250);
 
 pub(super) struct Syncs {
-    log: Arc<dyn File>,
+    log: Arc<Striped>,
     sealer: Sealer,
     /// Not parking_lot's, since threads sleep here while another may fork.
     state: Mutex<State>,
@@ -55,7 +56,7 @@ pub(crate) struct Ticket {
 }
 
 impl Syncs {
-    pub fn new(log: Arc<dyn File>, sealer: Sealer) -> Arc<Self> {
+    pub fn new(log: Arc<Striped>, sealer: Sealer) -> Arc<Self> {
         let (state, synced, durable, failure) = Default::default();
         Arc::new(Self { log, sealer, state, synced, durable, failure })
     }
@@ -77,12 +78,12 @@ impl Syncs {
     ) -> Result<()> {
         let mut state = self.state();
         if !gets_ticket {
-            state.page.fill(&*self.log, &self.sealer)?;
+            state.page.fill(&self.log, &self.sealer)?;
         }
         let shares = gets_ticket && state.written + 1 - state.begun < state.expected;
-        let block = if shares { SECTOR } else { self.log.block_size() };
+        let block = if shares { SECTOR } else { self.log.file.block_size() };
         writer.next = state.page.after(writer.next);
-        writer.write((&*self.log, &self.sealer), (committed, block), (ending, counters))?;
+        writer.write((&self.log, &self.sealer), (committed, block), (ending, counters))?;
         if gets_ticket {
             state.page.note(writer.next, committed, counters);
         }
@@ -119,9 +120,9 @@ impl Syncs {
     fn sync(&self, mut state: MutexGuard<'_, State>) -> Result<()> {
         let (before, last, start) = (state.begun, state.written, Instant::now());
         (state.begun, state.deadline) = (last, None);
-        let filled = state.page.fill(&*self.log, &self.sealer);
+        let filled = state.page.fill(&self.log, &self.sealer);
         drop(state);
-        let outcome = filled.and_then(|()| self.log.sync());
+        let outcome = filled.and_then(|()| self.log.file.sync());
         let mut state = self.state();
         (state.expected, state.took) = (state.written - before, start.elapsed());
         match &outcome {
@@ -159,7 +160,10 @@ impl Ticket {
             if self.is_durable() {
                 break;
             } else if let Some(cause) = syncs.failure.get() {
-                return Err(Error::Halted { path: syncs.log.path().into(), cause: cause.clone() });
+                return Err(Error::Halted {
+                    path: syncs.log.file.path().into(),
+                    cause: cause.clone(),
+                });
             }
             let is_idle = state.begun == syncs.durable.load(Acquire);
             if is_idle && (!company || state.written - state.begun >= state.expected) {

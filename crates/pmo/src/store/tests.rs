@@ -14,20 +14,20 @@ use crate::storage::{Fault, Simulator, Tally, Walk};
 pub(super) type Model = BTreeMap<u64, Page>;
 
 #[derive(Clone, Copy)]
-struct Setup(Option<&'static Key>, fn() -> Simulator);
+pub(super) struct Setup(Option<&'static Key>, pub fn() -> Simulator);
 
-const SETUPS: [Setup; 3] = [
+pub(super) const SETUPS: [Setup; 3] = [
     Setup(None, Simulator::new),
     Setup(Some(&[7; 32]), Simulator::new),
     Setup(None, Simulator::persistent_memory),
 ];
 
 impl Setup {
-    fn pool(self) -> PoolOptions<'static> {
+    pub fn pool(self) -> PoolOptions<'static> {
         PoolOptions { key: self.0, ..PoolOptions::default() }
     }
 
-    fn open(self, disk: &Simulator) -> Result<Store> {
+    pub fn open(self, disk: &Simulator) -> Result<Store> {
         let options = Options { log_limit: 24 << 10, ..Options::default() };
         Store::in_directory(
             Directory::on(Arc::new(disk.clone()), Kind::Heap)?,
@@ -36,12 +36,12 @@ impl Setup {
         )
     }
 
-    fn snapshot(self, disk: &Simulator) -> Result<Snapshot> {
+    pub fn snapshot(self, disk: &Simulator) -> Result<Snapshot> {
         Snapshot::of_pool(&(Arc::new(disk.clone()) as _), &self.pool())
     }
 
     /// Checks that `disk` holds a commit from `history`, at least the `acknowledged`th.
-    fn check(self, disk: &Simulator, history: &[Model], acknowledged: usize) -> usize {
+    pub fn check(self, disk: &Simulator, history: &[Model], acknowledged: usize) -> usize {
         let snapshot = match self.snapshot(disk) {
             Err(error) if error.errno() == libc::ENOENT && acknowledged == 0 => return 0,
             snapshot => snapshot.unwrap(),
@@ -54,7 +54,7 @@ impl Setup {
 
     /// Commits, closes and reopens until the first error. `history` gains each attempted commit;
     /// returns how many were acknowledged, and whether all went well.
-    fn work(self, disk: &Simulator, seed: u64, history: &mut Vec<Model>) -> (usize, bool) {
+    pub fn work(self, disk: &Simulator, seed: u64, history: &mut Vec<Model>) -> (usize, bool) {
         let (mut random, mut acknowledged) = (Rng::with_seed(seed), history.len() - 1);
         let outcome = (0..3).try_for_each(|round| {
             let mut store = self.open(disk)?;
@@ -133,7 +133,7 @@ fn walk(setup: Setup, walk: &Walk, check: impl Fn(&Simulator, &Told)) -> Tally {
         (history, acknowledged)
     };
     let tally = walk.run(&setup.1(), work, |disk| drop(setup.open(disk)), check);
-    assert!(tally.points > 100);
+    assert!(tally.exceeds(100));
     tally
 }
 
@@ -235,15 +235,18 @@ fn a_kill_while_closing_and_a_power_cut_while_opening_leave_a_header_in_persiste
 }
 
 #[test]
-fn a_flipped_byte_is_an_error_that_names_the_file() {
+fn with_no_spare_a_flipped_byte_is_an_error_that_names_the_file() {
     for setup in SETUPS.into_iter().take(2) {
         let (disk, mut history) = (Simulator::new(), vec![Model::new()]);
         assert_eq!(setup.work(&disk, 5, &mut history), (18, true));
         for name in [LOG, IMAGE, SEALS] {
             let size = disk.open(name, Access::Read).unwrap().size().unwrap();
             for offset in (0..size.min(100 << 10)).step_by(if name == LOG { 7 } else { 509 }) {
-                let copy = disk.power_cut(0);
+                let copy = without_spares(&disk.power_cut(0));
                 flip(&copy, name, offset);
+                if name == LOG {
+                    flip(&copy, name, offset ^ (PAGE as u64 / 2));
+                }
                 let snapshot = setup.snapshot(&copy);
                 let error = snapshot.and_then(|it| it.verify(&Progress::default())).unwrap_err();
                 assert!(
@@ -253,6 +256,13 @@ fn a_flipped_byte_is_an_error_that_names_the_file() {
             }
         }
     }
+}
+
+/// As release 0.1.0 would have left it.
+pub(super) fn without_spares(disk: &Simulator) -> Simulator {
+    let (disk, names) = (disk.fork(), disk.list().unwrap());
+    names.iter().filter(|name| name.contains(".spare")).for_each(|name| disk.remove(name).unwrap());
+    disk.sync().map(|()| disk).unwrap()
 }
 
 fn flip(disk: &Simulator, name: &str, offset: u64) {
@@ -276,7 +286,7 @@ fn damage_to_a_synced_commit_is_never_a_quiet_rollback() {
     for (disk, frames) in [(crashed, 6), (disk, 7)] {
         for offset in (1..=frames).flat_map(|frame| [3, 90, 140].map(|at| frame * PAGE as u64 + at))
         {
-            let copy = disk.power_cut(0);
+            let copy = without_spares(&disk.power_cut(0));
             flip(&copy, LOG, offset);
             assert!(
                 matches!(SETUPS[0].snapshot(&copy), Err(crate::Error::Damaged { .. })),

@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::contents::{Contents, WINDOW};
 use super::header::{CLEAN, TIDY};
 use super::segments::Segments;
-use super::tree::FANOUT;
+use super::tree::{FANOUT, Position};
 use super::{Progress, room};
 use crate::diff::Page;
-
+use crate::storage::spare::readable;
 use crate::{Error, PAGE, Result};
 
 impl Contents {
@@ -74,26 +74,10 @@ impl Contents {
 
     /// What `verify` checks besides the pages.
     pub(crate) fn verify_the_rest(&self) -> Result<()> {
-        if !self.both_headers && self.header.has(CLEAN) && !self.is_in_persistent_memory() {
-            return Err(Error::damaged(self.log.path(), "one copy of its header is invalid"));
-        }
-        let (in_log, mut start) = (self.in_log(), 0);
-        let mut holes = Holes::new(&self.image);
-        let mut expect_hole = |pages: Range<u64>| {
-            let stray =
-                holes.find_stray(pages.start * PAGE as u64..pages.end * PAGE as u64, &in_log)?;
-            stray.map_or(Ok(()), |page| Err(self.damaged_page(page)))
-        };
-        self.tree.walk(self.header.root, &mut |at, _| {
-            if at.level == 1 {
-                let leaf = self.tree.leaf(self.header.root, at.pages().start)?;
-                for (page, _) in at.pages().zip(leaf.iter()).filter(|(_, seal)| !seal.is_hole()) {
-                    expect_hole(std::mem::replace(&mut start, page + 1)..page)?;
-                }
-            }
-            Ok(())
+        // The pages below a lost node seem to have no seal, but it is the node that is named.
+        self.each_stray_page(|page| {
+            self.tree.leaf(self.header.root, page).and(Err(self.damaged_page(page)))
         })?;
-        expect_hole(start..super::MAX_PAGES)?;
         if !self.header.has(CLEAN | TIDY) {
             return Ok(());
         }
@@ -107,8 +91,30 @@ impl Contents {
         })
     }
 
+    /// Calls `visit` with each page of the image that has no seal, and is not zero.
+    pub(super) fn each_stray_page(&self, mut visit: impl FnMut(u64) -> Result<()>) -> Result<()> {
+        let (in_log, mut start) = (self.in_log(), 0);
+        let mut holes = Holes::new(&self.image);
+        let mut expect_hole = |mut pages: Range<u64>| {
+            let bytes = |pages: &Range<u64>| pages.start * PAGE as u64..pages.end * PAGE as u64;
+            while let Some(page) = holes.find_stray(bytes(&pages), &in_log)? {
+                visit(page)?;
+                pages.start = page + 1;
+            }
+            Ok(())
+        };
+        self.tree.survey((Position::ROOT, self.header.root), &mut |at, _, node| {
+            let Some(node) = node.filter(|_| at.level == 1) else { return Ok(()) };
+            for (page, _) in at.pages().zip(node).filter(|(_, seal)| !seal.is_hole()) {
+                expect_hole(std::mem::replace(&mut start, page + 1)..page)?;
+            }
+            Ok(())
+        })?;
+        expect_hole(start..super::MAX_PAGES)
+    }
+
     /// Whether the log changes a page, whose copy in the image then need not be sound.
-    fn in_log(&self) -> impl Fn(u64) -> bool {
+    pub(crate) fn in_log(&self) -> impl Fn(u64) -> bool {
         let discarded = self.index.discarded();
         move |page| self.index.written.contains(page) || crate::ranges::contains(&discarded, page)
     }
@@ -143,8 +149,9 @@ impl<'a> Holes<'a> {
             }
             let (page, mut bytes) = (offset / PAGE as u64, [0; PAGE]);
             let end = self.data.end.min((page + 1) * PAGE as u64);
-            self.file.read_at(offset, &mut bytes[..(end - offset) as usize])?;
-            if bytes != [0; PAGE] && !excused(page) {
+            let is_read =
+                readable(self.file.read_at(offset, &mut bytes[..(end - offset) as usize]))?;
+            if (!is_read || bytes != [0; PAGE]) && !excused(page) {
                 return Ok(Some(page));
             }
             offset = end;

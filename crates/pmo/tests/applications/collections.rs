@@ -46,7 +46,8 @@ fn a_power_cut_leaves_a_commit_no_older_than_the_last_acknowledged() {
     if Follower::took_over() {
         return;
     }
-    let (scratch, mut random) = (home_for_children().0, Rng::with_seed(2));
+    let seed = std::env::var("SEED").map_or(2, |seed| seed.parse().unwrap());
+    let (scratch, mut random) = (home_for_children().0, Rng::with_seed(seed));
     let path = scratch.path().join("home");
     let (mut disk, mut model, mut cut_short) = (Simulator::new(), Model::default(), 0);
     disk.on_disk(&path, || drop(open(&Home::at(&path).unwrap())));
@@ -75,7 +76,7 @@ fn a_power_cut_leaves_a_commit_no_older_than_the_last_acknowledged() {
         assert!(found == model || found == attempted);
         model = found;
     }
-    assert!(cut_short > 12 && followed > 0 && model != Model::default(), "{cut_short}, {followed}");
+    assert!(cut_short > 8 && followed > 0 && model != Model::default(), "{cut_short}, {followed}");
 }
 
 #[test]

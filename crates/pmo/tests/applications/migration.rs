@@ -191,7 +191,7 @@ fn a_migration_can_fail_at_each_write_and_sync() {
             migrate(disk).unwrap();
         },
     );
-    assert!(tally.points > 20);
+    assert!(tally.exceeds(20));
 }
 
 #[test]

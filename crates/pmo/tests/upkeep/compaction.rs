@@ -202,7 +202,8 @@ fn typed_objects_end_up_within_a_quarter_of_their_bytes() {
         RAW.compact(pool, &CompactOptions::default()).unwrap();
         let after = home.info("pool").unwrap().disk_bytes;
         println!("{sizes:?}: {live} bytes live, {before} on the disk before and {after} after");
-        assert!(before > 10 * live && 4 * after <= 5 * live);
+        // However small a pool is, its spares take nine pages.
+        assert!(before > 10 * live && 4 * (after - 9 * 4096) <= 5 * live);
         let list = std::iter::successors(Some(RAW.root(pool, 0).unwrap()), |&oid| {
             Some(load(oid)).filter(|&it| it != 0)
         });

@@ -40,7 +40,7 @@ impl Rig {
         before: &Simulator,
         work: impl Fn(&Home) -> Result<()>,
         check: impl Fn(&Home, bool),
-    ) -> u64 {
+    ) -> pmo::storage::Tally {
         self.walk_with(before, |home, _| work(home).is_ok(), |home, &done| check(home, done))
     }
 
@@ -49,7 +49,7 @@ impl Rig {
         before: &Simulator,
         work: impl Fn(&Home, &Simulator) -> T,
         check: impl Fn(&Home, &T),
-    ) -> u64 {
+    ) -> pmo::storage::Tally {
         let recover =
             |disk: &Simulator| self.on(disk, |home| drop(Attached::new(home, self.key, false)));
         let work = |disk: &Simulator| self.on(disk, |home| work(home, disk));
@@ -95,7 +95,7 @@ impl Rig {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 12, max_shrink_iters: 0, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: pmo::storage::effort::share_of(12) as u32, max_shrink_iters: 0, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn the_reachable_graph_survives_collection_compaction_and_power_cuts(seed: u64, encrypted: bool) {
@@ -174,7 +174,7 @@ fn psyncs_and_transactions_can_fail_at_each_write_and_sync() {
             assert!(possible.contains(&found), "{found:?} is none of {possible:?}");
         }
     };
-    assert!(rig.walk_with(&before, work, check) > 150);
+    assert!(rig.walk_with(&before, work, check).exceeds(150));
 }
 
 #[test]
@@ -193,7 +193,7 @@ fn compaction_can_fail_at_each_write_and_sync() {
     };
     assert!(
         rig.walk(&before, compact, |home, _| assert_eq!(graph::examine(home, None), expected))
-            > 100
+            .exceeds(100)
     );
 }
 
@@ -206,7 +206,7 @@ fn collection_can_fail_at_each_write_and_sync() {
         let (found, objects) = graph::examine(home, None);
         assert!(found == model && (objects == model.len() || (objects == all && !done)));
     };
-    assert!(rig.walk(&before, |home| graph::collect(home, None).map(drop), check) > 50);
+    assert!(rig.walk(&before, |home| graph::collect(home, None).map(drop), check).exceeds(50));
 }
 
 #[test]
@@ -223,7 +223,7 @@ fn a_snapshot_can_fail_at_each_write_and_sync() {
         home.roll_back(NAMES[0], "saved", rig.key, &Progress::default()).unwrap();
         assert_eq!(graph::examine(home, rig.key).0, model);
     };
-    assert!(rig.walk(&before, take, check) > 60);
+    assert!(rig.walk(&before, take, check).exceeds(60));
 }
 
 #[test]
@@ -242,7 +242,7 @@ fn a_rollback_can_fail_at_each_write_and_sync() {
         let (found, _) = graph::examine(home, rig.key);
         assert!(found == old || (found == new && !done));
     };
-    assert!(rig.walk(&before, roll_back, check) > 40);
+    assert!(rig.walk(&before, roll_back, check).exceeds(40));
 }
 
 #[test]
@@ -260,7 +260,7 @@ fn bringing_back_a_deleted_pool_can_fail_at_each_write_and_sync() {
         }
         assert_eq!(graph::examine(home, None).0, model);
     };
-    assert!(rig.walk(&before, revive, check) > 60);
+    assert!(rig.walk(&before, revive, check).exceeds(60));
 }
 
 #[test]
@@ -280,5 +280,5 @@ fn making_and_deleting_a_pool_can_fail_at_each_write_and_sync() {
         let value = pool.read(|view| view.get(root)).unwrap();
         assert!((value == 1) == (root == old) && (value == 2 || !done));
     };
-    assert!(rig.walk(&before, replace, check) > 60);
+    assert!(rig.walk(&before, replace, check).exceeds(60));
 }

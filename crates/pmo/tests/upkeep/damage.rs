@@ -10,13 +10,15 @@ use pmo::{PVec, Pool};
 use crate::{home, open};
 
 #[test]
-fn a_flipped_cut_missing_or_foreign_file_is_an_error_that_names_it() {
+fn a_flipped_cut_missing_or_foreign_file_is_mended_or_refused_and_a_check_names_it() {
     let (scratch, home) = home();
     let pool = open(&home, "pool");
-    pool.root(|tx| PVec::new(tx).and_then(|list| list.extend(tx, &[7u8; 9000]).map(|()| list)))
-        .unwrap();
-    drop(pool);
+    let root =
+        pool.root(|tx| PVec::new(tx).and_then(|list| list.extend(tx, &[7u8; 9000]).map(|()| list)));
+    let (root, disk) =
+        (root.unwrap(), pool.detach().and_then(|()| Simulator::load(scratch.path())).unwrap());
     for name in ["identity", "log", "image", "seals"] {
+        disk.save(scratch.path()).unwrap();
         let path = scratch.path().join("pool").join(name);
         let sound = fs::read(&path).unwrap();
         let flipped = |at: usize| Some([&sound[..at], &[!sound[at]], &sound[at + 1..]].concat());
@@ -24,17 +26,23 @@ fn a_flipped_cut_missing_or_foreign_file_is_an_error_that_names_it() {
         let (cut, foreign) = (sound[..last].to_vec(), b"%PDF-1.7\n".repeat(30_000));
         for harmed in [flipped(0), flipped(last / 2), flipped(last), Some(cut), Some(foreign), None]
         {
+            disk.save(scratch.path()).unwrap();
             harmed.map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
-            for read_only in [true, false] {
-                let error =
-                    Pool::options().home(&home).read_only(read_only).open("pool").unwrap_err();
+            let names_it = |error: pmo::Error| {
                 assert_eq!(error.errno(), libc::EBADMSG, "{error}");
                 assert!(error.to_string().contains(&format!("pool/{name}")), "{error}");
+            };
+            names_it(home.check("pool", None, &Progress::default()).unwrap_err());
+            for read_only in [true, false] {
+                match Pool::options().home(&home).read_only(read_only).open("pool") {
+                    Ok(pool) => {
+                        assert_eq!(pool.read(|it| it.get(root)?.to_vec(it)).unwrap(), [7; 9000])
+                    }
+                    Err(error) => names_it(error),
+                }
             }
         }
-        fs::write(&path, sound).unwrap();
     }
-    assert_eq!(home.check("pool", None, &Progress::default()).unwrap().objects, 3);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod compaction;
 mod crashes;
 mod damage;
 mod graph;
+mod sectors;
 mod snapshots;
 #[path = "../walks/mod.rs"]
 mod walks;

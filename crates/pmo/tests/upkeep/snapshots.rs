@@ -56,7 +56,7 @@ fn snapshots_are_listed_walked_and_rolled_back_to() {
 
     for (snapshot, expected) in [("monday again", &[1][..]), ("friday", &[1, 2])] {
         roll_back(&home, "pool", snapshot).unwrap();
-        assert!(home.info("pool").unwrap().disk_bytes < 100_000);
+        assert!(home.info("pool").unwrap().disk_bytes < 150_000);
         let pool = open(&home, "pool");
         assert_eq!((pool.id(), &list_in(&pool)[..]), (id, expected));
         extend(&pool, &[4]);
@@ -69,8 +69,15 @@ fn snapshots_are_listed_walked_and_rolled_back_to() {
 fn a_damaged_or_deleted_pool_comes_back_but_never_from_a_damaged_snapshot() {
     let (scratch, home) = home();
     let spoil = |file: &str| {
-        let file = fs::File::options().write(true).open(scratch.path().join(file)).unwrap();
-        file.write_all_at(&[0xff; PAGE], 0).unwrap();
+        let path = scratch.path().join(file);
+        fs::File::options()
+            .write(true)
+            .open(&path)
+            .unwrap()
+            .write_all_at(&[0xff; PAGE], 0)
+            .unwrap();
+        let spare = if file.ends_with("log") { "log.spare" } else { "seals.spare" };
+        fs::remove_file(path.with_file_name(spare)).unwrap();
     };
     let pool = open(&home, "pool");
     extend(&pool, &[1]);

@@ -17,7 +17,7 @@ use super::writing::Writing;
 use crate::name::Name;
 use crate::store::feed::Feed;
 
-/// The entries of a store that a mirror does without. It builds the pages and the head anew, and
+/// The entries of a store that a mirror does without. It builds the pages, head and spares anew, and
 /// its journal is empty; the rest concerns only this machine. Every other entry is sent.
 const UNSENT: [&str; 11] = [
     "identity",
@@ -169,5 +169,7 @@ impl Sent {
 }
 
 fn is_sent(entry: &str) -> bool {
-    !UNSENT.contains(&entry) && !UNSENT_STEMS.iter().any(|stem| entry.starts_with(stem))
+    !UNSENT.contains(&entry)
+        && !entry.ends_with(".spare")
+        && !UNSENT_STEMS.iter().any(|stem| entry.starts_with(stem))
 }

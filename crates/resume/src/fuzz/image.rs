@@ -16,7 +16,16 @@ use crate::store::pages::Space;
 use crate::store::{Store, decode, encode};
 use crate::tree::Image;
 
-const FILES: [&str; 5] = ["state", "state.command", "table.0", "pages", "journal.1"];
+const FILES: [&str; 8] = [
+    "state",
+    "state.command",
+    "table.0",
+    "pages",
+    "journal.1",
+    "pages.spare",
+    "table.0.spare",
+    "state.command.spare",
+];
 /// The image comes first and counts thrice, being the largest. Then a file with no checksum mended.
 const PLACES: usize = 7;
 

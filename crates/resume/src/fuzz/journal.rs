@@ -252,5 +252,8 @@ fn files_roll_back_after_a_failure_anywhere() {
     };
     let tally = Walk { cuts: 2, second_crash_every: 17, ..Walk::default() }
         .run(&before, work, recover, check);
-    assert!(tally.points > 300 && tally.second_crashes > 300, "{tally:?}");
+    assert!(
+        tally.exceeds(300) && tally.second_crashes > 300 / storage::effort::stride().pow(2) as u64,
+        "{tally:?}"
+    );
 }

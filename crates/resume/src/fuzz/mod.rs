@@ -14,6 +14,8 @@ use storage::PAGE;
 use storage::Storage;
 use storage::directory::{Directory, Kind};
 
+pub use super::mirror::fuzz::mirror;
+
 use super::commit::writer::{Closing, Outcome, Writer};
 use super::error::Result;
 use super::files::journal::Journal;

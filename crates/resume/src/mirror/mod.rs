@@ -11,6 +11,8 @@
 
 pub mod directory;
 pub mod fetch;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod index;
 mod mark;
 mod pack;

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use storage::{Access, File, Storage};
-use storage::{Error, PAGE, Result, checksum};
+use storage::{Error, PAGE, Result, checksum, spare};
 
 use super::log::Position;
 use super::table::Extent;
@@ -143,7 +143,10 @@ impl HeadFile {
     pub fn open(storage: &dyn Storage, access: Access) -> Result<Self> {
         let file = storage.require(NAME, access)?;
         let mut copies = [0; 2 * PAGE];
-        file.read_at(0, &mut copies)?;
+        for (offset, copy) in (0..).step_by(PAGE).zip(copies.chunks_mut(PAGE)) {
+            // One that cannot be read fails its checksum.
+            spare::readable(file.read_at(offset, copy))?;
+        }
         let mut heads = Vec::new();
         for copy in copies.chunks(PAGE) {
             let (sum, body) = copy.split_at(8);
@@ -162,6 +165,11 @@ impl HeadFile {
                 };
                 heads.push((head, copy));
             }
+        }
+        // A power cut can tear a copy, but leaves it a version.
+        if heads.len() == 1 && copies.chunks(PAGE).any(|it| !(1..=VERSION).contains(&it[8].into()))
+        {
+            spare::Mender::new(storage, access).report(file.path());
         }
         let newest = heads.into_iter().max_by_key(|(head, _)| head.sequence);
         let (head, copy) =

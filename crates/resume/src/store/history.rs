@@ -3,7 +3,7 @@
 //! A move is noted when the journal is empty, so the journal never needs it.
 
 use serde::{Deserialize, Serialize};
-use storage::{Access, Error, Result, checksum};
+use storage::{Access, Result, checksum};
 
 use super::head::Head;
 use super::{Store, decode, encode};
@@ -32,15 +32,10 @@ impl History {
 
     /// As it goes with `head`, which the store may have yet to get.
     pub fn load_for(store: &Store, head: &Head) -> Result<Self> {
-        let file = match store.storage().open(NAME, Access::Read) {
-            Err(error) if error.errno() == libc::ENOENT => return Ok(Self::default()),
-            file => file?,
-        };
-        let bytes = file.read_all()?;
-        let is_whole = |(sum, body): &(&[u8; 8], &[u8])| checksum::of(body).to_le_bytes() == **sum;
-        let (_, body) = (bytes.split_first_chunk().filter(is_whole))
-            .ok_or_else(|| Error::damaged(file.path(), "it fails its checksum"))?;
-        let mut history: Self = decode(file.path(), body)?;
+        if store.storage().open(NAME, Access::Read).is_err_and(|it| it.errno() == libc::ENOENT) {
+            return Ok(Self::default());
+        }
+        let mut history: Self = decode(&store.path().join(NAME), &read(store)?[8..])?;
         if head.figures.commits > history.commits {
             history.since_commit = Moves::default();
         }
@@ -65,7 +60,9 @@ impl History {
         file.write_at(0, &[&checksum::of(&body).to_le_bytes(), &body[..]].concat())?;
         file.sync()?;
         store.storage().rename(DRAFT, NAME)?;
-        store.storage().sync()
+        store.storage().sync()?;
+        // That gives it its spare.
+        read(store).map(drop)
     }
 
     /// Before another run begins. The caller syncs the directory.
@@ -75,4 +72,13 @@ impl History {
             false => Ok(()),
         }
     }
+}
+
+/// The file: a checksum, and the record.
+fn read(store: &Store) -> Result<Vec<u8>> {
+    store.read_whole(NAME, |bytes| {
+        bytes
+            .split_first_chunk()
+            .is_some_and(|(sum, body)| checksum::of(body).to_le_bytes() == *sum)
+    })
 }

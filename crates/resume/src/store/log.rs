@@ -6,10 +6,10 @@
 //! A *loose* frame is not synced. A kill keeps it, and a power cut may take it with all that follow.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use storage::{Access, File, SECTOR, Storage};
+use storage::spare::{self, Striped, is_unreadable, readable};
+use storage::{Access, SECTOR, Storage};
 use storage::{Error, PAGE, Result, checksum};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -72,7 +72,7 @@ struct Header {
 }
 
 pub struct Log {
-    files: [Arc<dyn File>; 2],
+    files: [Striped; 2],
     /// Where the records since the last durable commit begin.
     start: Position,
     end: Position,
@@ -82,6 +82,7 @@ impl Log {
     pub fn create(storage: &dyn Storage) -> Result<()> {
         NAMES.iter().try_for_each(|name| {
             let file = storage.create(name)?;
+            spare::create(storage, name)?;
             file.allocate(0..LEAST)?;
             file.sync()
         })
@@ -89,13 +90,16 @@ impl Log {
 
     /// Appending begins at `start`, so whatever is there must have been undone and forgotten.
     pub fn open(storage: &dyn Storage, access: Access, start: Position) -> Result<Self> {
-        let files = [storage.require(NAMES[0], access)?, storage.require(NAMES[1], access)?];
-        Ok(Self { files, start, end: start })
+        let open = |name| Striped::open(storage, name, 0, access);
+        Ok(Self { files: [open(NAMES[0])?, open(NAMES[1])?], start, end: start })
     }
 
     /// Takes the reserve, or on a disk that is nearly full a part of it.
     pub fn reserve(&self) {
-        for file in &self.files {
+        for at in [self.end, self.end.next_turn()].into_iter().filter(|at| at.offset == 0) {
+            self.files[at.file].cover_nothing(at.seed);
+        }
+        for Striped { file, .. } in &self.files {
             let free = room::free(file.path()).unwrap_or(u64::MAX);
             let _ = file.allocate(0..RESERVE.min(free / 32).max(LEAST));
         }
@@ -103,22 +107,22 @@ impl Log {
 
     /// Appends a frame durably.
     pub fn append(&mut self, body: &[u8]) -> Result<()> {
-        let file = &self.files[self.end.file];
+        let striped @ Striped { file, .. } = &self.files[self.end.file];
         if body.len() > PAGE && self.end.after(body.len(), false).offset > file.size()? {
             room::require(file.path(), self.end.offset, body.len() as u64, 0)?;
         }
-        write_frame(&**file, self.end, body, 0)?;
+        write_frame(striped, self.end, body, 0)?;
         file.sync()?;
         self.end = self.end.after(body.len(), false);
         // An empty frame shows that the one before was whole, so that damage to it is not taken
         // for a tear. Nothing is lost without it.
-        let _ = write_frame(&**file, self.end, &[], 0);
+        let _ = write_frame(striped, self.end, &[], 0);
         Ok(())
     }
 
     /// Appends a frame that the next durable one takes to the disk.
     pub fn append_loose(&mut self, body: &[u8]) -> Result<()> {
-        write_frame(&*self.files[self.end.file], self.end, body, LOOSE)?;
+        write_frame(&self.files[self.end.file], self.end, body, LOOSE)?;
         self.end = self.end.after(body.len(), true);
         Ok(())
     }
@@ -137,27 +141,37 @@ impl Log {
     pub fn committed(&mut self, start: Position) {
         self.start = start;
         let spent = &self.files[1 - start.file];
-        if self.end.file == start.file && spent.size().is_ok_and(|size| size > RESERVE) {
-            // Only room is at stake.
-            let _ = spent.set_len(RESERVE);
+        if self.end.file == start.file {
+            spent.cover_nothing(start.next_turn().seed);
+            if spent.file.size().is_ok_and(|size| size > RESERVE) {
+                // Only room is at stake.
+                let _ = spent.file.set_len(RESERVE);
+            }
         }
     }
 
     /// Hands over all frames since the commit, oldest first.
     pub fn scan(&self, mut visit: impl FnMut(Position, &[u8]) -> Result<()>) -> Result<()> {
         for mut at in [self.start, self.start.next_turn()] {
-            while let Some((body, next)) = self.frame(at)?.filter(|frame| !frame.0.is_empty()) {
+            let (Striped { file, mender, .. }, mut has_mended) = (&self.files[at.file], false);
+            while let Some(((body, next), is_mended)) = self.frame(at)? {
+                // Only a frame that follows a synced one shows that a mended one was not just torn.
+                if has_mended && !at.follows_loose {
+                    mender.report(file.path());
+                }
+                if body.is_empty() {
+                    break;
+                }
                 visit(at, &body)?;
-                at = next;
+                (at, has_mended) = (next, is_mended || has_mended && at.follows_loose);
             }
-            let file = &self.files[at.file];
             if file.size()? < LEAST {
                 return Err(Error::damaged(file.path(), "the file is cut short"));
             }
             let later = (at.offset + 1).next_multiple_of(SECTOR as u64);
             for offset in (later..file.size()? - 7).step_by(SECTOR) {
                 let mut tag = 0u64;
-                file.read_at(offset, tag.as_mut_bytes())?;
+                readable(file.read_at(offset, tag.as_mut_bytes()))?;
                 if tag == (Position { offset, follows_loose: false, ..at }).tag() {
                     let cause = format!("the record at byte {} fails its checksum", at.offset);
                     return Err(Error::damaged(file.path(), cause));
@@ -169,54 +183,86 @@ impl Log {
 
     /// The frame at `at`, if it is whole.
     pub fn read(&self, at: Position) -> Result<Option<Vec<u8>>> {
-        Ok(self.frame(at)?.map(|frame| frame.0))
+        Ok(self.frame(at)?.map(|((body, _), _)| body))
     }
 
-    /// Its body, and where the next begins.
-    fn frame(&self, at: Position) -> Result<Option<(Vec<u8>, Position)>> {
-        let file = &self.files[at.file];
-        let body_at = at.offset + size_of::<Header>() as u64;
-        let Some(room) = file.size()?.checked_sub(body_at) else { return Ok(None) };
-        let mut header = Header { tag: 0, len: 0, checksum: 0 };
-        file.read_at(at.offset, header.as_mut_bytes())?;
-        let (len, loose) = (header.len & !LOOSE, header.len & LOOSE);
-        if header.tag != at.tag() || len > room {
-            return Ok(None);
+    /// Also says whether it had to be mended.
+    fn frame(&self, at: Position) -> Result<Option<(Frame, bool)>> {
+        let striped @ Striped { file, .. } = &self.files[at.file];
+        let size = file.size()?;
+        match read_frame(at, size, |offset, bytes| file.read_at(offset, bytes)) {
+            Ok(Some(frame)) => return Ok(Some((frame, false))),
+            Err(error) if !is_unreadable(&error) => return Err(error),
+            _ => {}
         }
-        let mut body = vec![0; len as usize];
-        file.read_at(body_at, &mut body)?;
-        let is_whole = checksum::seeded(header.tag ^ loose, &body) == header.checksum;
-        Ok(is_whole.then(|| (body, at.after(len as usize, loose != 0))))
+        striped.second_try(at.seed, |it| {
+            let frame = read_frame(at, size, |offset, bytes| it.read_at(offset, bytes));
+            it.has_guessed.then(|| storage::notice::guessed(file.path()));
+            frame
+        })
     }
 
     /// The offset of the frame at `at`, if that is loose.
     #[cfg(test)]
     pub fn is_loose(&self, at: Position) -> Option<u64> {
-        self.frame(at).unwrap()?.1.follows_loose.then_some(at.offset)
+        self.frame(at).unwrap()?.0.1.follows_loose.then_some(at.offset)
     }
 
     /// The file that holds `at`, for messages.
     pub fn path(&self, at: Position) -> &std::path::Path {
-        self.files[at.file].path()
+        self.files[at.file].file.path()
     }
 }
 
-fn write_frame(file: &dyn File, at: Position, body: &[u8], loose: u64) -> Result<()> {
-    let (tag, len) = (at.tag(), body.len() as u64 | loose);
-    let header = Header { tag, len, checksum: checksum::seeded(tag ^ loose, body) };
-    if body.len() < BULK {
-        return file.write_at(at.offset, &[header.as_bytes(), body].concat());
+/// A body, and where the next frame begins.
+type Frame = (Vec<u8>, Position);
+
+/// The frame at `at` in a file of `size` bytes, if it is whole.
+fn read_frame(
+    at: Position,
+    size: u64,
+    mut read: impl FnMut(u64, &mut [u8]) -> Result<()>,
+) -> Result<Option<Frame>> {
+    let body_at = at.offset + size_of::<Header>() as u64;
+    let Some(room) = size.checked_sub(body_at) else { return Ok(None) };
+    let mut header = Header { tag: 0, len: 0, checksum: 0 };
+    read(at.offset, header.as_mut_bytes())?;
+    let (len, loose) = (header.len & !LOOSE, header.len & LOOSE);
+    if header.tag != at.tag() || len > room {
+        return Ok(None);
     }
+    let mut body = vec![0; len as usize];
+    read(body_at, &mut body)?;
+    let is_whole = checksum::seeded(header.tag ^ loose, &body) == header.checksum;
+    Ok(is_whole.then(|| (body, at.after(len as usize, loose != 0))))
+}
+
+fn write_frame(striped: &Striped, at: Position, body: &[u8], loose: u64) -> Result<()> {
+    let (file, tag, len) = (&striped.file, at.tag(), body.len() as u64 | loose);
+    let header = Header { tag, len, checksum: checksum::seeded(tag ^ loose, body) };
+    let size = (at.after(body.len(), loose != 0).offset - at.offset) as usize;
     // Whole pages bypass the cache, for which they must be aligned in memory as in the file.
     let first = (at.offset.next_multiple_of(PAGE as u64) - at.offset) as usize;
-    let mut buffer = Vec::<u8>::with_capacity(PAGE + size_of::<Header>() + body.len());
-    let padding = buffer.as_ptr().wrapping_add(first).align_offset(PAGE);
+    let is_bulk = body.len() >= BULK;
+    let mut buffer = Vec::<u8>::with_capacity(size + if is_bulk { PAGE } else { 0 });
+    let padding = if is_bulk { buffer.as_ptr().wrapping_add(first).align_offset(PAGE) } else { 0 };
     buffer.resize(padding, 0);
     buffer.extend_from_slice(header.as_bytes());
     buffer.extend_from_slice(body);
-    let (start, rest) = buffer[padding..].split_at(first);
-    let (pages, end) = rest.split_at(rest.len() / PAGE * PAGE);
-    file.write_bulk(at.offset + first as u64, pages)?;
-    file.write_at(at.offset, start)?;
-    file.write_at(at.offset + (first + pages.len()) as u64, end)
+    buffer.resize(padding + size, 0);
+    let frame = &buffer[padding..];
+    if is_bulk {
+        let (start, rest) = frame.split_at(first);
+        let (pages, end) = rest.split_at(rest.len() / PAGE * PAGE);
+        file.write_bulk(at.offset + first as u64, pages)?;
+        file.write_at(at.offset, start)?;
+        file.write_at(at.offset + (first + pages.len()) as u64, end)?;
+    } else {
+        file.write_at(at.offset, frame)?;
+    }
+    // The next frame takes the place of an empty one.
+    if !body.is_empty() {
+        striped.cover(at.seed, at.offset, frame);
+    }
+    Ok(())
 }

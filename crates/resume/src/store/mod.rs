@@ -5,6 +5,7 @@ pub mod head;
 pub mod history;
 pub mod log;
 pub mod pages;
+mod parity;
 pub mod room;
 mod slots;
 mod table;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use storage::directory::Directory;
+use storage::spare::Striped;
 use storage::{Access, Storage};
 use storage::{Result, checksum};
 
@@ -71,7 +73,7 @@ impl Store {
         self.path().join(STASH)
     }
 
-    fn access(&self) -> Access {
+    pub fn access(&self) -> Access {
         if self.directory.is_some() { Access::Write } else { Access::Read }
     }
 
@@ -87,12 +89,16 @@ impl Store {
 
     /// What the last run is a run of. `V1` is the type that version 1 stored.
     pub fn command<T: DeserializeOwned, V1: DeserializeOwned + Into<T>>(&self) -> Result<T> {
-        let file = self.storage.require(COMMAND, Access::Read)?;
-        let bytes = file.read_all()?;
-        if checksum::of(&bytes) != self.head.get().command {
-            return Err(storage::Error::damaged(file.path(), "it fails its checksum"));
-        }
-        decode_version::<T, V1>(self.head.get().command_version, file.path(), &bytes)
+        let head = self.head.get();
+        let bytes = self.read_whole(COMMAND, |bytes| checksum::of(bytes) == head.command)?;
+        decode_version::<T, V1>(head.command_version, &self.path().join(COMMAND), &bytes)
+    }
+
+    /// A small file that `is_sound`, or can be made so. A run also brings its spare up to date.
+    fn read_whole(&self, name: &str, is_sound: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>> {
+        let striped = Striped::open(&*self.storage, name, 0, self.access())?;
+        let bytes = striped.read_checked(striped.file.size()?, is_sound)?;
+        bytes.ok_or_else(|| storage::Error::damaged(striped.file.path(), "it fails its checksum"))
     }
 
     /// Begins a run of `command`, in a store that holds no unfinished one.
@@ -100,6 +106,8 @@ impl Store {
         let (bytes, file) = (encode(command), self.storage.create(COMMAND)?);
         file.write_at(0, &bytes)?;
         file.sync()?;
+        storage::spare::create(&*self.storage, COMMAND)?;
+        self.read_whole(COMMAND, |stored| stored == bytes)?;
         // A crash may have come just before the last run emptied it.
         self.empty_stash()?;
         history::History::forget(self)?;

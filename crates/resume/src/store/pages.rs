@@ -1,13 +1,17 @@
 //! Whole pages in reusable slots. A commit writes only to slots that the one before does not use.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
 
+use parking_lot::Mutex;
+use storage::spare::{self, Mender, is_unreadable};
 use storage::{Access, File, Storage};
 use storage::{Error, PAGE, Result, checksum};
 
 use super::head::{Commit, VERSION};
+use super::parity::{self, Parity};
 use super::room;
 use super::slots::Slots;
 use super::table::{Entry, Extent, REMOVED, Table, ZEROS};
@@ -47,7 +51,7 @@ impl Space {
         key % (1 << Self::SHIFT) * PAGE_BYTES
     }
 
-    fn all(self) -> Range<u64> {
+    pub fn all(self) -> Range<u64> {
         self.key(0)..self.key(0) + (1 << Self::SHIFT)
     }
 }
@@ -62,9 +66,12 @@ pub struct Prepared {
 pub struct Pages {
     version: u32,
     file: Arc<dyn File>,
+    spare: Option<Arc<dyn File>>,
+    mender: Mender,
     table: Table,
     slots: Slots,
     staged: Vec<Entry>,
+    staged_parity: Parity,
     pins: Vec<Weak<Pinned>>,
     /// Slots that only a pinned commit uses.
     withheld: Vec<u64>,
@@ -75,6 +82,7 @@ pub struct Pages {
 impl Pages {
     pub fn create(storage: &dyn Storage) -> Result<()> {
         storage.create(NAME)?.sync()?;
+        spare::create(storage, NAME)?;
         Table::create(storage)
     }
 
@@ -90,9 +98,12 @@ impl Pages {
         Ok(Self {
             version,
             file,
+            spare: spare::open(storage, NAME, access),
+            mender: Mender::new(storage, access),
             table,
             slots,
             staged: Vec::new(),
+            staged_parity: Parity::default(),
             pins: Vec::new(),
             withheld: Vec::new(),
             written_by_job: 0,
@@ -116,6 +127,7 @@ impl Pages {
             let mut slot = ZEROS;
             if checksum != *ZERO_CHECKSUM {
                 slot = self.slots.take();
+                self.staged_parity.toggle(&[key], &data[page.clone()]);
                 if slots.len() != index {
                     data.copy_within(page, slots.len() * PAGE);
                 }
@@ -169,11 +181,43 @@ impl Pages {
         }
         self.file.sync()?;
         let (table, table_bytes) = self.table.prepare(&self.staged)?;
-        Ok(Prepared { table, written: written * PAGE_BYTES + table_bytes, size: size * PAGE_BYTES })
+        self.mender.note(self.save_parity(table));
+        let written = written * PAGE_BYTES + table_bytes + parity::STORED;
+        Ok(Prepared { table, written, size: size * PAGE_BYTES })
+    }
+
+    /// Works the next parity out from the last commit's pages that go or from those that stay,
+    /// whichever are fewer.
+    fn save_parity(&self, next: Extent) -> Result<()> {
+        let (Some(spare), entries) = (&self.spare, &self.table.entries) else { return Ok(()) };
+        let toggled = |parity: Parity, mut wanted: Vec<Entry>| {
+            wanted.retain(|entry| entry.slot != ZEROS);
+            let parity = Mutex::new(parity);
+            let toggle = |keys: &[u64], data: &[u8]| {
+                parity.lock().toggle(keys, data);
+                Ok::<_, Error>(())
+            };
+            self.read_entries(wanted, toggle).map(|()| parity.into_inner())
+        };
+        let going =
+            Vec::from_iter(self.staged.iter().filter_map(|new| entries.get(&new.key).copied()));
+        let (last, place) = Parity::find(spare, self.table.extent).unzip();
+        let last = last.filter(|_| 2 * going.len() < entries.len());
+        let mut parity = match last.and_then(|last| toggled(last, going.clone()).ok()) {
+            Some(parity) => parity,
+            None => {
+                let going = HashSet::<u64>::from_iter(going.iter().map(|entry| entry.key));
+                let staying = entries.values().filter(|entry| !going.contains(&entry.key));
+                toggled(Parity::default(), staying.copied().collect())?
+            }
+        };
+        parity.merge(&self.staged_parity);
+        parity.save(&**spare, place.map_or(0, |taken| 1 - taken), next)
     }
 
     /// Takes over a prepared commit, now that the head names it.
     pub fn settle(&mut self, prepared: &Prepared) {
+        self.staged_parity = Parity::default();
         let freed = self.table.apply(prepared.table, &std::mem::take(&mut self.staged));
         self.pins.retain(|pin| pin.strong_count() > 0);
         let pins: Vec<_> = self.pins.iter().filter_map(Weak::upgrade).collect();
@@ -203,6 +247,7 @@ impl Pages {
 
     /// Drops what was staged, and leaves all room that it can to the program.
     pub fn abandon(&mut self) {
+        self.staged_parity = Parity::default();
         self.slots.release(self.staged.drain(..).map(|e| e.slot).filter(|&slot| slot < ZEROS));
         self.slots.release(self.withheld.drain(..));
         self.shrink(false);
@@ -228,15 +273,22 @@ impl Pages {
         deliver: impl Fn(&[u64], &[u8]) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
         let entries = self.table.entries.range(space.map_or(0..u64::MAX, Space::all));
-        let mut wanted: Vec<_> =
-            entries.map(|e| *e.1).filter(|e| with_zeros || e.slot != ZEROS).collect();
+        let wanted = entries.map(|e| *e.1).filter(|e| with_zeros || e.slot != ZEROS);
+        self.read_entries(wanted.collect(), deliver)
+    }
+
+    fn read_entries<E: From<Error> + Send>(
+        &self,
+        mut wanted: Vec<Entry>,
+        deliver: impl Fn(&[u64], &[u8]) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
         wanted.sort_by_key(|entry| entry.slot);
         let (batches, next) = (wanted.chunks(READ).collect::<Vec<_>>(), AtomicUsize::new(0));
         let work = || {
             let mut buffer = vec![0; READ * PAGE];
             while let Some(batch) = batches.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let data = &mut buffer[..batch.len() * PAGE];
-                read_batch(&*self.file, batch, data)?;
+                self.read_mending(batch, data)?;
                 deliver(&batch.iter().map(|entry| entry.key).collect::<Vec<_>>(), data)?;
             }
             Ok(())
@@ -252,8 +304,49 @@ impl Pages {
     pub fn read_keys(&self, keys: Range<u64>) -> Result<Vec<u8>> {
         let entries: Vec<_> = self.table.entries.range(keys).map(|e| *e.1).collect();
         let mut bytes = vec![0; entries.len() * PAGE];
-        read_batch(&*self.file, &entries, &mut bytes)?;
+        self.read_mending(&entries, &mut bytes)?;
         Ok(bytes)
+    }
+
+    /// The keys of the pages that can be neither read nor rebuilt.
+    pub fn lost(&self) -> Vec<u64> {
+        let is_bad = |entry: &Entry| read_batch(&*self.file, &[*entry], &mut [0; PAGE]).is_err();
+        let bad = Vec::from_iter(self.table.entries.values().copied().filter(is_bad));
+        let is_lost = |entry: &&Entry| {
+            bad.iter()
+                .any(|other| other.key != entry.key && Parity::are_alike(other.key, entry.key))
+                || self.read_mending(&[**entry], &mut [0; PAGE]).is_err()
+        };
+        bad.iter().filter(is_lost).map(|entry| entry.key).collect()
+    }
+
+    fn read_mending(&self, batch: &[Entry], data: &mut [u8]) -> Result<()> {
+        let is_damage =
+            |error: &Error| matches!(error, Error::Damaged { .. }) || is_unreadable(error);
+        match (read_batch(&*self.file, batch, data), batch) {
+            (Err(error), &[entry]) if is_damage(&error) => {
+                data.copy_from_slice(&self.rebuild(entry).ok_or(error)?);
+                let write = || self.file.write_at(entry.slot * PAGE_BYTES, data);
+                self.mender.report(self.file.path());
+                self.mender.note(self.mender.write_back(write));
+                Ok(())
+            }
+            (Err(error), _) if is_damage(&error) => (batch.iter().zip(data.chunks_mut(PAGE)))
+                .try_for_each(|(&entry, page)| self.read_mending(&[entry], page)),
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// A bad page, from the parity and the other pages of its class.
+    fn rebuild(&self, bad: Entry) -> Option<Vec<u8>> {
+        let ((mut parity, _), mut page) =
+            (Parity::find(self.spare.as_ref()?, self.table.extent)?, [0; PAGE]);
+        let is_sibling = |it: &&Entry| it.key != bad.key && Parity::are_alike(it.key, bad.key);
+        for &sibling in self.table.entries.values().filter(is_sibling) {
+            read_batch(&*self.file, &[sibling], &mut page).ok()?;
+            parity.toggle(&[sibling.key], &page);
+        }
+        Some(parity.class(bad.key).to_vec()).filter(|page| checksum::of(page) == bad.checksum)
     }
 
     /// Whether `space` has exactly the pages of a file of `len` bytes.

@@ -2,10 +2,10 @@
 //! writes in proportion to what changed. A new snapshot goes to the other of two files.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use storage::{Access, File, Storage};
+use storage::spare::{self, Striped};
+use storage::{Access, Storage};
 use storage::{Error, Result, checksum};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -35,37 +35,46 @@ pub struct Extent {
 }
 
 pub struct Table {
-    files: [Arc<dyn File>; 2],
-    extent: Extent,
+    files: [Striped; 2],
+    pub extent: Extent,
     pub entries: BTreeMap<u64, Entry>,
+}
+
+/// The batches that `bytes` consist of, if they do.
+fn batches(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
+    let mut batches = Vec::new();
+    while !bytes.is_empty() {
+        let (len, rest) = u64::read_from_prefix(bytes).ok()?;
+        let batch;
+        (batch, bytes) = rest.split_at_checked(len as usize)?;
+        batches.push(batch);
+    }
+    Some(batches)
 }
 
 impl Table {
     pub fn create(storage: &dyn Storage) -> Result<()> {
-        NAMES.iter().try_for_each(|name| storage.create(name)?.sync())
+        NAMES.iter().try_for_each(|name| {
+            spare::create(storage, name).and_then(|()| storage.create(name)?.sync())
+        })
     }
 
     pub fn open(storage: &dyn Storage, access: Access, extent: Extent) -> Result<Self> {
-        let files = [storage.require(NAMES[0], access)?, storage.require(NAMES[1], access)?];
+        let open = |name| Striped::open(storage, name, 0, access);
+        let files = [open(NAMES[0])?, open(NAMES[1])?];
         let no_table = || Error::damaged(storage.path(), "its head names no table");
-        let file = files.get(extent.file).ok_or_else(no_table)?;
-        if file.size()? < extent.len {
-            return Err(Error::damaged(file.path(), "the file is cut short"));
+        let striped = files.get(extent.file).ok_or_else(no_table)?;
+        if striped.file.size()? < extent.len {
+            return Err(Error::damaged(striped.file.path(), "the file is cut short"));
         }
-        let mut bytes = vec![0; extent.len as usize];
-        file.read_at(0, &mut bytes)?;
-        let damaged = || Error::damaged(file.path(), "it fails its checksum");
-        let (mut rest, mut sum, mut changes) = (&bytes[..], 0, Vec::new());
-        while let Ok((len, after)) = u64::read_from_prefix(rest) {
-            let (batch, after) = after.split_at_checked(len as usize).ok_or_else(damaged)?;
-            sum = checksum::seeded(sum, batch);
-            let entries = batch.chunks(size_of::<Entry>()).flat_map(Entry::read_from_bytes);
-            changes.extend(entries.map(|entry| (entry.key, entry)));
-            rest = after;
-        }
-        if sum != extent.checksum || !rest.is_empty() {
-            return Err(damaged());
-        }
+        let sum = |batches: Vec<&[u8]>| batches.into_iter().fold(0, checksum::seeded);
+        let bytes =
+            striped.read_checked(extent.len, |it| batches(it).map(sum) == Some(extent.checksum))?;
+        let bytes =
+            bytes.ok_or_else(|| Error::damaged(striped.file.path(), "it fails its checksum"))?;
+        let stored =
+            batches(&bytes).into_iter().flatten().flat_map(|it| it.chunks(size_of::<Entry>()));
+        let changes = stored.flat_map(Entry::read_from_bytes).map(|entry| (entry.key, entry));
         let mut entries = BTreeMap::from_iter(changes);
         entries.retain(|_, entry| entry.slot != REMOVED);
         Ok(Self { files, extent, entries })
@@ -79,7 +88,7 @@ impl Table {
         let snapshot: Vec<Entry>;
         let batch = if extent.len > 2 * snapshot_len + storage::PAGE as u64 {
             extent = Extent { file: 1 - extent.file, ..Extent::default() };
-            self.files[extent.file].set_len(0)?;
+            self.files[extent.file].file.set_len(0)?;
             let mut all = self.entries.clone();
             all.extend(changes.iter().map(|entry| (entry.key, *entry)));
             snapshot = all.into_values().filter(|entry| entry.slot != REMOVED).collect();
@@ -88,8 +97,10 @@ impl Table {
             changes.as_bytes()
         };
         let record = [(batch.len() as u64).as_bytes(), batch].concat();
-        self.files[extent.file].write_at(extent.len, &record)?;
-        self.files[extent.file].sync()?;
+        let striped = &self.files[extent.file];
+        striped.file.write_at(extent.len, &record).and_then(|()| striped.file.sync())?;
+        striped.cover(0, extent.len, &record);
+        striped.sync_spare();
         extent.len += record.len() as u64;
         extent.checksum = checksum::seeded(extent.checksum, batch);
         Ok((extent, record.len() as u64))
@@ -99,7 +110,7 @@ impl Table {
     pub fn apply(&mut self, extent: Extent, changes: &[Entry]) -> Vec<u64> {
         if extent.file != self.extent.file {
             // Only room is at stake: the file is emptied again before its next use.
-            let _ = self.files[self.extent.file].set_len(0);
+            let _ = self.files[self.extent.file].file.set_len(0);
         }
         self.extent = extent;
         let replaced = changes.iter().filter_map(|entry| match entry.slot {

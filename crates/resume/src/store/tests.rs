@@ -1,8 +1,10 @@
 //! The store on a simulated disk that loses power, fills up and fails.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use storage::PAGE;
+use storage::directory::{Directory, Kind};
 use storage::{Access, Fault, Simulator, Storage, Walk};
 
 use super::head::Phase;
@@ -119,7 +121,7 @@ fn walk(walk: Walk, goes_on: bool) {
     };
     let check = |disk: &Simulator, told: &Told| told.assert_recovers(disk);
     let tally = walk.run(&Simulator::new(), work, |disk| drop(recover(disk)), check);
-    assert!(tally.points > 10 * ROUNDS * walk.faults.len() as u64, "{tally:?}");
+    assert!(tally.exceeds(10 * ROUNDS as usize * walk.faults.len()), "{tally:?}");
 }
 
 #[test]
@@ -147,8 +149,49 @@ fn damage_to_a_journal_record_or_one_head_is_never_a_quiet_rollback() {
     for copy in [0, PAGE as u64] {
         told.assert_recovers(&flipped("state", copy + 9));
     }
-    let damaged = records(&open(flipped("journal.1", 100)).unwrap());
+    let disk = flipped("journal.1", 100);
+    disk.remove("journal.1.spare").unwrap();
+    let damaged = records(&open(disk).unwrap());
     assert!(damaged.unwrap_err().to_string().contains("journal.1: damaged"));
+}
+
+#[test]
+fn no_bad_sector_loses_anything() {
+    let (disk, mut told) = (Simulator::new(), Told::default());
+    let mut run = Run::begin(disk.clone()).unwrap();
+    // The last commit has few pages, and its parity comes from those of the one before.
+    for round in [3, 4, 9] {
+        told.commit(&mut run, round).unwrap();
+    }
+    let check = |disk: Arc<dyn Storage>| {
+        let look = |store: Store| {
+            verify(&store).unwrap();
+            assert_eq!(
+                (read_memory(&store).unwrap(), records(&store).unwrap()),
+                (memory(9), vec![name(9)])
+            );
+            store
+        };
+        look(Store::view(disk.clone()).unwrap());
+        let store = look(Store::open(Directory::on(disk, Kind::Process).unwrap()).unwrap());
+        roll_back(&store).unwrap();
+    };
+    assert!(disk.each_bad_sector(check).unwrap() > 200);
+}
+
+#[test]
+fn the_parity_follows_the_pages_through_all_commits() {
+    let (disk, mut told) = (Simulator::new(), Told::default());
+    let mut run = Run::begin(disk.clone()).unwrap();
+    for round in [1, 1, 2, 3, 4, 5, 82, 5] {
+        told.commit(&mut run, round).unwrap();
+        let slots = disk.open("pages", Access::Read).unwrap().size().unwrap();
+        for offset in (0..slots).step_by(7 * PAGE) {
+            let copy = disk.fork();
+            copy.open("pages", Access::Write).unwrap().write_at(offset, &[0xa5; 9]).unwrap();
+            assert_eq!(read_memory(&open(copy).unwrap()).unwrap(), memory(round));
+        }
+    }
 }
 
 #[test]

@@ -14,6 +14,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size};
 use serde::{Deserialize, Serialize};
 use storage::checksum::Stream;
+use storage::spare::Striped;
+use storage::{Access, Disk};
 
 use super::relay::wait_until;
 use crate::error::{Context, Result};
@@ -43,23 +45,44 @@ pub struct Spool {
     hash: Stream,
     rest: Vec<u8>,
     is_given_up: bool,
+    /// The file with its spare, once it has a piece.
+    striped: Option<Striped>,
 }
 
 impl Spool {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, stored: 0, hash: Stream::default(), rest: Vec::new(), is_given_up: false }
+        let (stored, hash, rest, is_given_up, striped) = Default::default();
+        Self { path, stored, hash, rest, is_given_up, striped }
     }
 
-    /// The one that a commit holds, verified.
-    pub fn load(path: PathBuf, copied: &Copied) -> Result<Self> {
+    /// The one that a commit holds, verified. With `access` for writing, a bad sector is mended.
+    pub fn load(path: PathBuf, copied: &Copied, access: Access) -> Result<Self> {
         let mut spool = Self { stored: copied.stored, ..Self::new(path) };
-        let stored = spool.read().and_then(fingerprint::stream);
-        let (len, hash) = stored.on(&spool.path, "read")?;
-        if (len, hash.digest()) != (copied.stored, copied.checksum) {
-            return Err(storage::Error::damaged(&spool.path, "it fails its checksum").into());
-        }
-        (spool.hash, spool.rest) = (hash, copied.rest.clone());
+        let is_sound = |hash: &Stream| hash.digest() == copied.checksum;
+        let stored = spool.read().and_then(fingerprint::stream).map(|(_, hash)| hash);
+        spool.hash = match stored.ok().filter(is_sound) {
+            Some(hash) => hash,
+            None => {
+                let (striped, mut hash) = (spool.open(access)?, Stream::default());
+                let mended = striped.second_try(0, |file| {
+                    for piece in storage::ranges::pieces(0..copied.stored, PIECE as u64) {
+                        let mut bytes = vec![0; (piece.end - piece.start) as usize];
+                        file.read_at(piece.start, &mut bytes).map(|()| hash.update(&bytes))?;
+                    }
+                    Ok(Some(hash).filter(is_sound))
+                })?;
+                let damaged = || storage::Error::damaged(&spool.path, "it fails its checksum");
+                mended.inspect(|_| striped.mender.report(&spool.path)).ok_or_else(damaged)?.0
+            }
+        };
+        spool.rest.clone_from(&copied.rest);
         Ok(spool)
+    }
+
+    fn open(&self, access: Access) -> storage::Result<Striped> {
+        let (store, name) =
+            self.path.parent().zip(self.path.file_name()).expect("it is in the store");
+        Striped::open(&Disk::new(store)?, &name.to_string_lossy(), 0, access)
     }
 
     pub fn len(&self) -> u64 {
@@ -118,6 +141,10 @@ impl Spool {
             File::open(store).and_then(|store| store.sync_all()).on(store, "sync")?;
         }
         file.write_all_at(&self.rest, self.stored).on(path, "write")?;
+        if self.striped.is_none() && self.rest.len() >= PIECE {
+            self.striped = Some(self.open(Access::Write)?);
+        }
+        self.striped.iter().for_each(|striped| striped.cover(0, self.stored, &self.rest));
         self.hash.update(&self.rest);
         self.stored += self.rest.len() as u64;
         self.rest.clear();

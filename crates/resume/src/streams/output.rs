@@ -67,8 +67,10 @@ impl Streams {
                 outputs.push(FinalOutput { fd, len, copy, modified: Some(modified) });
             }
         }
+        // Only room is at stake.
+        let _ = std::fs::remove_file(copy_path(store, 1).with_extension("1.spare"));
         if outputs.iter().all(|output| output.fd != 1 || output.copy.is_none()) {
-            // The copy of piped output may be there. Only room is at stake.
+            // The copy of piped output may be there.
             let _ = std::fs::remove_file(copy_path(store, 1));
         }
         outputs

@@ -110,9 +110,11 @@ impl Streams {
     }
 
     /// Verifies the copy of piped output that `saved` rests on.
-    pub fn check(saved: &[(i32, Saved)], store: &std::path::Path) -> Result<()> {
+    pub fn check(saved: &[(i32, Saved)], store: &Store) -> Result<()> {
         saved.iter().try_for_each(|(fd, saved)| match saved {
-            Saved::Copied(Some(copied)) => Spool::load(copy_path(store, *fd), copied).map(drop),
+            Saved::Copied(Some(copied)) => {
+                Spool::load(copy_path(store.path(), *fd), copied, store.access()).map(drop)
+            }
             _ => Ok(()),
         })
     }
@@ -175,7 +177,7 @@ impl Streams {
                     stream.file.seek(SeekFrom::Start(start + position)).on(&now, "seek")?;
                 }
                 Saved::Copied(Some(copied)) if wants_all => {
-                    let spool = Spool::load(copy_path(store.path(), *fd), copied)?;
+                    let spool = Spool::load(copy_path(store.path(), *fd), copied, store.access())?;
                     match &stream.role {
                         Role::Copied(copier) => copier.shared.lock().spool = spool,
                         _ => drop(

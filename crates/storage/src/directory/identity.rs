@@ -2,12 +2,14 @@
 
 use std::fmt;
 
-use crate::{Access, Storage};
-use crate::{Error, Result};
+use crate::{Access, File, Storage};
+use crate::{Error, Result, notice};
 
 pub(super) const NAME: &str = "identity";
 /// The identity's name while the store is being made or discarded.
 pub(super) const UNFINISHED: &str = "identity.unfinished";
+/// A copy of it.
+pub(super) const SPARE: &str = "identity.spare";
 const PREFIX: &str = "nvthreads store ";
 const VERSION: u32 = 1;
 
@@ -47,6 +49,37 @@ impl Kind {
             Err(error) if error.errno() == libc::ENOENT => return Ok(None),
             file => file?,
         };
+        match Self::parse(&*file) {
+            Err(error) if !matches!(error, Error::Newer { .. }) => {
+                let spare = storage.open(SPARE, Access::Read).and_then(|it| Self::parse(&*it));
+                spare.map_err(|_| error).inspect(|_| notice::mended(file.path()))
+            }
+            parsed => parsed,
+        }
+        .map(Some)
+    }
+
+    /// Writes whichever of the file and its spare does not hold this identity.
+    pub(super) fn keep_twice(self, storage: &dyn Storage) {
+        let is_sound = |name| {
+            let found = storage.open(name, Access::Read).and_then(|file| Self::parse(&*file));
+            found.is_ok_and(|kind| kind == self)
+        };
+        // The file is emptied only while its spare is sound.
+        let mut unsound = [SPARE, NAME].into_iter().filter(|name| !is_sound(name));
+        if let Err(error) =
+            unsound.try_for_each(|name| self.write(storage, name).and_then(|()| storage.sync()))
+        {
+            notice::unprotected(storage.path(), &error);
+        }
+    }
+
+    pub(super) fn write(self, storage: &dyn Storage, name: &str) -> Result<()> {
+        let file = storage.create(name)?;
+        file.write_at(0, self.identity().as_bytes()).and_then(|()| file.sync())
+    }
+
+    fn parse(file: &dyn File) -> Result<Self> {
         let mut bytes = vec![0; file.size()?.min(256) as usize];
         file.read_at(0, &mut bytes)?;
         let (text, path) = (String::from_utf8_lossy(&bytes), file.path().to_owned());
@@ -59,7 +92,6 @@ impl Kind {
             _ => [Self::Process, Self::Heap, Self::Named, Self::Pool]
                 .into_iter()
                 .find(|kind| kind.identity() == text)
-                .map(Some)
                 .ok_or_else(|| Error::damaged(path, "it names no known version and kind of store")),
         }
     }

@@ -43,6 +43,8 @@ const OWN_FILES: &[&str] = &[
 ];
 /// These, with a dot and a number, are its own too.
 const NUMBERED_FILES: &[&str] = &["table", "journal", "files"];
+/// So is the name of any of them, or of the identity, with this ending.
+pub(crate) const SPARE: &str = ".spare";
 
 /// The processes of a killed run take a moment to notice.
 const GRACE: Duration = Duration::from_secs(1);
@@ -79,13 +81,16 @@ impl Directory {
     pub fn on(storage: Arc<dyn Storage>, kind: Kind) -> Result<Self> {
         let found = classify(&*storage)?;
         match found {
-            Some(found) => expect(&*storage, found, kind).and_then(|()| sync_all(&*storage))?,
+            Some(found) => {
+                expect(&*storage, found, kind)?;
+                kind.keep_twice(&*storage);
+                sync_all(&*storage)?;
+            }
             None => {
                 remove_own_files(&*storage)?;
-                let identity = storage.create(identity::UNFINISHED)?;
-                identity.write_at(0, kind.identity().as_bytes())?;
-                identity.sync()?;
+                kind.write(&*storage, identity::UNFINISHED)?;
                 storage.sync()?;
+                kind.write(&*storage, identity::SPARE)?;
             }
         }
         Ok(Self { storage, lock: None, new: found.is_none() })
@@ -206,6 +211,7 @@ fn sync_all(storage: &dyn Storage) -> Result<()> {
         match storage.open(name, Access::Read) {
             // Whoever needs the file will say so, unless it is meant to be a directory.
             Err(Error::Damaged { .. }) => {}
+            Err(_) if name.ends_with(SPARE) => {}
             file => file?.sync()?,
         }
     }
@@ -239,7 +245,8 @@ fn is_own(name: &str) -> bool {
     };
     OWN_FILES.contains(&name)
         || name.split_once('.').is_some_and(is_numbered)
-        || ["image", "seals"].iter().any(|stem| segment_number(name, stem).is_some())
+        || name.strip_suffix(SPARE).is_some_and(|of| of == identity::NAME || is_own(of))
+        || ["image", "seals", "seals.spare"].iter().any(|stem| segment_number(name, stem).is_some())
 }
 
 /// The K of a file `stem.K`. A user's copy, such as `image.20250101`, has none.

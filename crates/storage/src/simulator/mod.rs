@@ -5,11 +5,12 @@
 //! | `content`, `state` | the bytes and names, and what a failure does to them |
 //! | `copy` | from and to a real directory |
 //! | `mirror` | following code that works on a real directory |
-//! | `walk` | a failure at each operation in turn |
+//! | `walk`, `sector` | a failure at each operation in turn; a bad sector in each place |
 
 mod content;
 mod copy;
 pub(super) mod mirror;
+mod sector;
 mod state;
 mod walk;
 

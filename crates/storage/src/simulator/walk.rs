@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 use fastrand::Rng;
 
 use super::{Fault, Simulator};
+use crate::effort;
 
 /// A walk over all the points at which some work can fail.
 ///
@@ -52,6 +53,13 @@ pub struct Tally {
     pub power_cuts: u64,
     /// Those of them in which it came during or after a recovery.
     pub second_crashes: u64,
+}
+
+impl Tally {
+    /// Whether it visited more than `points`, or their share if the tests only sample.
+    pub fn exceeds(self, points: usize) -> bool {
+        self.points > effort::share_of(points) as u64
+    }
 }
 
 impl AddAssign for Tally {
@@ -108,14 +116,14 @@ impl Walk {
     }
 }
 
-/// The last point is the one after the work's end.
+/// The last point is the one after the work's end. Past the first few, they are an `effort::stride` apart.
 fn at_each_point<T>(
     before: &Simulator,
     fault: Fault,
     work: &impl Fn(&Simulator) -> T,
     mut examine: impl FnMut(&Simulator, T),
 ) {
-    for point in 0.. {
+    for point in (0..8).chain((8..).step_by(effort::stride())) {
         let _note = Note(&|| format!("with Fault::{fault:?} after {point} operations"));
         let disk = before.fork();
         disk.fail_after(point, fault);
@@ -128,7 +136,7 @@ fn at_each_point<T>(
 }
 
 /// Says where the walk was when a check panicked.
-struct Note<'a>(&'a dyn Fn() -> String);
+pub(super) struct Note<'a>(pub &'a dyn Fn() -> String);
 
 impl Drop for Note<'_> {
     fn drop(&mut self) {

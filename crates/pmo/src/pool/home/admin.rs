@@ -177,7 +177,7 @@ impl Home {
     }
 }
 
-fn options() -> store::Options {
+pub(super) fn options() -> store::Options {
     store::Options { log_limit: LOG_LIMIT, ..store::Options::default() }
 }
 

@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::Home;
 use crate::pool::fork::PerProcess;
-use crate::storage::{Access, Disk, File, Storage, Unsynced};
+use crate::storage::{Access, Disk, File, Storage, Unsynced, open_regular};
 use crate::{Error, Result};
 
 /// A descriptor that may be closed while nobody uses it.
@@ -85,7 +85,27 @@ impl Storage for PoolFiles {
     }
 
     fn create(&self, name: &str) -> Result<Arc<dyn File>> {
-        self.disk.create(name)
+        let (file, path) = (self.disk.create(name)?, self.path().join(name));
+        // A file that an older pool gains is for all who use the pool, and for no others.
+        let Ok(log) = self.path().join(crate::store::LOG).metadata() else { return Ok(file) };
+        let share = || {
+            // Not by path: the directory's owner could put a link there meanwhile.
+            let own = open_regular(&path, &mut std::fs::File::options(), libc::O_NOFOLLOW)?;
+            let change = || {
+                let made = own.metadata()?;
+                if (made.nlink(), made.len()) != (1, 0) {
+                    return Err(std::io::Error::other("it was replaced"));
+                } else if (made.uid(), made.gid()) != (log.uid(), log.gid()) {
+                    std::os::unix::fs::fchown(&own, Some(log.uid()), Some(log.gid()))?;
+                }
+                own.set_permissions(log.permissions())
+            };
+            change().map_err(Error::io(&path, "share"))
+        };
+        if name.contains(".spare") {
+            share().inspect_err(|_| drop(self.disk.remove(name)))?;
+        }
+        Ok(file)
     }
 
     fn open(&self, name: &str, access: Access) -> Result<Arc<dyn File>> {

@@ -7,6 +7,7 @@ use super::Home;
 use crate::heap::Map;
 use crate::pool::header::Header;
 use crate::pool::layout::Layouts;
+use crate::storage::notice;
 use crate::store::{Counters, Key, Progress, Snapshot, State};
 use crate::{Error, Result, directory};
 
@@ -98,9 +99,13 @@ impl Home {
         self.examine(name, key, |_| Ok(()))
     }
 
-    /// Verifies every checksum and the allocator's records. Changes nothing.
+    /// Verifies every checksum and the allocator's records. Changes nothing. Damage is an error even
+    /// if it can be mended.
     pub fn check(&self, name: &str, key: Option<&Key>, progress: &Progress) -> Result<Usage> {
-        self.examine(name, key, |snapshot| snapshot.verify(progress))
+        let check = || {
+            self.examine(name, key, |it| it.verify(progress).and_then(|()| it.require_unmended()))
+        };
+        notice::strictly(&self.directory(name)?, "nvthreads pool repair", check)
     }
 
     fn examine(

@@ -7,6 +7,7 @@ mod hold;
 mod info;
 mod label;
 mod registry;
+mod repair;
 mod snapshots;
 mod spaces;
 mod stored;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub(super) use hold::Hold;
 pub use info::{Info, Usage};
 pub(super) use label::Label;
+pub use repair::{Lost, Repair};
 
 use crate::directory::{self, Kind};
 use crate::storage::{Disk, Packed, Storage};

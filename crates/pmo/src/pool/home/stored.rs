@@ -4,30 +4,13 @@ use std::collections::HashMap;
 
 use super::{Home, Label};
 use crate::diff::Page;
-use crate::heap::{Fault, Pages};
-use crate::pool::heap_error;
+use crate::heap::Pages;
+use crate::repair::Failure;
 use crate::store::{Key, Snapshot};
-use crate::{Error, Result, ranges};
+use crate::{Result, ranges};
 
 pub(in crate::pool) type StoredHeap<'a> =
     Pages<&'a dyn Fn(u64, &mut [u8]) -> Result<(), Failure>, &'a dyn Fn(u64) -> Option<u64>>;
-
-pub(in crate::pool) enum Failure {
-    Store(Error),
-    Heap(Fault),
-}
-
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        Self::Heap(fault)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Store(error)
-    }
-}
 
 impl Home {
     /// Calls `read` with the pool's last commit, and again if the pool's writer overtakes it.
@@ -58,10 +41,7 @@ impl Home {
             };
             let next_used = |page| snapshot.next_used(page);
             let heap = StoredHeap::new(&fetch, &next_used);
-            read(&snapshot, &label, &heap).map_err(|failure| match failure {
-                Failure::Store(error) => error,
-                Failure::Heap(fault) => heap_error(&path, fault),
-            })
+            read(&snapshot, &label, &heap).map_err(|failure| failure.at(&path))
         };
         self.with_options(key, |pool| Snapshot::retry(&path, pool, look))
     }

@@ -83,16 +83,30 @@ pub(in crate::pool) fn load(
         None => {}
     }
 
+    let (in_log, runs) = (contents.in_log(), mapped.clone());
+    let is_mapped = |page: u64| crate::ranges::contains(&runs, page * BYTES);
+    let mut lay_over = |mapping: &Mapping, number: u64, page: &Page| {
+        // A store into a mapped page reads it first, and a bad sector would raise SIGBUS.
+        if is_mapped(number) && !contents.is_readable(number) {
+            mapping.drop_pages(number * BYTES..(number + 1) * BYTES);
+        }
+        mapping.put(number * BYTES, page);
+        copied(number, page);
+    };
+    for number in contents.mended_pages().into_iter().filter(|&it| is_mapped(it) && !in_log(it)) {
+        let mut page = [[0; PAGE]];
+        contents.read_image(&[number], &mut page)?;
+        lay_over(&mapping, number, &page[0]);
+    }
+    contents.each_logged_page(|number, page| {
+        lay_over(&mapping, number, page);
+        Ok(())
+    })?;
     let mut start = 0;
     for run in mapped.into_iter().chain(std::iter::once(end..end)) {
         copy_image(contents, &mut mapping, start..run.start, &mut copied)?;
         start = run.end;
     }
-    contents.each_logged_page(|number, page| {
-        mapping.put(number * BYTES, page);
-        copied(number, page);
-        Ok(())
-    })?;
     let size = Header::size(&mapping, limit).map_err(|fault| heap_error(directory, fault))?;
     mapping.size.store(size, Ordering::Release);
     // `private_pages` expects the first page to be private.

@@ -27,13 +27,13 @@ pub(super) fn refuse(path: &Path, errno: i32, why: impl std::fmt::Display) -> Er
     Error::refused(errno, format!("{}: {why}", path.display()))
 }
 
-/// The first page of what lies at `path` in place of a pool, unless that is known to be unusable.
+/// The first two pages of what lies at `path` in place of a pool, unless that is known to be unusable.
 fn start_of_file(path: &Path) -> Result<Vec<u8>> {
     let mut start = Vec::new();
     if !path.metadata().map_err(Error::io(path, "open"))?.is_file() {
         return Err(refuse(path, libc::ENOTSUP, "a pool cannot be a device, such as device DAX"));
     }
-    let read = File::open(path).and_then(|file| file.take(PAGE as u64).read_to_end(&mut start));
+    let read = File::open(path).and_then(|file| file.take(2 * PAGE as u64).read_to_end(&mut start));
     read.map_err(Error::io(path, "read"))?;
     match start.starts_with(b"PMEMPOOLSET") {
         true => Err(refuse(path, libc::ENOTSUP, "pool sets are not supported by nvthreads")),

@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 
 use super::{Program, SpaceId};
 use crate::pool::Home;
-use crate::storage::{File, open_regular};
+use crate::storage::{File, notice, open_regular, spare};
 use crate::{Error, Result, checksum};
 
 const VERSION: i32 = 1;
@@ -71,9 +71,14 @@ impl Record {
         Ok(record)
     }
 
-    /// False if it is new, or its making was cut short.
+    /// False if it is new, its making was cut short, or it is damaged. The spaces themselves say
+    /// whose they are, so they are its spare.
     fn load(&mut self) -> Result<bool> {
-        let (bytes, path) = (self.file.read_all()?, self.file.path());
+        let (path, mut bytes) = (self.file.path(), vec![0; self.file.size()? as usize]);
+        if !spare::readable(self.file.read_at(0, &mut bytes))? {
+            notice::mended(path);
+            return Ok(false);
+        }
         let mut stored: Vec<_> =
             bytes.as_chunks().0.iter().map(|&it| u64::from_le_bytes(it)).collect();
         match stored.first().map(|&word| (word, word as i32)) {
@@ -87,11 +92,11 @@ impl Record {
         self.words = stored.iter().map(|&word| word as i32).collect();
         let is_sound = |(index, &word): (usize, &u64)| word == encode(index, word as i32);
         let is_whole = self.words.get(LENGTH).is_some_and(|&least| least as usize <= stored.len());
-        if is_whole && stored.iter().enumerate().all(is_sound) {
-            return Ok(true);
+        let is_sound = is_whole && stored.iter().enumerate().all(is_sound);
+        if !is_sound {
+            notice::mended(path);
         }
-        let advice = "it is changed or cut short; delete it, and it is made again from the spaces";
-        Err(Error::damaged(path, advice))
+        Ok(is_sound)
     }
 
     /// If the program has spaces, nothing tells how its last run ended, so that counts as a crash.

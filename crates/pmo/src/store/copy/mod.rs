@@ -123,6 +123,8 @@ impl Replica {
                 let leaf = from.tree.leaf(from.header.root, at.pages().start)?;
                 let edits = at.pages().zip(leaf.iter()).map(|(page, &seal)| (page..page + 1, seal));
                 self.edit(&edits.collect::<Vec<_>>())?;
+                let parity = from.stored_parity(at.pages().start, &leaf);
+                parity.inspect(|it| self.store.contents.save_parity(at.pages().start, it));
                 let pages = Box::new(leaf.each_ref().map(Held::of));
                 self.leaves.insert(at.pages().start, Leaf { whole: Some(seal), pages });
             }
@@ -202,6 +204,7 @@ impl Replica {
         contents.tree.file.sync()?;
         let mut header = contents.header;
         (header.root, header.extent, header.counters) = (root, extent, contents.counters);
+        *contents.tree.spare_has_lapsed.get_mut() = true;
         store.write_header(header)?;
         store.tidy = false;
         store.directory.publish().map(|()| store)
@@ -212,7 +215,7 @@ impl Replica {
     }
 
     fn write(&mut self, numbers: &[u64], buffer: &mut [Page]) -> Result<()> {
-        let edits = self.store.write_image(numbers, &mut buffer[..numbers.len()])?;
+        let edits = self.store.write_image(self.root, numbers, &mut buffer[..numbers.len()])?;
         self.edit(&edits)
     }
 

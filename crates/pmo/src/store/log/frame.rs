@@ -6,6 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Item;
 use crate::storage::File;
+use crate::storage::spare::SecondTry;
 use crate::store::header::Counters;
 use crate::store::seal::{Seal, Sealer};
 use crate::{Error, PAGE, Result, checksum};
@@ -116,6 +117,24 @@ impl Frame {
         let items = &mut bytes.get_mut(..frame.size())?[HEADER..][..frame.len as usize];
         (frame.chain == at.chain && sealer.opener().open(frame.sealed_part(), items, &frame.seal))
             .then_some((frame, items))
+    }
+
+    /// Like `open`, for a frame of a log of `len` bytes that has failed that or could not be read.
+    pub fn mend(
+        file: &mut SecondTry<'_>,
+        (at, len): (Mark, u64),
+        sealer: &Sealer,
+    ) -> Result<Option<(Self, Vec<u8>)>> {
+        let room = len.saturating_sub(at.offset);
+        let mut bytes = vec![0; room.min(HEADER as u64) as usize];
+        file.read_at(at.offset, &mut bytes)?;
+        let frame = Self::parse(&bytes, at.generation, at.offset);
+        let Some(size) = frame.map(|it| it.size()).filter(|&size| size as u64 <= room) else {
+            return Ok(None);
+        };
+        bytes.resize(size, 0);
+        file.read_at(at.offset, &mut bytes)?;
+        Ok(Self::open(&mut bytes, at, sealer).map(|(frame, items)| (frame, items.to_vec())))
     }
 
     /// Its length with padding.

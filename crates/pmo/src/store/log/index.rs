@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::frame::{Frame, damaged, each_item};
 use super::{Item, Mark};
-use crate::storage::File;
+use crate::storage::spare::{Striped, readable};
 use crate::store::seal::Sealer;
 use crate::store::{SEGMENT_PAGES, room};
 use crate::{Result, ranges};
@@ -192,7 +192,7 @@ impl Index {
     /// some others.
     pub fn replay(
         &self,
-        (log, sealer): (&dyn File, &Sealer),
+        (log, sealer): (&Striped, &Sealer),
         end: u64,
         pages: &[u64],
         mut visit: impl FnMut(Item<'_>) -> Result<()>,
@@ -200,13 +200,25 @@ impl Index {
         let mut buffer = Vec::new();
         for (start, next) in self.needed(end, pages).into_iter().rev() {
             room::resize(&mut buffer, (next - start.offset) as usize)?;
-            log.read_at(start.offset, &mut buffer)?;
+            if !readable(log.file.read_at(start.offset, &mut buffer))? {
+                buffer.fill(0);
+            }
             let mut at = start;
             while at.offset < next {
-                let bytes = &mut buffer[(at.offset - start.offset) as usize..];
-                let opened = Frame::open(bytes, at, sealer);
-                let (frame, items) = opened.ok_or_else(|| damaged(log, at.offset))?;
-                each_item(items, log, at.offset, &mut visit)?;
+                let (bytes, mended) =
+                    (&mut buffer[(at.offset - start.offset) as usize..], &mut Vec::new());
+                let (frame, items) = match Frame::open(bytes, at, sealer) {
+                    Some(opened) => opened,
+                    None => {
+                        let found = log
+                            .second_try(at.generation, |it| Frame::mend(it, (at, next), sealer))?;
+                        let ((frame, items), _) =
+                            found.ok_or_else(|| damaged(&*log.file, at.offset))?;
+                        *mended = items;
+                        (frame, &mended[..])
+                    }
+                };
+                each_item(items, &*log.file, at.offset, &mut visit)?;
                 at = frame.end();
             }
         }

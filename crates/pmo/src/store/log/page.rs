@@ -5,7 +5,7 @@
 
 use super::frame::{Frame, HEADER};
 use super::{Ending, Mark};
-use crate::storage::File;
+use crate::storage::spare::Striped;
 use crate::store::header::Counters;
 use crate::store::seal::Sealer;
 use crate::{PAGE, Result};
@@ -24,11 +24,13 @@ impl SharedPage {
         self.open = (!end.offset.is_multiple_of(PAGE as u64)).then_some((end, committed, counters));
     }
 
-    pub fn fill(&mut self, log: &dyn File, sealer: &Sealer) -> Result<()> {
+    pub fn fill(&mut self, log: &Striped, sealer: &Sealer) -> Result<()> {
         let Some((at, committed, counters)) = self.open else { return Ok(()) };
         let (mut bytes, ending) = ([0; HEADER + PAGE], (Ending::Commit, counters));
         let end = Frame::seal(&mut bytes[..HEADER], (at, PAGE), committed, ending, sealer);
-        log.write_at(at.offset, &bytes[..(end.offset - at.offset) as usize])?;
+        let bytes = &bytes[..(end.offset - at.offset) as usize];
+        log.file.write_at(at.offset, bytes)?;
+        log.cover(at.generation, at.offset, bytes);
         (self.open, self.filler) = (None, Some((at, end)));
         Ok(())
     }

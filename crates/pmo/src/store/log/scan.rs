@@ -1,20 +1,23 @@
 //! Finding the last commit.
 //!
-//! The scan follows the chain of frames until it breaks. Then:
+//! The scan follows the chain of frames until it breaks at one that the spare cannot mend. Then:
 //!
 //! | The break is | Meaning |
 //! |---|---|
 //! | before the end that the header names | damage |
 //! | before what a later frame names as committed | damage |
+//! | before the end that the spare knows, and the header is lost too | damage |
+//! | at a page that cannot be read, which may have held a commit | damage |
 //! | anywhere else | the end, or a torn commit that nobody was told had succeeded |
 
 use super::frame::{Frame, HEADER, MAX_FRAME, damaged, each_item};
 use super::{Ending, Index, Item, Mark};
+use crate::storage::spare::{Striped, is_unreadable, readable};
 use crate::storage::{File, SECTOR, cut_short};
 use crate::store::header::{CLEAN, Counters, Header};
 use crate::store::seal::Sealer;
-use crate::store::{Progress, room};
-use crate::{PAGE, Result};
+use crate::store::{PoolOptions, Progress, room};
+use crate::{Error, PAGE, Result};
 
 /// What a log holds.
 pub(in crate::store) struct Scan {
@@ -26,6 +29,8 @@ pub(in crate::store) struct Scan {
     pub confirmed: u64,
     /// A transaction that is prepared after the last commit, with its end and its counters.
     pub prepared: Option<(u64, Mark, Counters)>,
+    /// Why later commits cannot be read, if there are any.
+    pub broken: Option<Error>,
 }
 
 /// Reads ahead in a log.
@@ -38,24 +43,39 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// At least `len` bytes at `offset`, unless the log ends first. Offsets must not decrease.
+    /// Pages that cannot be read are zeros.
     fn at(&mut self, offset: u64, len: usize) -> Result<&mut [u8]> {
         if offset + len as u64 > self.start + self.buffer.len() as u64 {
             let len = self.len.saturating_sub(offset).min(len.max(16 * PAGE) as u64);
             self.start = offset;
             room::resize(&mut self.buffer, len as usize)?;
-            self.log.read_at(offset, &mut self.buffer)?;
+            if !readable(self.log.read_at(offset, &mut self.buffer))? {
+                for piece in crate::ranges::pieces(offset..offset + len, PAGE as u64) {
+                    let part = (piece.start - offset) as usize..(piece.end - offset) as usize;
+                    if self.log.read_at(piece.start, &mut self.buffer[part.clone()]).is_err() {
+                        self.buffer[part].fill(0);
+                    }
+                }
+            }
         }
         Ok(&mut self.buffer[(offset - self.start) as usize..])
+    }
+
+    fn frame(&mut self, at: Mark, sealer: &Sealer) -> Result<Option<(Frame, &[u8])>> {
+        match Frame::parse(self.at(at.offset, HEADER)?, at.generation, at.offset) {
+            Some(frame) => Ok(Frame::open(self.at(at.offset, frame.size())?, at, sealer)),
+            None => Ok(None),
+        }
     }
 }
 
 pub(in crate::store) fn scan(
-    log: &dyn File,
-    header: &Header,
-    sealer: &Sealer,
-    whole_blocks: bool,
+    (striped, sealer): (&Striped, &Sealer),
+    (header, is_from_spare): (&Header, bool),
+    &PoolOptions { whole_blocks, salvages, .. }: &PoolOptions<'_>,
     progress: &Progress,
 ) -> Result<Scan> {
+    let log = &*striped.file;
     let (size, least) = (log.size()?, header.log_len.max(header.committed));
     if size < least {
         return Err(cut_short(log.path(), least));
@@ -65,10 +85,32 @@ pub(in crate::store) fn scan(
     let mut reader = Reader { log, len, start: 0, buffer: Vec::new() };
     let mut at = Mark::start(header.generation);
     let (index, counters, confirmed) = (Index::default(), header.counters, header.committed);
-    let mut scan = Scan { index, end: at, counters, confirmed, prepared: None };
-    while let Some(frame) = Frame::parse(reader.at(at.offset, HEADER)?, at.generation, at.offset) {
-        let Some((_, items)) = Frame::open(reader.at(at.offset, frame.size())?, at, sealer) else {
-            break;
+    let mut scan = Scan { index, end: at, counters, confirmed, prepared: None, broken: None };
+    let (mut mended, mut first_mend) = (Vec::new(), None);
+    let second_try = |at: Mark, broken: &mut Option<Error>| {
+        striped.second_try(at.generation, |file| {
+            file.may_guess = salvages;
+            let frame = Frame::mend(file, (at, len), sealer);
+            *broken = broken.take().or(file.has_guessed.then(|| damaged(log, at.offset)));
+            frame
+        })
+    };
+    while at.offset < len {
+        let (frame, items) = match reader.frame(at, sealer)? {
+            Some(whole) => whole,
+            None => match second_try(at, &mut scan.broken) {
+                Ok(Some(((frame, items), is_mended))) => {
+                    first_mend = first_mend.or(is_mended.then_some(at.offset));
+                    mended.clone_from(&items);
+                    (frame, &mended[..])
+                }
+                Ok(None) => break,
+                Err(error) if is_unreadable(&error) => {
+                    scan.broken = Some(error);
+                    break;
+                }
+                Err(error) => return Err(error),
+            },
         };
         each_item(items, log, at.offset, |item| {
             scan.index.add(at, &item);
@@ -92,8 +134,13 @@ pub(in crate::store) fn scan(
             scan.confirmed = scan.confirmed.max(later.committed);
         }
     }
-    if scan.confirmed > at.offset {
-        return Err(damaged(log, at.offset));
+    let goes_on = || striped.was_written(at.generation, at.offset) == Some(true);
+    if scan.confirmed > at.offset || is_from_spare && goes_on() {
+        scan.broken.get_or_insert_with(|| damaged(log, at.offset));
+    }
+    // The last commit may only have been torn.
+    if first_mend.is_some_and(|offset| offset < scan.confirmed) {
+        striped.mender.report(log.path());
     }
     // Only a decided transaction is ever named as committed.
     if let Some((_, end, counters)) =

@@ -5,6 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::frame::{Frame, HEADER, MAX_FRAME};
 use super::{Ending, Item, Mark};
 use crate::storage::File;
+use crate::storage::spare::Striped;
 use crate::store::header::Counters;
 use crate::store::room;
 use crate::store::seal::Sealer;
@@ -68,15 +69,15 @@ impl Writer {
     /// Writes the gathered items as a frame that ends on a multiple of `block`, without syncing.
     pub fn write(
         &mut self,
-        (log, sealer): (&dyn File, &Sealer),
+        (striped, sealer): (&Striped, &Sealer),
         (committed, block): (u64, usize),
         ending: (Ending, Counters),
     ) -> Result<()> {
-        let at = self.next;
+        let (at, log) = (self.next, &*striped.file);
         let padded = (at.offset as usize + self.len).next_multiple_of(block) - at.offset as usize;
         // The frame that confirms a prepared transaction must not fail for lack of space.
-        let spare = if matches!(ending.0, Ending::Prepare(_)) { block } else { 0 };
-        self.reserve(log, (at.offset + (padded + spare) as u64).next_multiple_of(PAGE as u64))?;
+        let extra = if matches!(ending.0, Ending::Prepare(_)) { block } else { 0 };
+        self.reserve(log, (at.offset + (padded + extra) as u64).next_multiple_of(PAGE as u64))?;
         let (len, may_map) = (self.len, self.may_map && padded <= MAPPED);
         let bytes = self.bytes(padded)?;
         bytes[len..].fill(0);
@@ -87,6 +88,7 @@ impl Writer {
             BULK.. => log.write_bulk(at.offset, bytes)?,
             _ => log.write_at(at.offset, bytes)?,
         }
+        striped.cover(at.generation, at.offset, bytes);
         self.has_mapped = mapped;
         self.rewind(end);
         Ok(())
