@@ -70,6 +70,10 @@ fn the_commands_package_links_to_all_that_the_library_is_built_from() {
         let is_needed = ["Cargo.toml", "build.rs", "include", "src"].contains(&part);
         assert!(!is_needed || linked.contains(&path), "packaging/workspace lacks {path:?}");
     }
+    // Cargo loads every member of a workspace, whichever it builds.
+    for path in files(&top.join("benches")).iter().filter(|path| path.ends_with("Cargo.toml")) {
+        assert!(linked.contains(path), "packaging/workspace lacks {path:?}");
+    }
     let manifest = fs::read_to_string(top.join("Cargo.toml")).unwrap();
     for target in ["[[example]]", "[[test]]"] {
         assert!(!manifest.contains(target), "the package lacks the file of a declared {target}");

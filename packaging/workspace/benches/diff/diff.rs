@@ -1,0 +1,1 @@
+../../../../benches/diff/diff.rs
