@@ -31,8 +31,7 @@ impl Environment {
             INCIDENTAL.split_whitespace().flat_map(glob::Pattern::new).collect();
         let digest = |(name, value): &(OsString, OsString)| {
             let name = name.to_string_lossy();
-            // The command preloads the library from a place that changes with each release.
-            let is_own = name == "LD_PRELOAD" && value.to_string_lossy().contains("libnvthreads");
+            let is_own = name == "LD_PRELOAD" && names_the_library(&value.to_string_lossy());
             let matters = !is_own && !incidental.iter().any(|pattern| pattern.matches(&name));
             matters.then(|| (name.into(), storage::checksum::of(value.as_bytes())))
         };
@@ -50,5 +49,28 @@ impl Environment {
             1 => Some(format!("the variable {names} differs")),
             _ => Some(format!("the variables {names} differ")),
         }
+    }
+}
+
+/// The command preloads the library from a place that changes with each release. With no cache to
+/// keep it in, that is a descriptor of its own, which changes with each run.
+fn names_the_library(preload: &str) -> bool {
+    preload.contains("libnvthreads") || preload.starts_with("/proc/")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_place_of_the_library_makes_no_difference() {
+        let preloading = |path: &str| Environment::new(&[("LD_PRELOAD".into(), path.into())]);
+        let first = preloading("/proc/81/fd/3");
+        assert_eq!(first.difference(&preloading("/proc/95/fd/3")), None);
+        assert_eq!(first.difference(&preloading("/cache/0f/libnvthreads.so")), None);
+        assert_eq!(
+            first.difference(&preloading("a.so")).unwrap(),
+            "the variable LD_PRELOAD differs"
+        );
     }
 }
