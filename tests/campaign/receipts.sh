@@ -11,7 +11,7 @@ fail() { echo "$*"; exit 1; }
 # usage: take MEDIUM LINE
 # Notes a line that churn printed. No number may be below one that it printed before, in any run.
 take() {
-  local usual='^nvthreads: (resuming |rolled back |fetched |what .* set aside |the mirror .* no commit yet)'
+  local usual='^nvthreads: (resuming |[a-z ]+: +[0-9]+%$|rolled back |fetched |what .* set aside |the mirror .* no commit yet)'
   [[ ! $2 =~ $usual ]] || return 0
   [[ $2 =~ ^[0-9]+$ ]] || fail "$1: $2"
   (($2 >= ${durable[$1]:-0})) || fail "$1: only $2 of ${durable[$1]} durable steps came back"
