@@ -41,6 +41,19 @@ come_back! {
 }
 
 #[test]
+fn a_connection_that_a_resume_made_loses_no_bytes_to_the_next() {
+    let job = family("tcp_left_behind");
+    job.crash();
+    let job = job.every("20ms");
+    let running = job.command().start();
+    running.wait_for_error("the sender has ended");
+    running.kill();
+    job.scratch.write("last", "");
+    job.resume();
+    assert_eq!(job.text("out"), "tcp_left_behind\n");
+}
+
+#[test]
 fn shared_pages_are_stored_once_and_inspect_shows_the_tree() {
     let job = family("forked_pages");
     job.crash();

@@ -212,6 +212,30 @@ static void tcp(void) {
     CHECK(connect(socket(AF_INET, SOCK_STREAM, 0), (void *)&address, sizeof address) == 0);
 }
 
+/* After a resume the sender ends, and leaves bytes that the kernel has yet to deliver. */
+static void tcp_left_behind(void) {
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    static char bytes[4 * MIB];
+    ssize_t sent;
+    CHECK(bind(listener, (void *)&address, sizeof address) == 0 && listen(listener, 1) == 0);
+    CHECK(getsockname(listener, (void *)&address, &(socklen_t){sizeof address}) == 0);
+    pid_t child = CHILD(
+        int fd = socket(AF_INET, SOCK_STREAM, 0);
+        CHECK(close(listener) == 0 && connect(fd, (void *)&address, sizeof address) == 0);
+        wait_at_gate();
+        sent = send(fd, bytes, sizeof bytes, MSG_DONTWAIT);
+        CHECK(sent > 0 && write(ready[1], &sent, 8) == 8));
+    int fd = accept(listener, NULL, NULL);
+    CHECK(close(listener) == 0);
+    interlude(1);
+    CHECK(read(ready[0], &sent, 8) == 8);
+    reap(child), usleep(300000), fputs("the sender has ended\n", stderr);
+    while (!exists("last"))
+        usleep(2000);
+    CHECK(recv(fd, bytes, sizeof bytes, MSG_WAITALL) == sent);
+}
+
 static void terminals(void) {
     int master, slave;
     struct winsize size = {.ws_row = 33};
@@ -356,6 +380,7 @@ int main(int count, char **words) {
     CASE(named_pipes);
     CASE(unix_sockets);
     CASE(tcp);
+    CASE(tcp_left_behind);
     CASE(terminals);
     CASE(shared_memory);
     CASE(semaphores_and_queues);

@@ -44,6 +44,7 @@ pub fn create(all: &[Socket], notes: &mut Notes) -> Result<Vec<Made>> {
             }
             State::Broken => {
                 let [near, far] = pair(socket, None).to("create a socket")?;
+                notes.paired([near.metadata()?.ino(), far.metadata()?.ino()]);
                 made[index] = Some(Made {
                     socket: near,
                     sender: (!socket.waiting.is_empty()).then_some(far),

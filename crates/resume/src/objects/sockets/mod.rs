@@ -62,7 +62,8 @@ pub struct Message {
 /// What is known of sockets from one commit to the next.
 #[derive(Default)]
 pub struct Notes {
-    /// The other end of each end of a pair, by inode number. Not every kernel can be asked.
+    /// The other end of each end of a pair, by inode number. Not every kernel can be asked. A
+    /// connection that a resume made is here too, since the job has not dialled it in this run.
     pairs: HashMap<u64, u64>,
     /// The types of the connections that lead out of the job, by inode number.
     outside: HashMap<u64, [i32; 3]>,

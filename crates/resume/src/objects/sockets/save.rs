@@ -165,6 +165,7 @@ impl Seen {
                     let other =
                         routes.get(&(peer, own)).copied().filter(|other| other.index != end.index);
                     let is_ours = is_to_job()
+                        || notes.pairs.contains_key(&end.inode)
                         || notes.dialled.contains(&own.port().to_be_bytes()[..])
                         || notes.dialled.contains(&place(&end.peer));
                     (other, other.is_none() && is_ours && peers::is_ownerless(own, peer))
