@@ -44,7 +44,7 @@ pub fn main(_: Args) -> Result<ExitCode> {
         ("heap, named modes", isolated_engine()),
         ("process mode", resume_engine()),
         ("process: changed pages", tracking(mechanisms.tracking)),
-        ("process: calls on files", file_calls(mechanisms.notifications)),
+        ("process: calls on files", file_calls(mechanisms.notifications, mechanisms.agents)),
         ("process: thread ids", ids(mechanisms.namespaces)),
         ("guarded pools", guards()),
     ];
@@ -155,10 +155,15 @@ fn tracking(trial: std::io::Result<()>) -> Finding {
     }
 }
 
-fn file_calls(trial: std::io::Result<()>) -> Finding {
-    match trial {
-        Ok(()) => fine("seccomp notifications"),
-        Err(why) => lacking(
+fn file_calls(notifications: std::io::Result<()>, agents: std::io::Result<()>) -> Finding {
+    match (notifications, agents) {
+        (Ok(()), Ok(())) => fine("seccomp notifications, and agents in busy processes"),
+        (Ok(()), Err(why)) => lacking(
+            format!("seccomp notifications (agents: {why})"),
+            "For faster work on many small files, leave NVTHREADS_NO_AGENT unset, and run\n\
+             outside any sandbox that forbids making code, such as MemoryDenyWriteExecute.",
+        ),
+        (Err(why), _) => lacking(
             format!("ptrace stops, which slow file work (seccomp notifications: {why})"),
             "For faster file work, use Linux 6.6 or later, outside any sandbox that has a\n\
              seccomp listener of its own, and leave NVTHREADS_PTRACE_ONLY unset.",

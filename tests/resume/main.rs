@@ -3,6 +3,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod agents;
 mod busy;
 mod corners;
 mod endings;

@@ -67,6 +67,8 @@ fn finish(
     let ending = Ending { time, manifest, streams: end.streams.piped_inputs() };
     // Without it, `--once` runs the job again.
     let result = ending.save(store, job.once).ok();
+    // The process is about to end, and freeing the names of many files takes a while.
+    std::mem::forget((ending, std::mem::take(epoch)));
     store.end(Phase::Finished { status: end.status.into_raw(), outputs }, result)?;
     if result.is_some() {
         announce(time);

@@ -133,6 +133,8 @@ pub struct Mechanisms {
     pub namespaces: std::io::Result<()>,
     /// Seccomp notifications for calls on files, or else ptrace stops.
     pub notifications: std::io::Result<()>,
+    /// Agents in the processes that make many of those calls. They need the notifications.
+    pub agents: std::io::Result<()>,
 }
 
 /// Tries the mechanisms. The calling process must have no children.
@@ -141,5 +143,6 @@ pub fn mechanisms() -> Mechanisms {
         tracking: memory::try_tracking(),
         namespaces: launch::try_namespaces(),
         notifications: crate::sys::spawn::try_listening(&crate::supervisor::quick_filter(false)),
+        agents: crate::supervisor::try_agents(),
     }
 }

@@ -14,6 +14,7 @@
 //! | `objects` | What processes share: open files, pipes, sockets, terminals, memory |
 //! | `intercept` | Hide commits and resumes from system calls |
 //! | `streams`, `files` | The inherited descriptors; the journal and rollback of files |
+//! | `agent` | Let busy processes note their own calls on files |
 //! | `commit`, `store` | Pace commits and make them durable |
 //! | `mirror`, `medium` | Keep a copy of the job elsewhere; what holds that copy |
 //! | `format` | The records of released versions |
@@ -22,6 +23,7 @@
 
 #![allow(non_upper_case_globals, reason = "libc's numbers of system calls serve as patterns")]
 
+mod agent;
 mod command;
 mod commit;
 mod conclusion;

@@ -59,11 +59,36 @@ pub fn before(
     (number, args): (i64, [u64; 6]),
     sight: Sight,
 ) -> Result<Verdict> {
-    match (Call { journal, task, sight }).record(number, args) {
+    let is_noted = journal.take_notes();
+    match (Call { journal, task, sight }).record(number, args).and_then(|it| is_noted.and(Ok(it))) {
         // The tracer stumbled over the arguments, as the call itself is about to.
         Err(Error::System { cause, .. }) if dooms_the_call(&cause, task) => Ok(Verdict::Run),
         outcome => outcome,
     }
+}
+
+/// After a call has been recorded: lets agents make the next ones of its kind, where that is safe.
+pub fn permit(
+    journal: &mut Journal,
+    task: Task,
+    (number, args): (i64, [u64; 6]),
+    may_shelve: bool,
+) -> Option<()> {
+    let entry = match opened(task, number, args) {
+        Some((place, flags)) if flags & O_CREAT == 0 => {
+            let base = place.base()?;
+            return base
+                .read_link()
+                .ok()
+                .map(|name| journal.permit_directory(base, &name, may_shelve));
+        }
+        Some((place, _)) => place.entry(&mut journal.epoch.directories).ok(),
+        None if number == SYS_pwrite64 => {
+            return journal.permit_file(&proc::fd_path(task, args[0] as i32), args[3]);
+        }
+        None => unlinked(journal, task, number, args).ok()?,
+    };
+    entry?.parent().map(|directory| journal.permit_directory(directory, directory, may_shelve))
 }
 
 impl Verdict {

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
+use rustix::fs::Stat;
 use serde::{Deserialize, Serialize};
 use storage::checksum::Stream;
 
@@ -28,6 +29,16 @@ impl From<&Metadata> for Stamp {
         let (modified, changed) =
             ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
         Self { size: file.len(), modified, changed }
+    }
+}
+
+impl From<&Stat> for Stamp {
+    fn from(file: &Stat) -> Self {
+        let (modified, changed) = (
+            (file.st_mtime, file.st_mtime_nsec as i64),
+            (file.st_ctime, file.st_ctime_nsec as i64),
+        );
+        Self { size: file.st_size as u64, modified, changed }
     }
 }
 

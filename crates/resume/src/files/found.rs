@@ -72,6 +72,10 @@ impl Place {
         self.base.is_none() && is_kernel_file(&self.path)
     }
 
+    pub fn base(&self) -> Option<&Path> {
+        self.base.as_deref()
+    }
+
     /// Whether it ends in a name, and not in a slash or a dot.
     pub fn is_plain(&self) -> bool {
         let last = self.path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').next();

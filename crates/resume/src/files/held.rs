@@ -91,6 +91,12 @@ pub fn before_overwrite(file: &Metadata, bytes: &Range<u64>) {
     }
 }
 
+/// Whether [`before_overwrite`] has any bytes of `file` to save.
+pub fn is_held(file: Inode) -> bool {
+    let watched = WATCHED.lock();
+    watched.get(&file).is_some_and(|it| it.holders.iter().any(|held| held.strong_count() > 0))
+}
+
 /// Forgets the files that nobody holds, and that are not `wanted`.
 pub fn forget_others(wanted: impl Fn(&Inode) -> bool) {
     WATCHED.lock().retain(|file, watch| {

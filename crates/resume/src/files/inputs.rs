@@ -1,16 +1,20 @@
 //! Notes what the job opens for reading. The job only waits until the path is known: a thread
 //! looks at the files afterwards, many at a time.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
+use rustix::fs::FileType;
 
 use super::fingerprint::Stamp;
-use super::found::{Found, Inode, is_kernel_file, links_in};
+use super::found::{Found, Inode, is_hidden, is_kernel_file, links_in};
 use super::manifest::Change;
+use super::neighbours::{self, Neighbours};
 use crate::name::Name;
 
 const BATCH: usize = 512;
@@ -78,11 +82,25 @@ impl Inputs {
 }
 
 fn look(paths: &[(PathBuf, bool)]) -> Vec<Sighting> {
-    let (mut sightings, mut done) = (Vec::new(), HashSet::default());
+    let (mut sightings, mut done, mut neighbours) =
+        (Vec::new(), HashSet::default(), Neighbours::default());
+    // The real names of the directories that a file has been found in, by their spellings.
+    let mut directories = HashMap::<&[u8], PathBuf>::default();
     for (spelling, follows) in paths.iter().filter(|path| done.insert((path.0.as_os_str(), path.1)))
     {
-        if let Ok(file) = Found::open(spelling, *follows) {
-            sightings.extend(links_to(spelling, &file).chain(contents_of(&file)));
+        let Some(entry) = neighbours.examine(spelling) else { continue };
+        let (above, last) = neighbours::split(spelling);
+        let is_plain = FileType::from_raw_mode(entry.st_mode).is_file();
+        if let Some(directory) = directories.get(above).filter(|_| is_plain) {
+            let name = directory.join(OsStr::from_bytes(last));
+            let read = (!is_hidden(&name)).then(|| Change::Read(name.into(), (&entry).into()));
+            sightings.extend(read.map(|read| ((entry.st_dev, entry.st_ino), read)));
+        } else if let Ok(file) = Found::open(spelling, *follows) {
+            let contents = contents_of(&file);
+            if is_plain && contents.is_some() && file.name.file_name() == spelling.file_name() {
+                directories.extend(file.name.parent().map(|real| (above, real.into())));
+            }
+            sightings.extend(links_to(spelling, &file).chain(contents));
         }
     }
     sightings

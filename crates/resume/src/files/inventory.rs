@@ -19,7 +19,7 @@ use crate::store::feed::Feed;
 
 /// The entries of a store that a mirror does without. It builds the pages, head and spares anew, and
 /// its journal is empty; the rest concerns only this machine. Every other entry is sent.
-const UNSENT: [&str; 11] = [
+const UNSENT: [&str; 12] = [
     "identity",
     "lock",
     "state",
@@ -30,6 +30,7 @@ const UNSENT: [&str; 11] = [
     "state.alive",
     "state.process",
     "state.ipc",
+    "state.notes",
     "lost+found",
 ];
 const UNSENT_STEMS: [&str; 4] = ["table.", "journal.", ".nfs", ".fuse_hidden"];

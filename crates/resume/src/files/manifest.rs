@@ -11,13 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::digests::Digests;
 use super::fingerprint::{self, Sample, Stamp, Time};
 use super::found::{Inode, inode};
+use super::neighbours;
 use super::patterns::Patterns;
 use crate::error::{Context, Result};
 use crate::format::v1;
 use crate::moves::Moves;
 use crate::name::Name;
 use crate::store::pages::{Pages, Space};
-use crate::sys::{descriptor, parallel};
+use crate::sys::descriptor;
 use crate::volume;
 
 /// Larger inputs are left to [`Digests`].
@@ -222,8 +223,8 @@ impl Manifest {
     /// Forgets all files that no longer exist.
     pub fn forget_gone(&mut self) {
         let names = Vec::from_iter(self.entries.keys());
-        let mut exist =
-            parallel::map(&names, 256, |name| name.symlink_metadata().is_ok()).into_iter();
+        let exist = Vec::from_iter(neighbours::map(&names, |_, file| file.is_some()));
+        let mut exist = exist.into_iter();
         self.entries.retain(|_, _| exist.next() == Some(true));
     }
 

@@ -18,6 +18,7 @@ pub mod journal;
 pub mod kept;
 pub mod made;
 pub mod manifest;
+mod neighbours;
 pub mod patterns;
 pub mod record;
 pub mod rollback;

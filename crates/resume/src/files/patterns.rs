@@ -11,7 +11,7 @@ pub struct Patterns {
     /// Each is an existing directory, and what must follow it.
     patterns: Vec<(PathBuf, Pattern)>,
     /// Whatever signs a name has in it, it also stands for itself.
-    names: BTreeSet<PathBuf>,
+    names: BTreeSet<Vec<u8>>,
 }
 
 impl Patterns {
@@ -23,9 +23,9 @@ impl Patterns {
             if let (Ok(rest), Some(home)) = (word.strip_prefix(tilde()), std::env::home_dir()) {
                 word = home.join(rest);
             }
-            all.names.extend(word.canonicalize());
+            word.canonicalize().iter().for_each(|name| all.add(name));
             let Some((directory, rest)) = split(&word) else { continue };
-            all.names.insert(directory.join(&rest));
+            all.add(&directory.join(&rest));
             let pattern = rest.to_str().and_then(|rest| Pattern::new(rest).ok());
             all.patterns.extend(pattern.map(|pattern| (directory, pattern)));
         }
@@ -33,7 +33,8 @@ impl Patterns {
     }
 
     pub fn add(&mut self, name: &Path) {
-        self.names.insert(name.into());
+        self.names
+            .insert(PathBuf::from_iter(name.components()).into_os_string().into_encoded_bytes());
     }
 
     /// `path` is absolute, and no directory in it is a symbolic link.
@@ -42,7 +43,7 @@ impl Patterns {
             let rest = path.strip_prefix(directory).into_iter().flat_map(Path::ancestors);
             rest.take_while(|part| *part != Path::new("")).any(|part| pattern.matches_path(part))
         };
-        !self.names.is_empty() && path.ancestors().any(|above| self.names.contains(above))
+        path.ancestors().any(|above| self.names.contains(above.as_os_str().as_encoded_bytes()))
             || self.patterns.iter().any(matches)
     }
 }

@@ -3,8 +3,9 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use crate::name::Name;
 use crate::store::STASH;
 
 const PREFIX: &str = "~nv";
@@ -12,11 +13,12 @@ const PREFIX: &str = "~nv";
 const SUFFIX: &str = "~nv";
 
 /// That of the `count`th file, which was at `path` in the directory of the burst with this number.
-pub fn name(count: u64, burst: u64, path: &Path) -> OsString {
-    let mut name = OsString::from(format!("{PREFIX}{count}.{burst}."));
+/// It is relative to the store.
+pub fn name(count: u64, burst: u64, path: &Path) -> Name {
+    let mut name = OsString::from(format!("{STASH}/{PREFIX}{count}.{burst}."));
     name.extend(path.file_name());
     name.push(SUFFIX);
-    name
+    PathBuf::from(name).into()
 }
 
 /// The count, the burst and the old name of the file at `path`, if that is a shelved one.

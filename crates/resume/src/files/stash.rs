@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use super::alter::{copy, link_or_copy};
 use super::found::{Found, Inode, leads_to};
-use super::shelf;
 use super::unsynced::Unsynced;
 use crate::error::{Context, Error, Result};
 use crate::name::Name;
@@ -53,24 +52,19 @@ impl Stash {
             Unsynced::parents(&[&directory.into()]).sync()?;
             self.exists = true;
         }
-        self.count += 1;
-        Ok(self.count)
+        Ok(self.set_apart(1))
     }
 
-    /// The name, relative to the store, for shelving `path` in the burst with this number.
-    pub fn shelf_name(&mut self, burst: u64, path: &Path) -> Name {
-        self.count += 1;
-        Path::new(STASH).join(shelf::name(self.count, burst, path)).into()
+    /// Returns the first of `count` numbers that nothing in the stash has.
+    pub fn set_apart(&mut self, count: u64) -> u64 {
+        self.count += count;
+        self.count - count + 1
     }
 
-    /// Moves the file at `path` to `name`. Returns whether that has worked.
-    pub fn shelve(&mut self, path: &Name, file: Inode, name: &Name) -> bool {
-        let is_moved = fs::rename(path, self.store.join(name)).is_ok();
-        if is_moved {
-            self.is_unsynced = true;
-            self.note_alias(path, file, name);
-        }
-        is_moved
+    /// Takes note that `file` has been moved from `path` to `name`, or is about to be.
+    pub fn shelved(&mut self, path: &Name, file: Inode, name: &Name) {
+        self.is_unsynced = true;
+        self.note_alias(path, file, name);
     }
 
     /// Makes it certain that all files are in it which were put there.

@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
 
+use rustix::fs::{FileType, Stat};
+
 use super::fingerprint::{Sample, Stamp};
 use super::found::{Found, inode, is_hidden, is_kernel_file};
 use super::journal::Journal;
 use super::manifest::{Change, Output, Usage};
+use super::neighbours;
 use super::unsynced::Unsynced;
 use super::writing::Writing;
 use crate::error::{Context, Result};
@@ -56,12 +59,12 @@ pub fn survey(journal: &Journal, open: &[Writing]) -> Result<(Vec<Change>, Unsyn
 
 /// At the end of the run: the lengths and times of all that it has written since the last commit.
 pub fn final_outputs(journal: &Journal) -> Vec<Change> {
-    let describe = |name: &&Name| {
+    let describe = |name: &&Name, file: Option<Stat>| {
         let Stamp { size, modified, .. } =
-            (&name.symlink_metadata().ok().filter(|file| file.is_file())?).into();
+            (&file.filter(|file| FileType::from_raw_mode(file.st_mode).is_file())?).into();
         let (sample, usage) = (Sample::of_length(size), Usage::Closed);
         Some(Change::Wrote((*name).clone(), Output { sample, modified, usage, is_appended: false }))
     };
     let written = Vec::from_iter(&journal.epoch.written);
-    parallel::map(&written, FEW, describe).into_iter().flatten().collect()
+    neighbours::map(&written, describe).flatten().collect()
 }

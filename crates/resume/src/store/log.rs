@@ -111,20 +111,36 @@ impl Log {
         if body.len() > PAGE && self.end.after(body.len(), false).offset > file.size()? {
             room::require(file.path(), self.end.offset, body.len() as u64, 0)?;
         }
-        write_frame(striped, self.end, body, 0)?;
+        write_frame(striped, self.end, body)?;
         file.sync()?;
         self.end = self.end.after(body.len(), false);
         // An empty frame shows that the one before was whole, so that damage to it is not taken
         // for a tear. Nothing is lost without it.
-        let _ = write_frame(striped, self.end, &[], 0);
+        let _ = write_frame(striped, self.end, &[]);
         Ok(())
     }
 
-    /// Appends a frame that the next durable one takes to the disk.
-    pub fn append_loose(&mut self, body: &[u8]) -> Result<()> {
-        write_frame(&self.files[self.end.file], self.end, body, LOOSE)?;
-        self.end = self.end.after(body.len(), true);
+    /// Appends small frames, which the next durable one takes to the disk.
+    pub fn append_loose(&mut self, bodies: &[impl AsRef<[u8]>]) -> Result<()> {
+        let (mut frames, mut end) = (Vec::new(), self.end);
+        for body in bodies {
+            end = put_frame(&mut frames, end, body.as_ref(), LOOSE);
+        }
+        let striped = &self.files[end.file];
+        striped.file.write_at(self.end.offset, &frames)?;
+        striped.cover(end.seed, self.end.offset, &frames);
+        self.end = end;
         Ok(())
+    }
+
+    /// Tells the turn that is being appended to from all others.
+    pub fn turn(&self) -> u64 {
+        self.end.seed
+    }
+
+    /// The turns that hold the records since the commit.
+    pub fn turns(&self) -> [u64; 2] {
+        [self.start.seed, self.start.next_turn().seed]
     }
 
     /// Returns where the records after the commit that is now being made will begin.
@@ -237,19 +253,26 @@ fn read_frame(
     Ok(is_whole.then(|| (body, at.after(len as usize, loose != 0))))
 }
 
-fn write_frame(striped: &Striped, at: Position, body: &[u8], loose: u64) -> Result<()> {
-    let (file, tag, len) = (&striped.file, at.tag(), body.len() as u64 | loose);
+/// Adds the frame for `at` to `buffer`, and returns where the next begins.
+fn put_frame(buffer: &mut Vec<u8>, at: Position, body: &[u8], loose: u64) -> Position {
+    let (tag, len, next) = (at.tag(), body.len() as u64 | loose, at.after(body.len(), loose != 0));
+    let end = buffer.len() + (next.offset - at.offset) as usize;
     let header = Header { tag, len, checksum: checksum::seeded(tag ^ loose, body) };
-    let size = (at.after(body.len(), loose != 0).offset - at.offset) as usize;
+    buffer.extend_from_slice(header.as_bytes());
+    buffer.extend_from_slice(body);
+    buffer.resize(end, 0);
+    next
+}
+
+fn write_frame(striped: &Striped, at: Position, body: &[u8]) -> Result<()> {
+    let (file, size) = (&striped.file, (at.after(body.len(), false).offset - at.offset) as usize);
     // Whole pages bypass the cache, for which they must be aligned in memory as in the file.
     let first = (at.offset.next_multiple_of(PAGE as u64) - at.offset) as usize;
     let is_bulk = body.len() >= BULK;
     let mut buffer = Vec::<u8>::with_capacity(size + if is_bulk { PAGE } else { 0 });
     let padding = if is_bulk { buffer.as_ptr().wrapping_add(first).align_offset(PAGE) } else { 0 };
     buffer.resize(padding, 0);
-    buffer.extend_from_slice(header.as_bytes());
-    buffer.extend_from_slice(body);
-    buffer.resize(padding + size, 0);
+    put_frame(&mut buffer, at, body, 0);
     let frame = &buffer[padding..];
     if is_bulk {
         let (start, rest) = frame.split_at(first);

@@ -109,6 +109,11 @@ impl Supervisor {
         self.requests.has_other_rights |= DROPS_RIGHTS.contains(&regs.call)
             || CONFINES.contains(&regs.call)
             || (regs.call, first as i32) == (SYS_prctl, PR_CAPBSET_DROP);
+        // A filter may forbid an agent's own calls, and paths may come to mean other files.
+        if CONFINES.contains(&regs.call) || (regs.call, first as i32) == (SYS_prctl, PR_SET_SECCOMP)
+        {
+            self.silence_agents();
+        }
         let Some(process) = self.tree.process(task) else { return false };
         match regs.call {
             call if PERSONAL.contains(&call)
@@ -237,6 +242,7 @@ impl Supervisor {
                 }
             }
             SYS_inotify_add_watch => {
+                self.journal.revoke()?;
                 let follow = third as u32 & IN_DONT_FOLLOW == 0;
                 // The thread still has the path as it was translated.
                 let found = Place::read(task, AT_FDCWD, task.regs()?.args()[1])

@@ -16,6 +16,7 @@ impl Supervisor {
     pub(super) fn capture(&mut self, writer: &mut Writer, began: Instant) -> Result<(), Hindrance> {
         let (settled, feed) = (self.journal.settle(), &mut writer.feed);
         self.or_gap(settled);
+        self.remove_agents()?;
         let (time, holdings) = (SystemTime::now(), Holdings::default());
         let Self { streams, journal, kept, .. } = self;
         let mut draft = self.tree.describe(Files { streams, journal, kept, holdings })?;

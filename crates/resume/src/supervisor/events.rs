@@ -44,6 +44,7 @@ impl Supervisor {
                 self.signals.note_end();
             }
             self.roll.remove(task);
+            self.agents.forget(task);
             return self.tree.ended(task, status);
         }
         self.meet(task);
@@ -55,14 +56,17 @@ impl Supervisor {
             Event::Exec => {
                 self.tree.executed(task);
                 self.requests.executed(task);
+                self.agents.forget(task);
                 self.note_program(task);
             }
             Event::Spawned => drop(self.spawned(task)),
             Event::Signal(number) => {
-                signal = self.arriving(task, number);
+                let is_for_agent = self.leave_agent(task, Some(number));
+                signal = if is_for_agent { 0 } else { self.arriving(task, number) };
                 let _ = self.interrupted(task, Some(signal).filter(|&signal| signal != 0));
             }
             Event::Trap | Event::Suspended(_) => {
+                self.leave_agent(task, None);
                 let _ = self.interrupted(task, None);
                 if self.must_freeze(task) {
                     return self.set_state(task, State::Frozen);

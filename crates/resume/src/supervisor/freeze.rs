@@ -147,7 +147,7 @@ impl Supervisor {
     }
 
     /// Returns whether all threads are held, at places from which they can be resumed.
-    fn freeze(&mut self) -> Result<bool> {
+    pub(super) fn freeze(&mut self) -> Result<bool> {
         let (began, mut nudges) = (Instant::now(), 0);
         self.commits.is_freezing = true;
         // A child of `vfork` runs on until its parent can stop.

@@ -1,5 +1,6 @@
 //! Runs beside the job: follows its threads, commits when that is due, and relays signals.
 
+mod agents;
 mod calls;
 mod capture;
 mod events;
@@ -14,6 +15,8 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::agents::Agents;
+pub use self::agents::try_agents;
 pub use self::calls::filter;
 pub use self::orders::{Halt, Orders};
 use self::requests::Requests;
@@ -56,6 +59,7 @@ pub struct Supervisor {
     streams: Streams,
     signals: Signals,
     requests: Requests,
+    agents: Agents,
     head: Arc<HeadFile>,
     legacy: Legacy,
     pace: Pace,
@@ -118,6 +122,7 @@ impl Supervisor {
             paths: Paths::default(),
             signals: Signals::default(),
             requests: Requests::new(started.listener.take())?,
+            agents: Agents::new(),
             head: Arc::clone(&store.head),
             pace: Pace::new(None),
             commits: Commits::default(),
@@ -157,6 +162,8 @@ impl Supervisor {
                 || self.can_commit_now()
             {
                 self.commit(&mut writer)?;
+            } else if self.agents.are_due() && !self.requests.are_unfinished() {
+                self.add_agents()?;
             } else if !self.tree.processes.is_empty() {
                 let until_due = self.pace.due.checked_duration_since(Instant::now());
                 let until_due = until_due.filter(|_| self.tree.status.is_none());
@@ -176,6 +183,7 @@ impl Supervisor {
         self.signals.note_end();
         let settled = self.journal.settle();
         self.or_gap(settled);
+        self.journal.desk = None;
         self.started.reap();
         let (status, was_asked) = (self.tree.status.expect("it has ended"), self.signals.was_asked);
         must_sync |= began.elapsed() >= LONG;

@@ -114,7 +114,8 @@ impl Supervisor {
             }
             now = Instant::now();
             let is_pressing = self.journal.epoch.is_pressing && !was_pressing;
-            if is_signalled || is_pressing || now - began >= patience {
+            let wants_agents = self.agents.are_due() && !self.commits.is_freezing;
+            if is_signalled || is_pressing || wants_agents || now - began >= patience {
                 return;
             }
         }
@@ -122,6 +123,9 @@ impl Supervisor {
 
     fn take_request(&mut self, request: Request) {
         let verdict = self.decide(request);
+        if matches!(verdict, Verdict::Run | Verdict::Shelved(_)) {
+            self.learn_from(request);
+        }
         let result = match (verdict, self.tree.tracee(request.task)) {
             (Verdict::Run, _) | (_, None) => None,
             (Verdict::Unfinished, _) => return self.requests.unfinished.push_back(request),
@@ -154,12 +158,15 @@ impl Supervisor {
             // Its path may hold an id, and only a stop can change that.
             return Verdict::Follow(calls::Afterwards::ReviewResult);
         } else {
-            // A watcher would hear of a rename.
-            let may_shelve = !self.requests.has_other_rights && self.tree.notes.watched.is_empty();
-            Sight::Request { may_shelve }
+            Sight::Request { may_shelve: self.may_shelve() }
         };
         let recorded = calls::before(&mut self.journal, task, (call, args), sight);
         self.or_gap(recorded).unwrap_or_default()
+    }
+
+    /// Whether a file may be renamed in the place of being removed. A watcher would hear of that.
+    pub(super) fn may_shelve(&self) -> bool {
+        !self.requests.has_other_rights && self.tree.notes.watched.is_empty()
     }
 
     /// At a trap or a signal. A thread can be interrupted until its request has been received, and

@@ -109,3 +109,14 @@ pub fn start_of_write(socket: impl AsFd, index: usize) -> usize {
     };
     got.try_into().unwrap_or(0)
 }
+
+/// The answer of `statx` about `path`, as words.
+pub fn examine(path: &std::path::Path, wanted: u32) -> io::Result<[u64; 32]> {
+    let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
+    let mut answer = [0u64; 32];
+    // SAFETY: the path ends in a zero, and `answer` is as long as a `struct statx`.
+    checked(unsafe {
+        libc::syscall(libc::SYS_statx, libc::AT_FDCWD, path.as_ptr(), 0, wanted, &raw mut answer)
+    })?;
+    Ok(answer)
+}

@@ -159,6 +159,11 @@ fn read_or_zeros(memory: &File, mut address: u64, mut pages: &mut [u8]) -> io::R
     Ok(())
 }
 
+/// Whether the kernel lets a process have code that is in no file.
+pub fn try_writing_code() -> io::Result<()> {
+    memmap2::MmapMut::map_anon(PAGE)?.make_exec().map(drop)
+}
+
 /// The device that `/proc/ID/maps` shows for a mapping of the file at `path`.
 pub fn device_in_maps(path: &std::path::Path) -> io::Result<(i32, i32)> {
     let mapping = memmap2::MmapOptions::new().len(PAGE).map_raw_read_only(&File::open(path)?)?;

@@ -14,6 +14,7 @@ pub mod signals;
 pub mod spawn;
 pub mod stubs;
 pub mod task;
+pub mod view;
 pub mod wait;
 
 use std::io;

@@ -16,6 +16,8 @@ pub struct Request {
     id: u64,
     pub task: Task,
     pub call: i64,
+    /// That of its `syscall` instruction.
+    pub address: u64,
     pub args: [u64; 6],
 }
 
@@ -46,8 +48,9 @@ impl Listener {
     /// Once `poll` has found one. A signal may have taken the thread away since.
     pub fn receive(&self) -> Option<Request> {
         const RECEIVE: libc::Ioctl = 0xc050_2100;
-        let [id, task, call, _, args @ ..] = exchange(&self.0, RECEIVE, [0u64; 10]).ok()?;
-        Some(Request { id, task: Task(task as i32), call: (call as i32).into(), args })
+        let [id, task, call, next, args @ ..] = exchange(&self.0, RECEIVE, [0u64; 10]).ok()?;
+        let (task, call) = (Task(task as i32), (call as i32).into());
+        Some(Request { id, task, call, address: next - 2, args })
     }
 
     /// Lets the call run, or else gives it `result` in its place.

@@ -22,13 +22,14 @@ const PTRACE_GET_RSEQ_CONFIGURATION: c_uint = 0x420f;
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Regs {
-    r15_to_r11: [u64; 7],
+    r15_to_rbx: [u64; 6],
+    pub r11: u64,
     r10: u64,
     r9: u64,
     r8: u64,
     /// The result of a system call.
     pub rax: i64,
-    rcx: u64,
+    pub rcx: u64,
     rdx: u64,
     rsi: u64,
     rdi: u64,
@@ -121,6 +122,11 @@ impl Task {
 
     pub fn set_xsave(self, area: Vec<u8>) -> io::Result<()> {
         self.xsave_request(libc::PTRACE_SETREGSET, area).map(drop)
+    }
+
+    /// Sets those of them that `fxsave` saves.
+    pub fn set_fxsave(self, area: [u64; 64]) -> io::Result<()> {
+        self.exchange(libc::PTRACE_SETFPREGS, 0, area).map(drop)
     }
 
     pub fn blocked(self) -> io::Result<u64> {

@@ -1,12 +1,20 @@
 //! Seccomp filters that select the few system calls at which the program stops.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
+use libc::*;
 use seccompiler::SeccompCmpArgLen::{Dword, Qword};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
     TargetArch, sock_filter,
 };
+
+/// No filter selects a call from the 64 KiB of code at this address, which is the agent's. It is
+/// chosen anew for each run, far from where the kernel puts mappings.
+pub static EXEMPT: LazyLock<u64> =
+    LazyLock::new(|| 0x6100_0000_0000 + (RandomState::new().hash_one(0) >> 41 << 20));
 
 /// A condition on a system call's arguments, which are counted from 0.
 #[derive(Clone, Copy)]
@@ -69,12 +77,12 @@ impl Filter {
 
     /// The instructions, each a `sock_filter`.
     pub fn finish(self) -> Vec<u64> {
-        self.compile(libc::SECCOMP_RET_TRACE)
+        self.compile(SECCOMP_RET_TRACE)
     }
 
     /// The same for a filter whose calls notify the tracer, and do not stop.
     pub fn finish_notifying(self) -> Vec<u64> {
-        self.compile(libc::SECCOMP_RET_USER_NOTIF)
+        self.compile(SECCOMP_RET_USER_NOTIF)
     }
 
     fn compile(self, action: u32) -> Vec<u64> {
@@ -87,16 +95,32 @@ impl Filter {
         let program = SeccompFilter::new(rules, pass, stop, TargetArch::x86_64)
             .and_then(BpfProgram::try_from)
             .expect("the filters are small");
-        program.into_iter().map(|instruction| encode(instruction, action)).collect()
+        let len = program.len() as u32;
+        let redirect = |(instruction, index): (sock_filter, u32)| {
+            match (u32::from(instruction.code), instruction.k) {
+                // Seccompiler kills a process of another architecture. Here it stops, and the
+                // tracer says why.
+                (BPF_RET, SECCOMP_RET_KILL_PROCESS) => encode(BPF_RET, 0, SECCOMP_RET_TRACE),
+                (BPF_RET, SECCOMP_RET_TRACE) => encode(BPF_JMP | BPF_JA, 0, len - index - 1),
+                (code, k) => encode(code, instruction.jf, k) | u64::from(instruction.jt) << 16,
+            }
+        };
+        // This comes last, since the kernel skips a filter for the calls that pass by number alone.
+        let (load, is) = (BPF_LD | BPF_W | BPF_ABS, BPF_JMP | BPF_JEQ | BPF_K);
+        let unless_exempt = [
+            encode(load, 0, 12),
+            encode(is, 4, (*EXEMPT >> 32) as u32),
+            encode(load, 0, 8),
+            encode(BPF_ALU | BPF_AND | BPF_K, 0, !0xffff),
+            encode(is, 1, *EXEMPT as u32),
+            encode(BPF_RET, 0, SECCOMP_RET_ALLOW),
+            encode(BPF_RET, 0, action),
+        ];
+        program.into_iter().zip(0..).map(redirect).chain(unless_exempt).collect()
     }
 }
 
-/// Seccompiler kills a process of another architecture. Here it stops, and the tracer says why.
-fn encode(sock_filter { code, jt, jf, k }: sock_filter, action: u32) -> u64 {
-    let operand = match (u32::from(code), k) {
-        (libc::BPF_RET, libc::SECCOMP_RET_KILL_PROCESS) => libc::SECCOMP_RET_TRACE,
-        (libc::BPF_RET, libc::SECCOMP_RET_TRACE) => action,
-        _ => k,
-    };
-    u64::from(code) | u64::from(jt) << 16 | u64::from(jf) << 24 | u64::from(operand) << 32
+/// An instruction that, if it is a test, skips so many others when that fails.
+fn encode(code: u32, skipped: u8, operand: u32) -> u64 {
+    u64::from(code) | u64::from(skipped) << 24 | u64::from(operand) << 32
 }

@@ -38,6 +38,7 @@ const OWN_FILES: &[&str] = &[
     "state.ipc",
     "state.moves",
     "state.moves.new",
+    "state.notes",
     "state.process",
     "state.result",
 ];

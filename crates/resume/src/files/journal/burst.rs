@@ -15,9 +15,10 @@ use foldhash::HashMap;
 
 use super::Journal;
 use crate::error::Result;
-use crate::files::found::{birth, inode};
+use crate::files::found::{Inode, birth, inode};
 use crate::files::manifest::Change;
 use crate::files::record::{Burst, Record};
+use crate::files::shelf;
 use crate::life::signs::{self, Moment};
 use crate::name::Name;
 use crate::store::encode;
@@ -27,7 +28,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// A job that changes fewer entries in a period gets a sync for each, and never a doubt.
 const MANY: u32 = 16;
 /// The time of a burst in which files only go.
-const NEVER: Moment = Moment::MAX;
+pub const NEVER: Moment = Moment::MAX;
 
 pub struct Bursts {
     /// When the present period began, and the changes in it and in the one before.
@@ -61,7 +62,7 @@ impl Default for Bursts {
 
 impl Bursts {
     /// Counts a change, and returns whether there have been many.
-    fn count(&mut self) -> bool {
+    pub fn count(&mut self) -> bool {
         let age = self.period.elapsed();
         if age > PERIOD {
             self.changes = [0, if age > 2 * PERIOD { 0 } else { self.changes[0] }];
@@ -112,6 +113,10 @@ impl Journal {
         let since = if comes { signs::coarse_now() } else { NEVER };
         if !is_busy || since <= self.bursts.committed {
             return Ok(None);
+        }
+        // Or else an agent could shelve a new file, and a power cut make it look like an old one.
+        if self.bursts.of(directory).is_some() {
+            self.revoke()?;
         }
         self.bursts.due.get_or_insert_with(|| Instant::now() + PERIOD);
         let Some((burst, cover)) = self.burst(directory, since)? else {
@@ -166,6 +171,7 @@ impl Journal {
         let Some(file) = path.symlink_metadata().ok().filter(|file| !file.is_dir()) else {
             return Ok(false);
         };
+        self.revoke()?;
         let is_data = file.is_file() || file.is_symlink();
         let Some(burst) =
             self.cover(path, false)?.and_then(|cover| cover.number).filter(|_| is_data)
@@ -175,31 +181,39 @@ impl Journal {
         if file.is_symlink() {
             self.take_inputs();
         }
-        let name = self.stash.shelf_name(burst, path);
+        let name = shelf::name(self.stash.set_apart(1), burst, path);
         self.append_loose(&Record::Shelved(path.clone(), name.clone()))?;
-        if !self.stash.shelve(path, inode(&file), &name) {
-            return Ok(false);
+        let is_moved = std::fs::rename(path, self.stash.store.join(&name)).is_ok();
+        if is_moved {
+            self.has_shelved(path, inode(&file), burst, &name);
+            self.hold(file.blocks() * 512);
         }
+        Ok(is_moved)
+    }
+
+    /// Takes note that `file` goes from `path` to `name` in the stash.
+    pub(super) fn has_shelved(&mut self, path: &Name, file: Inode, burst: u64, name: &Name) {
+        self.stash.shelved(path, file, name);
         self.touch_directory(path);
-        self.hold(file.blocks() * 512);
+        self.epoch.born.remove(path);
         self.epoch.changes.push(Change::Gone(path.clone()));
         self.epoch.stashed.push(self.stash.store.join(name));
-        self.epoch.vacated.insert(path.clone(), Some(burst));
-        Ok(true)
+        self.epoch.vacate(path, Some(burst));
     }
 
     /// Ends all bursts, durably.
     pub fn settle(&mut self) -> Result<()> {
+        let revoked = self.revoke();
         self.bursts.due = None;
         self.bursts.directories.clear();
         if std::mem::take(&mut self.bursts.syncs) > 0 {
             self.stash.sync()?;
             self.append(&Record::Settled)?;
         }
-        Ok(())
+        revoked
     }
 
     pub(super) fn append_loose(&mut self, record: &Record) -> Result<()> {
-        Ok(self.log.append_loose(&encode(record))?)
+        Ok(self.log.append_loose(&[encode(record)])?)
     }
 }

@@ -1,12 +1,13 @@
-//! Saves the bytes of files before the job overwrites them.
+//! Saves the bytes of files before the job overwrites them: in chunks, since each record costs a sync.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fs::Metadata;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
 use super::Journal;
+use crate::agent::layout::CHUNK;
 use crate::error::{Context, Result};
 use crate::files::alter::next_data;
 use crate::files::fingerprint::{Sample, Stamp};
@@ -15,8 +16,6 @@ use crate::files::held;
 use crate::files::record::Record;
 use crate::name::Name;
 
-/// Old bytes are saved in chunks, since each record costs a sync.
-const CHUNK: u64 = 64 << 10;
 /// The most chunks in one record.
 const WIDEST: u64 = 64;
 /// A sync takes about as long as writing this many bytes.
@@ -26,7 +25,7 @@ const SYNC_AS_BYTES: u64 = 1 << 20;
 #[derive(Default)]
 pub struct Saved {
     size: u64,
-    chunks: HashSet<u64>,
+    chunks: BTreeSet<u64>,
     /// All chunks before this one are among them.
     first_missing: u64,
     records: u64,
@@ -35,6 +34,14 @@ pub struct Saved {
 impl Saved {
     pub fn of_length(size: u64) -> Self {
         Self { size, ..Self::default() }
+    }
+
+    /// Those of `chunks` of which nothing is left to save.
+    pub fn free(&self, chunks: Range<u64>) -> Vec<Range<u64>> {
+        let saved = self.chunks.range(chunks.clone()).map(|&chunk| chunk..chunk + 1);
+        saved
+            .chain(std::iter::once(self.size.div_ceil(CHUNK).max(chunks.start)..chunks.end))
+            .collect()
     }
 
     /// The chunks that hold the committed ones of `bytes`, in a file that now has `len`.

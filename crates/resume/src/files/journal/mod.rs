@@ -2,6 +2,7 @@
 
 mod burst;
 mod contents;
+pub mod notes;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
@@ -20,6 +21,7 @@ use super::record::{Record, Remains};
 use super::stash::Stash;
 use super::unsynced::Unsynced;
 use super::writing::Writing;
+use crate::agent::desk::Desk;
 use crate::error::{Context, Result};
 use crate::life::signs;
 use crate::name::Name;
@@ -38,6 +40,8 @@ pub struct Epoch {
     /// Names whose files went to the stash, and may still be there after a power cut. One that
     /// was shelved has the number of its burst.
     vacated: foldhash::HashMap<Name, Option<u64>>,
+    /// The directories that have or have had such names.
+    thinned: foldhash::HashSet<Name>,
     saved: HashMap<Inode, Saved>,
     /// Files that have been found to need no records.
     unrecorded: HashSet<Inode>,
@@ -64,6 +68,11 @@ pub struct Epoch {
 }
 
 impl Epoch {
+    fn vacate(&mut self, path: &Name, burst: Option<u64>) {
+        self.vacated.insert(path.clone(), burst);
+        self.thinned.extend(path.parent().filter(|up| !self.thinned.contains(*up)).map(Name::from));
+    }
+
     /// An estimate of what its files will add to the cost of the next commit.
     pub fn backlog(&self) -> Duration {
         COST_OF_FILE * (self.written.len() + self.stashed.len()) as u32
@@ -83,12 +92,17 @@ pub struct Journal {
     /// Files of the store that each commit depends on.
     pub always_synced: Vec<Name>,
     bursts: Bursts,
+    /// Present while any process may have an agent.
+    pub desk: Option<Desk>,
+    /// When its notes are next looked at, unless a call comes first.
+    notes_due: Instant,
 }
 
 impl Journal {
     pub fn new(log: Log, store: &Path) -> Self {
         let (epoch, exempt, keep, appended, always_synced, bursts) = Default::default();
-        Self { log, stash: Stash::new(store), epoch, exempt, keep, appended, always_synced, bursts }
+        let (stash, desk, notes_due) = (Stash::new(store), None, Instant::now());
+        Self { log, stash, epoch, exempt, keep, appended, always_synced, bursts, desk, notes_due }
     }
 
     /// Begins the records after a commit, at which the files in `open` had these lengths. The
@@ -111,16 +125,18 @@ impl Journal {
 
     /// When [`Journal::do_chores`] has work.
     pub fn next_chore(&self) -> Option<Instant> {
-        self.bursts.due.into_iter().chain(self.epoch.inputs.due).min()
+        let notes = self.desk.as_ref().map(|_| self.notes_due);
+        [self.bursts.due, self.epoch.inputs.due, notes].into_iter().flatten().min()
     }
 
     /// Does what has been put off for as long as it may.
     pub fn do_chores(&mut self) -> Result<()> {
         let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= Instant::now());
+        let taken = self.take_notes();
         if is_due(self.epoch.inputs.due) {
             self.epoch.inputs.start_looking();
         }
-        if is_due(self.bursts.due) { self.settle() } else { Ok(()) }
+        if is_due(self.bursts.due) { self.settle().and(taken) } else { taken }
     }
 
     /// The program opens the absolute path `spelling` for reading.
@@ -245,6 +261,7 @@ impl Journal {
 
     /// Before `file` gets the further name `path`. Call [`Journal::linked`] if it succeeds.
     pub fn links(&mut self, file: &Found, path: &Name) -> Result<()> {
+        self.revoke()?;
         if path.symlink_metadata().is_err() {
             self.appears(path, signs::Moment::MIN)?;
             if file.links() > 0 && !self.epoch.born.contains(&file.name) {
@@ -257,6 +274,7 @@ impl Journal {
 
     /// Later records may go by the new name, so a power cut must not take it.
     pub fn linked(&mut self, path: &Name) -> Result<()> {
+        self.revoke()?;
         if self.epoch.born.contains(path) { Ok(()) } else { Unsynced::parents(&[path]).sync() }
     }
 
@@ -268,6 +286,9 @@ impl Journal {
     /// Before whatever is at `path` leaves it. It `lives_on` if it gets a name that is not rolled back.
     fn vacates(&mut self, path: &Name, lives_on: bool) -> Result<()> {
         let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
+        if metadata.is_dir() || !self.epoch.born.contains(path) {
+            self.revoke()?;
+        }
         let is_local = volume::is_local(path);
         // A path that waits to be looked at may lead through it.
         if !(is_local && metadata.is_file()) {
@@ -307,7 +328,7 @@ impl Journal {
                 self.epoch.saved.remove(&inode(&metadata));
             }
             self.epoch.stashed.push(kept);
-            self.epoch.vacated.insert(path.clone(), None);
+            self.epoch.vacate(path, None);
             Remains::Stashed(name)
         };
         self.append(&Record::Removed(path.clone(), remains))
@@ -336,9 +357,9 @@ impl Journal {
     /// Before any other rename. Call [`Journal::renamed`] if it succeeds.
     pub fn renames(&mut self, from: &Name, to: &Name, exchange: bool) -> Result<()> {
         let Ok(source) = from.symlink_metadata() else { return Ok(()) };
-        self.take_inputs();
         // Bursts go by the names of directories, and by the age of what is in them.
         self.settle()?;
+        self.take_inputs();
         self.touch_directory(from);
         self.touch_directory(to);
         if self.keep.has(from) || self.keep.has(to) || volume::is_hidden(to) {
@@ -377,6 +398,7 @@ impl Journal {
     /// Later records take the rename for granted, so a power cut must not undo it: if the old name
     /// is used again, rolling that back would remove the file that was never moved.
     pub fn renamed(&mut self, from: &Name, to: &Name, exchange: bool) -> Result<()> {
+        self.revoke()?;
         self.epoch.directories.clear();
         if self.keep.has(from) || self.keep.has(to) {
             self.epoch.changes.extend([from, to].map(|name| Change::Gone(name.clone())));

@@ -23,6 +23,7 @@ use self::forecast::{Effect, Forecast};
 pub use self::verify::{BY_ANOTHER, WAYS_ON};
 use super::aside::Aside;
 use super::found::despite_mode;
+use super::journal::notes;
 use super::manifest::{self, Entry, Manifest, Usage};
 use super::patterns::Patterns;
 use super::record::{Record, Remains};
@@ -75,9 +76,12 @@ impl<'a> Rollback<'a> {
         let lifetime =
             Lifetime::read(store.storage(), store.head.get().commit.map(|last| last.time));
         let mut all = read_all(store, &log)?;
+        let left = store.head.get().still_to_undo.unwrap_or(usize::MAX);
+        let noted = notes::left_behind(store.path(), &log).into_iter().take(left - all.len());
+        all.extend(noted.map(|record| (Position::default(), record, 0)));
         all.iter_mut().for_each(|(_, record, _)| record.rename(|path| terms.locate(path)));
         let known = all.len();
-        if store.head.get().still_to_undo.is_none_or(|left| left > known) {
+        if left > known {
             let records: Vec<_> = all.iter().map(|frame| &frame.1).collect();
             let lost = lost::records(store.path(), &records, &lifetime);
             all.extend(lost.into_iter().map(|record| (Position::default(), record, 0)));

@@ -1,0 +1,1 @@
+../../../../crates/resume/build.rs
