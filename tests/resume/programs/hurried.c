@@ -63,11 +63,15 @@ static void made_unseen(void) {
     long count = 0;
     while (count < 300 || !has_agent())
         put("files", count++);
+    for (long end = count + 900; count < end; count++)
+        CHECK(mkdir(name("files", count), 0700) == 0);
     for (long end = count + 200; count < end;)
         put("files", count++);
     await_the_stop();
     for (long end = count + 50; count < end;)
         put("files", count++);
+    CHECK(mkdir("files/last", 0700) == 0);
+    put("files/last", 0);
     crash_unseen(signs);
 }
 

@@ -32,6 +32,7 @@ pub enum Told {
     Reads(PathBuf, bool),
     /// Nothing was there.
     Creates(Name),
+    MakesDirectory(Name),
     /// From a file that has just been made, to where nothing was.
     Renames(Name, Name),
     Shelves(Name, Shelved),
@@ -265,6 +266,7 @@ fn notes(lane: &Lane, taken: &mut u64, void: u64, newest: &mut Name) -> Vec<Told
                 Told::Creates(newest.clone())
             }
             RENAMES => Told::Renames(std::mem::replace(newest, path.into()), newest.clone()),
+            MAKES_DIRECTORY => Told::MakesDirectory(path.into()),
             SHELVES => {
                 let inode = (libc::makedev(device as u32, (device >> 32) as u32), inode);
                 Told::Shelves(path.into(), Shelved { number, burst, inode, bytes: blocks << 9 })

@@ -86,6 +86,11 @@ pub fn permit(
         None if number == SYS_pwrite64 => {
             return journal.permit_file(&proc::fd_path(task, args[0] as i32), args[3]);
         }
+        None if [SYS_mkdir, SYS_mkdirat].contains(&number) => {
+            let [base, path] =
+                if number == SYS_mkdir { [AT_FDCWD as u64, args[0]] } else { [args[0], args[1]] };
+            Place::read(task, base as i32, path).ok()?.entry(&mut journal.epoch.directories).ok()
+        }
         None => unlinked(journal, task, number, args).ok()?,
     };
     entry?.parent().map(|directory| journal.permit_directory(directory, directory, may_shelve))

@@ -20,7 +20,7 @@ const NO_AGENT: &str = "NVTHREADS_NO_AGENT";
 const WORTH_IT: u32 = 400;
 /// The job runs at least this many times as long as it was last stopped for agents.
 const STRETCH: u32 = 20;
-const SERVED: [i64; 15] = [
+const SERVED: [i64; 17] = [
     SYS_open,
     SYS_openat,
     SYS_creat,
@@ -31,6 +31,8 @@ const SERVED: [i64; 15] = [
     SYS_fchmod,
     SYS_chmod,
     SYS_fchmodat,
+    SYS_mkdir,
+    SYS_mkdirat,
     SYS_unlink,
     SYS_unlinkat,
     SYS_rename,

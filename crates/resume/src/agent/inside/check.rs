@@ -6,7 +6,7 @@
 
 #![allow(unsafe_code)]
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::compiler_fence;
 
 use super::kernel::{
@@ -25,6 +25,7 @@ const FICLONE: u32 = 0x4004_9409;
 
 pub struct Agent<'a> {
     pub own: &'a mut Own,
+    pub inherited: &'a Permit,
     pub permits: &'a Permits,
     pub lane: &'a Lane,
 }
@@ -57,6 +58,9 @@ impl<'a> Agent<'a> {
             91 | 77 | 296 => self.is_newest(&examine_open(a)?),
             90 => self.is_newest(&examine(HERE, a as _, 0).ok()?),
             268 => self.is_newest(&examine(a, b as _, 0).ok()?),
+            // mkdir and mkdirat
+            83 => self.make_directory(HERE, a),
+            258 => self.make_directory(a, b),
             // rename and renameat; renameat2, unless it does more than refuse to replace
             82 => self.rename([HERE, a, HERE, b]),
             264 => self.rename([a, b, c, d]),
@@ -130,9 +134,21 @@ impl<'a> Agent<'a> {
         None
     }
 
+    fn make_directory(&mut self, base: u64, path: u64) -> Option<()> {
+        let (parent, name) = self.vacancy(base, text(path)?)?;
+        let path = &self.note(MAKES_DIRECTORY, Some(parent), name, [0; 5])?.path;
+        let Permit { number, identity, name, .. } = self.inherited;
+        number.store(0, Release);
+        identity[0].store(0, Release);
+        name.bytes.iter().zip(path.get()).for_each(|(place, byte)| place.store(byte, Release));
+        name.len.store(path.len.load(Relaxed), Release);
+        number.store(parent.number, Release);
+        Some(())
+    }
+
     /// Only of the newest file, within its directory: that is how a file is put in place.
     fn rename(&mut self, [from_base, from, to_base, to]: [u64; 4]) -> Option<()> {
-        self.is_newest(&examine(from_base, from as _, NO_FOLLOW).ok()?)?;
+        self.is_newest(&examine(from_base, from as _, NO_FOLLOW).ok().filter(|it| it.is_regular)?)?;
         let (directory, name) = self.vacancy(to_base, text(to)?)?;
         require(directory.number == self.own.newest.permit)?;
         self.note_newest(RENAMES, directory, name)
@@ -152,8 +168,21 @@ impl<'a> Agent<'a> {
         Some((self.permit(&directory.identity)?, name))
     }
 
-    fn permit(&self, identity: &Identity) -> Option<Held<'a>> {
-        let permit = self.permits.place(identity);
+    fn permit(&mut self, identity: &Identity) -> Option<Held<'a>> {
+        self.held(self.permits.place(identity), identity).or_else(|| self.as_inherited(identity))
+    }
+
+    fn as_inherited(&mut self, identity: &Identity) -> Option<Held<'a>> {
+        let Permit { number, identity: known, name, .. } = self.inherited;
+        if self.is_valid(number.load(Relaxed)) && known[0].load(Relaxed) == 0 {
+            Writer::new(&mut self.own.directory).add(name.get()).end()?;
+            let found = examine(HERE, self.own.directory.as_ptr(), NO_FOLLOW).ok()?.identity;
+            known.iter().zip(&found).rev().for_each(|(place, &word)| place.store(word, Release));
+        }
+        self.held(self.inherited, identity)
+    }
+
+    fn held(&self, permit: &'a Permit, identity: &Identity) -> Option<Held<'a>> {
         let (number, from) = (permit.number.load(Acquire), permit.from.load(Acquire));
         let is_its = permit.identity.iter().zip(identity).all(|it| it.0.load(Acquire) == *it.1);
         Some(Held { permit, number, from })
@@ -164,8 +193,12 @@ impl<'a> Agent<'a> {
         permit > self.permits.revoked.load(SeqCst)
     }
 
-    /// Whether it is the file that was made last. Undoing that undoes all that is done to it.
+    /// Whether it is the file or the directory that was made last. Undoing that undoes all that is
+    /// done to it.
     fn is_newest(&mut self, file: &File) -> Option<()> {
+        if !file.is_regular {
+            return self.as_inherited(&file.identity).map(drop);
+        }
         let permit = self.own.newest.permit;
         require(self.is_valid(permit))?;
         let newest = &mut self.own.newest;

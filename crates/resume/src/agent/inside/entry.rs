@@ -12,7 +12,7 @@
 use core::mem::offset_of;
 
 use super::check::Agent;
-use super::layout::{Frame, NOTES, OWN, Own, PERMITS, SITE_BELOW_STACK, STACK_TOP};
+use super::layout::{Frame, INHERITED, NOTES, OWN, Own, PERMITS, SITE_BELOW_STACK, STACK_TOP};
 
 core::arch::global_asm!(
     ".pushsection .text.nv_start, \"ax\"",
@@ -67,10 +67,11 @@ core::arch::global_asm!(
 
 /// Whether the call in the frame may be made without the tracer.
 unsafe extern "sysv64" fn decide(start: *mut u8) -> bool {
-    // SAFETY: the tracer has mapped these parts, and the key keeps other threads from the first.
+    // SAFETY: the tracer has mapped these parts, and the key keeps other threads from the first two.
     let mut agent = unsafe {
         Agent {
             own: &mut *start.add(OWN).cast(),
+            inherited: &*start.add(INHERITED).cast(),
             permits: &*start.add(PERMITS).cast(),
             lane: &*start.add(NOTES).cast(),
         }

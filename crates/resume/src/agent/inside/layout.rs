@@ -5,6 +5,9 @@ use core::sync::atomic::{AtomicU8, AtomicU64};
 
 /// Where the parts lie, from the start of the agent's code.
 pub const OWN: usize = 0x1_0000;
+/// A [`Permit`] that the agent gives itself for the last directory that it has made. It has the number
+/// of the parent's, and its identity is zeros until it is needed.
+pub const INHERITED: usize = OWN + size_of::<Own>();
 pub const STACK_TOP: usize = OWN + 0x4000;
 pub const PERMITS: usize = 0x2_0000;
 pub const NOTES: usize = 0x6_0000;
@@ -81,6 +84,7 @@ pub const CREATES: u64 = 2;
 /// The path is the new name of the file that the lane's last note of these two kinds has named.
 pub const RENAMES: u64 = 3;
 pub const SHELVES: u64 = 4;
+pub const MAKES_DIRECTORY: u64 = 5;
 
 /// The agent's memory in one process. A forked child finds zeros there.
 #[repr(C, align(16))]

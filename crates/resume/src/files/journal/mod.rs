@@ -40,7 +40,7 @@ pub struct Epoch {
     /// Names whose files went to the stash, and may still be there after a power cut. One that
     /// was shelved has the number of its burst.
     vacated: foldhash::HashMap<Name, Option<u64>>,
-    /// The directories that have or have had such names.
+    /// The directories above such names.
     thinned: foldhash::HashSet<Name>,
     saved: HashMap<Inode, Saved>,
     /// Files that have been found to need no records.
@@ -70,7 +70,8 @@ pub struct Epoch {
 impl Epoch {
     fn vacate(&mut self, path: &Name, burst: Option<u64>) {
         self.vacated.insert(path.clone(), burst);
-        self.thinned.extend(path.parent().filter(|up| !self.thinned.contains(*up)).map(Name::from));
+        let above = path.ancestors().skip(1).take_while(|above| !self.thinned.contains(*above));
+        self.thinned.extend(Vec::from_iter(above.map(Name::from)));
     }
 
     /// An estimate of what its files will add to the cost of the next commit.

@@ -3,7 +3,7 @@
 //! | A permit lets them | If |
 //! |---|---|
 //! | read what is relative to a directory | always |
-//! | make files there | it has a burst, and no old file has left it since the commit |
+//! | make files and directories there | it has a burst, and no old file in or below it has gone since the commit |
 //! | shelve its files | it has a burst in which files only go |
 //! | overwrite some chunks of a file | nothing there is left to save |
 //!
@@ -90,6 +90,11 @@ impl Journal {
             match note {
                 Told::Reads(spelling, follows) => self.opens(spelling, follows),
                 Told::Creates(name) => records.extend(self.has_come(name, false)),
+                Told::MakesDirectory(name) => {
+                    self.epoch.born.remove(&name);
+                    self.bursts.renew(&name, name.parent().and_then(|up| self.bursts.of(up)));
+                    records.extend(self.has_come(name, false));
+                }
                 Told::Renames(from, to) => {
                     let is_kept = self.keep.has(&from);
                     self.epoch.changes.extend([from, to.clone()].map(Change::Gone));
@@ -125,7 +130,9 @@ pub fn left_behind(store: &Path, log: &Log) -> Vec<Record> {
     let origins = log.turns().map(|turn| checksum::seeded(turn, &signs::this_boot().to_le_bytes()));
     let record = |note| match note {
         Told::Reads(..) => None,
-        Told::Creates(name) | Told::Renames(_, name) => Some(Record::Created(name)),
+        Told::Creates(name) | Told::MakesDirectory(name) | Told::Renames(_, name) => {
+            Some(Record::Created(name))
+        }
         Told::Shelves(path, Shelved { number, burst, .. }) => {
             Some(Record::Shelved(path.clone(), shelf::name(number, burst, &path)))
         }
