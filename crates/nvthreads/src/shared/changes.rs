@@ -1,7 +1,7 @@
 //! Finding the pages that were written since the last commit, and encoding their changes.
 //!
 //! The kernel notes writes through an asynchronous userfaultfd. Where there is none, as in most
-//! containers, every page in use is compared with its twin.
+//! containers, every page in use is looked at. [Digests](super::digests) tell which lines have changed.
 
 #![allow(unsafe_code)]
 
@@ -16,30 +16,17 @@ use pmo::storage::pagemap::{self, Tracker, page};
 use pmo::store::Store;
 use pmo::{PAGE, Result};
 
+use super::digests::{Digests, LINE, Lines};
 use super::memory::{DISCARDED, EXTENT};
-use crate::layout::{PUBLISHED, WORKING};
+use crate::layout::WORKING;
 use crate::os::mapping;
 use crate::progress;
 use crate::writer::{Job, PIECE, Writer};
 
-/// Where the committed bytes of a page are known from. Most pages are written once, so a page gets a
-/// twin only when it is committed for the second time.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Committed {
-    Zero,
-    /// Only the store has them, so the next change is logged as a whole page.
-    Stored,
-    Twin,
-}
-
 pub struct Changes {
     pagemap: File,
     tracker: Option<Tracker>,
-    pages: Vec<Committed>,
-}
-
-fn twin(page: usize) -> *mut Page {
-    pointer(PUBLISHED.start + page * PAGE)
+    digests: Digests,
 }
 
 fn pages_of(addresses: Range<usize>) -> Range<usize> {
@@ -56,7 +43,7 @@ impl Changes {
                 .and_then(|()| pagemap::scan(&pagemap, all.clone(), false, false))
                 .is_ok()
         });
-        Ok(Self { pagemap, tracker, pages: Vec::new() })
+        Ok(Self { pagemap, tracker, digests: Digests::new()? })
     }
 
     /// Reads all of the store into persistent memory, before the program uses that.
@@ -65,7 +52,6 @@ impl Changes {
         let (extent, show) = (store.extent(), progress::bar("reading the store"));
         let (mut next, mut bytes) = (0, Vec::new());
         EXTENT.fetch_max(extent * PAGE as u64, Relaxed);
-        self.pages.resize(extent as usize, Committed::Zero);
         while let Some(first) = store.next_used(next).filter(|&page| page < extent) {
             show(first, extent);
             next = extent.min(first + AT_ONCE);
@@ -75,12 +61,7 @@ impl Changes {
             for (page, bytes) in pages.filter(|(_, bytes)| **bytes != [0; PAGE]) {
                 // SAFETY: the page is mapped, and no other thread uses it yet.
                 unsafe { pointer::<Page>(WORKING.start + page * PAGE).write(*bytes) };
-                self.pages[page] = Committed::Stored;
-                if self.tracker.is_none() {
-                    // SAFETY: the twins are this value's alone.
-                    unsafe { twin(page).write(*bytes) };
-                    self.pages[page] = Committed::Twin;
-                }
+                self.digests.update(page, bytes);
             }
         }
         show(extent, extent);
@@ -120,11 +101,9 @@ impl Changes {
             any |= self.discard(writer, bytes.start as usize / PAGE..bytes.end as usize / PAGE);
         }
         let written = self.written(true)?;
-        let end = written.last().map_or(0, |run| run.end);
-        self.pages.resize(self.pages.len().max(end), Committed::Zero);
-        let (mut diffs, mut copy, mut room) = (writer.buffer(), [0; PAGE], [0; MAX_RECORD]);
+        let (mut diffs, mut copies, mut room) = (writer.buffer(), [[0; PAGE]; 2], [0; MAX_RECORD]);
         for page in written.into_iter().flatten() {
-            let length = self.encode(page, &mut copy, &mut room);
+            let length = self.encode(page, &mut copies, &mut room);
             diffs.extend_from_slice(&room[..length]);
             any |= length > 0;
             if diffs.len() >= PIECE {
@@ -138,48 +117,32 @@ impl Changes {
 
     /// Says whether the store had anything there.
     fn discard(&mut self, writer: &mut Writer, pages: Range<usize>) -> bool {
-        let end = pages.end.min(self.pages.len());
-        let known = &mut self.pages[pages.start.min(end)..end];
-        let had_data = known.iter().any(|&page| page != Committed::Zero);
-        if had_data {
-            known.fill(Committed::Zero);
-            let twins = twin(pages.start).addr()..twin(end).addr();
-            // SAFETY: no page there has a twin any more.
-            let _ = unsafe { mapping::advise(&twins, libc::MADV_DONTNEED) };
-            writer.submit(Job::Discard(pages.start as u64..end as u64));
-        }
-        had_data
+        let used = self.digests.clear(pages);
+        used.map(|used| writer.submit(Job::Discard(used.start as u64..used.end as u64))).is_some()
     }
 
     /// Encodes the diff of a page, and returns its length.
     #[inline]
-    fn encode(&mut self, page: usize, copy: &mut Page, room: &mut [u8; MAX_RECORD]) -> usize {
-        // SAFETY: the page is mapped. The twins are this value's alone.
-        let (now, twin) =
-            unsafe { (Racing::at(pointer(WORKING.start + page * PAGE)), &mut *twin(page)) };
-        let (path, committed) = (Path::best(), self.pages[page]);
-        let lines = match committed {
-            Committed::Twin => path.changed_lines_of_racing(twin, now),
-            _ => u64::MAX,
-        };
-        if lines == 0 {
-            return 0;
-        }
-        path.copy_racing(now, copy);
-        match committed {
-            Committed::Zero if self.tracker.is_some() || *copy == [0; PAGE] => {
-                let length =
-                    path.encode(page as u64, &[0; PAGE], copy, room).map(|it| it.bytes().len());
-                self.pages[page] = length.map_or(Committed::Zero, |_| Committed::Stored);
-                return length.unwrap_or(0);
-            }
-            Committed::Zero => twin.fill(0),
+    fn encode(
+        &mut self,
+        page: usize,
+        [now, old]: &mut [Page; 2],
+        room: &mut [u8; MAX_RECORD],
+    ) -> usize {
+        let path = Path::best();
+        // SAFETY: the page is mapped.
+        path.copy_racing(unsafe { Racing::at(pointer(WORKING.start + page * PAGE)) }, now);
+        let Lines { changed: lines, were_zero } = self.digests.update(page, now);
+        let pairs = old.as_chunks_mut::<LINE>().0.iter_mut().zip(now.as_chunks::<LINE>().0);
+        for (index, (old, now)) in pairs.enumerate().filter(|(index, _)| lines >> index & 1 != 0) {
             // Against its complement, every byte has changed.
-            Committed::Stored => twin.iter_mut().zip(&*copy).for_each(|(old, new)| *old = !new),
-            Committed::Twin => {}
+            *old = if were_zero >> index & 1 != 0 { [0; LINE] } else { now.map(|byte| !byte) };
         }
-        self.pages[page] = Committed::Twin;
-        let changed = Changed { page: page as u64, bytes: copy, lines };
-        path.merge(changed, None, twin, room).expect("only a second twin can conflict")
+        let changed = Changed { page: page as u64, bytes: now, lines };
+        if lines == 0 {
+            0
+        } else {
+            path.merge(changed, None, old, room).expect("only a second twin can conflict")
+        }
     }
 }

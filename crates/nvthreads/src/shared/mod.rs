@@ -8,12 +8,14 @@
 //! |---|---|
 //! | `thread` | each thread's way through the door |
 //! | `memory` | persistent memory, as the allocator uses it |
+//! | `digests` | which lines of a page differ from the last commit |
 //! | `changes` | finding and encoding what was written |
 //! | `committer` | when to commit, and the end of the store |
 //! | `run` | starting, checkpoints and ending, as the program's threads call them |
 
 mod changes;
 mod committer;
+mod digests;
 mod memory;
 mod run;
 mod thread;

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::committer::{Committer, Request, Requests, fail};
 use super::thread::{self, Thread, current};
-use crate::layout::{ENGINE, PUBLISHED, SHARED_TABLES, TOKENS, TOP, WORKING, overlap};
+use crate::layout::{ENGINE, SHARED_TABLES, TOKENS, TOP, WORKING, overlap};
 use crate::opening;
 use crate::options::Options;
 use crate::os::signal::{DOORBELL, bit, set_mask};
@@ -64,15 +64,12 @@ fn reserve() -> io::Result<()> {
         io::Error::other(format!("{addresses}: {}", io::Error::from(errno)))
     };
     mapping::reserve(&ENGINE, libc::PROT_NONE, PRIVATE).map_err(explain)?;
-    for range in [WORKING, PUBLISHED, SHARED_TABLES, TOKENS] {
+    for range in [WORKING, SHARED_TABLES, TOKENS] {
         mapping::protect(&range, READ_WRITE).map_err(explain)?;
     }
     mapping::never_dump(&ENGINE);
-    // SAFETY: no contents change. A forked child has no use for the twins.
-    unsafe {
-        let _ = mapping::advise(&ENGINE, libc::MADV_NOHUGEPAGE);
-        let _ = mapping::advise(&PUBLISHED, libc::MADV_DONTFORK);
-    }
+    // SAFETY: no contents change.
+    let _ = unsafe { mapping::advise(&ENGINE, libc::MADV_NOHUGEPAGE) };
     Ok(())
 }
 
