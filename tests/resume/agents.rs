@@ -53,6 +53,19 @@ fn a_storm_of_signals_neither_repeats_a_call_nor_changes_a_register() {
     job.resume();
 }
 
+#[test]
+fn two_processes_remove_the_same_files() {
+    let Some(job) = hurried("rivals") else { return };
+    with_old_files(&job, "files", 4000);
+    job.crash();
+    job.resume();
+}
+
+#[test]
+fn code_that_needs_its_flags_after_a_call_keeps_them() {
+    hurried("keeps_its_flags").map(|job| job.command().finish().success());
+}
+
 /// Kills the job when its last calls are only notes, and returns what is in `files` after a rollback.
 fn rolled_back_from_notes(case: &str, old_files: u32) -> Option<usize> {
     // A burst may end just before the tracer stops, and then the job waits for it.

@@ -146,7 +146,7 @@ static long guarded_open(const char *path, long flags) {
     __asm__ volatile(".irp r, rbx, r8, r9, r12, r13, r14, r15\n mov $0x1234, %%\\r\n .endr\n"
                      ".irp n, 0, 1, 2, 3, 7, 15\n movq %%rbx, %%xmm\\n\n .endr\n"
                      "mov %%rbx, -128(%%rsp)\n"
-                     "mov $257, %%eax\n syscall\n"
+                     "mov $257, %%eax\n syscall\n cmp $-4096, %%rax\n"
                      "mov -128(%%rsp), %%rcx\n xor %%rbx, %%rcx\n"
                      ".irp r, r8, r9, r12, r13, r14, r15\n xor %%rbx, %%\\r\n or %%\\r, %%rcx\n .endr\n"
                      ".irp n, 0, 1, 2, 3, 7, 15\n movq %%xmm\\n, %%r8\n xor %%rbx, %%r8\n or %%r8, %%rcx\n .endr\n"
@@ -264,7 +264,9 @@ static void calls_fail_as_ever(void) {
     CHECK(open("pipe", O_RDONLY) == -1 && errno == EINTR);
     CHECK(setitimer(ITIMER_REAL, &never, NULL) == 0);
     const char *nowhere = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(signal(SIGSEGV, SIG_IGN) != SIG_ERR);
     CHECK(open(nowhere, O_RDONLY) == -1 && errno == EFAULT);
+    CHECK(signal(SIGSEGV, SIG_DFL) == SIG_IGN);
     put("files", 500);
     crash_point();
 }
@@ -283,6 +285,42 @@ static void confines_itself(void) {
     CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
     for (int i = 0; i < 1000; i++)
         CHECK(close(open("hurried", O_RDONLY)) == 0);
+}
+
+/* A call keeps the flags, and code may count on that. */
+static void keeps_its_flags(void) {
+    for (int i = 0; i < 2000; i++) {
+        long fd;
+        char is_set;
+        __asm__ volatile("stc\n mov $257, %%eax\n syscall\n setc %1"
+                         : "=&a"(fd), "=q"(is_set)
+                         : "D"((long)AT_FDCWD), "S"("hurried"), "d"((long)O_RDONLY)
+                         : "rcx", "r11", "memory", "cc");
+        CHECK(is_set && close((int)fd) == 0);
+    }
+}
+
+static void *remove_and_renew(void *unused) {
+    for (long i = 0; i < STORM; i++)
+        if (unlink(name("files", i)) == 0 && i % 1000 == 999)
+            close(open(name("files", i), O_WRONLY | O_CREAT | O_EXCL, 0600));
+    return unused;
+}
+
+/* Two processes remove the same files, and make some again. The old ones must come back. */
+static void rivals(void) {
+    commit_point();
+    for (long i = 0; i < STORM; i++) {
+        char text[16] = "";
+        int fd = open(name("files", i), O_RDONLY);
+        CHECK(read(fd, text, sizeof text - 1) > 0 && atol(text) == i && close(fd) == 0);
+    }
+    pid_t child = fork();
+    remove_and_renew(NULL);
+    if (child == 0)
+        _exit(0);
+    CHECK(wait(NULL) == child);
+    crash_point();
 }
 
 static void reads_inputs(void) {
@@ -313,6 +351,8 @@ int main(int count, char **words) {
     CASE(committed_with_an_agent);
     CASE(calls_fail_as_ever);
     CASE(confines_itself);
+    CASE(keeps_its_flags);
+    CASE(rivals);
     CASE(reads_inputs);
     CASE(is_left_alone);
     return 2;

@@ -114,6 +114,8 @@ pub fn add(
 
 /// Takes out the agent, if there is one. No thread may be in it.
 pub fn remove(handle: &Handle) -> io::Result<()> {
+    // A process whose memory is closed to the tracer only seems to have none.
+    Memory(handle.task).forced()?;
     let Some(list) = List::of(handle.task) else { return Ok(()) };
     list.sites().iter().try_for_each(|site| site.mend(Memory(handle.task)))?;
     unmap(handle)

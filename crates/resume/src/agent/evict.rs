@@ -45,7 +45,7 @@ pub fn evict(task: Task, is_failed: bool) -> io::Result<bool> {
             let shelving: u64 = memory.read(own(offset_of!(Own, shelving)))?;
             if shelving != 0 {
                 let shelf = Name::from(memory.read_string(own(offset_of!(Own, shelf)))?);
-                if shelf.symlink_metadata().is_ok() {
+                if shelf.symlink_metadata().is_ok_and(|found| found.is_file()) {
                     (regs.rax, regs.rcx) = (0, shelving + 2);
                 }
                 memory.write(own(offset_of!(Own, shelving)), &0u64)?;

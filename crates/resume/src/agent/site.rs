@@ -32,7 +32,7 @@ impl Site {
         (address, call): (u64, i64),
         others: &[Self],
     ) -> Option<Self> {
-        let (before, instruction): ([u8; 8], [u8; 2]) =
+        let (before, rest): ([u8; 8], [u8; 16]) =
             (memory.read(address - 8).ok()?, memory.read(address).ok()?);
         let is_known = match before {
             // With this prefix the register is another.
@@ -47,7 +47,11 @@ impl Site {
         let map = maps.iter().find(|map| (map.address.0 + 8..map.address.1).contains(&address))?;
         let is_code =
             map.perms == MMPermissions::READ | MMPermissions::EXECUTE | MMPermissions::PRIVATE;
-        if !(is_known && instruction == [0x0f, 0x05] && is_code && map.inode != 0) {
+        if !(is_known
+            && rest.strip_prefix(b"\x0f\x05").is_some_and(forgets_flags)
+            && is_code
+            && map.inode != 0)
+        {
             return None;
         }
         let unused = end_of_code(memory, maps, map)?.next_multiple_of(PAD)..map.address.1;
@@ -91,6 +95,19 @@ impl Site {
 
     fn jump(&self) -> Vec<u8> {
         [b"\xe9", (self.pad.wrapping_sub(self.address) as u32).as_bytes()].concat()
+    }
+}
+
+/// Whether `code` is sure to make no use of the flags that it finds.
+fn forgets_flags(code: &[u8]) -> bool {
+    match code {
+        // ret; add rsp, N; cmp rax, N; cmp eax, N; test
+        [0xc3, ..] | [0x48, 0x83, 0xc4, ..] | [0x48, 0x3d | 0x85, ..] | [0x3d | 0x85, ..] => true,
+        // pop; mov between registers
+        [0x58..=0x5f, rest @ ..]
+        | [0x89, 0xc0..=0xff, rest @ ..]
+        | [0x41 | 0x48 | 0x49, 0x89, 0xc0..=0xff, rest @ ..] => forgets_flags(rest),
+        _ => false,
     }
 }
 

@@ -205,7 +205,7 @@ impl Work {
         }
         for file in self.stashed.drain(..) {
             // One that stays goes with the next resume, or at the end.
-            let _ = std::fs::remove_file(file);
+            let _ = std::fs::remove_file(&file).or_else(|_| std::fs::remove_dir(&file));
         }
         Outcome::Durable { journal, time: began.elapsed() }
     }

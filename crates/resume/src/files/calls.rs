@@ -52,15 +52,15 @@ pub enum Sight {
     Request { may_shelve: bool },
 }
 
-/// At the entry to the system call `number` of `task`: records how to undo it.
+/// At the entry to the system call `number` of `task`: records how to undo it. The journal must
+/// have taken the notes of all agents.
 pub fn before(
     journal: &mut Journal,
     task: Task,
     (number, args): (i64, [u64; 6]),
     sight: Sight,
 ) -> Result<Verdict> {
-    let is_noted = journal.take_notes();
-    match (Call { journal, task, sight }).record(number, args).and_then(|it| is_noted.and(Ok(it))) {
+    match (Call { journal, task, sight }).record(number, args) {
         // The tracer stumbled over the arguments, as the call itself is about to.
         Err(Error::System { cause, .. }) if dooms_the_call(&cause, task) => Ok(Verdict::Run),
         outcome => outcome,

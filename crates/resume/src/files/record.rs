@@ -46,7 +46,7 @@ pub enum Record {
     Burst(Burst),
     /// The bursts before it are over, and have lost nothing.
     Settled,
-    /// A file was removed by renaming it into the stash, if it is there.
+    /// A file was removed by renaming it into the stash, if it is there and not a directory.
     Shelved(Name, Name),
 }
 

@@ -80,13 +80,19 @@ impl Agents {
     pub fn forget(&mut self, process: Task) {
         self.demands.remove(&process);
     }
-
-    pub fn are_due(&self) -> bool {
-        self.is_wanted && Instant::now() >= self.not_before
-    }
 }
 
 impl Supervisor {
+    pub(super) fn are_agents_due(&self) -> bool {
+        let Agents { is_wanted, not_before, .. } = self.agents;
+        is_wanted && Instant::now() >= not_before && !self.requests.are_unfinished()
+    }
+
+    pub(super) fn take_notes(&mut self) {
+        let taken = self.journal.take_notes();
+        self.or_gap(taken);
+    }
+
     /// After a request has been recorded, and before its call runs.
     pub(super) fn learn_from(&mut self, Request { task, call, address, args, .. }: Request) {
         let is_served = SERVED.contains(&call) && !self.agents.is_off;
@@ -108,8 +114,7 @@ impl Supervisor {
         let is_wanted = self.agents.demands.values().any(|demand| demand.calls >= WORTH_IT);
         let is_frozen =
             is_wanted && self.tree.obstacle().is_none() && self.freeze()? && !self.agents.is_off;
-        let taken = self.journal.take_notes();
-        self.or_gap(taken);
+        self.take_notes();
         let threads = self.tree.processes.values().map(|process| process.any_thread());
         let mut lanes = Vec::from_iter(threads.filter(|_| is_frozen).filter_map(equip::lane_of));
         for (task, demand) in self.agents.demands.iter_mut().filter(|it| it.1.calls >= WORTH_IT) {
@@ -148,9 +153,10 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Has all agents pass each call on for the rest of the run, without a call of their own.
-    pub(super) fn silence_agents(&mut self) {
-        self.agents.is_off = true;
+    /// Has the present agents pass each call on, without a call of their own. There will be no new
+    /// ones either if that is `for_good`.
+    pub(super) fn silence_agents(&mut self, for_good: bool) {
+        self.agents.is_off |= for_good;
         self.journal.desk.iter_mut().for_each(|desk| desk.close());
     }
 
@@ -164,7 +170,7 @@ impl Supervisor {
             && task.signal().is_ok_and(|info| info.code > 0);
         let is_its_fault = evict(task, is_fault).unwrap_or(false) && is_fault;
         if is_its_fault {
-            self.silence_agents();
+            self.silence_agents(true);
         }
         is_its_fault
     }

@@ -60,9 +60,14 @@ pub fn filter() -> Filter {
     ipc::select(&mut filter, false);
     filter.select(&DROPS_RIGHTS, &[]);
     filter.select(&[&CONFINES[..], &PERSONAL, &LOCKS, &NOTED, &[SYS_connect]].concat(), &[]);
-    for option in
-        [PR_SET_SECCOMP, PR_SET_PDEATHSIG, PR_CAPBSET_DROP, COMMIT_REQUEST, PROTECTION_QUERY]
-    {
+    for option in [
+        PR_SET_SECCOMP,
+        PR_SET_DUMPABLE,
+        PR_SET_PDEATHSIG,
+        PR_CAPBSET_DROP,
+        COMMIT_REQUEST,
+        PROTECTION_QUERY,
+    ] {
         filter.select(&[SYS_prctl], &[Test::Is(0, option)]);
     }
     for advice in ADVICE.map(|advice| advice.1).into_iter().chain([INSTALL_GUARD]) {
@@ -89,6 +94,7 @@ impl Supervisor {
             let _ = shift.unshift(task, &mut regs);
         }
         self.paths.translate(task, &mut regs);
+        self.take_notes();
         let recorded =
             file_calls::before(&mut self.journal, task, (regs.call, regs.args()), Sight::Stop);
         let afterwards = self.or_gap(recorded).and_then(Verdict::work).map(Afterwards::File);
@@ -109,10 +115,13 @@ impl Supervisor {
         self.requests.has_other_rights |= DROPS_RIGHTS.contains(&regs.call)
             || CONFINES.contains(&regs.call)
             || (regs.call, first as i32) == (SYS_prctl, PR_CAPBSET_DROP);
-        // A filter may forbid an agent's own calls, and paths may come to mean other files.
-        if CONFINES.contains(&regs.call) || (regs.call, first as i32) == (SYS_prctl, PR_SET_SECCOMP)
-        {
-            self.silence_agents();
+        let is_prctl = |option| (regs.call, first as i32) == (SYS_prctl, option);
+        if CONFINES.contains(&regs.call) || is_prctl(PR_SET_SECCOMP) {
+            // A filter may forbid an agent's own calls, and paths may come to mean other files.
+            self.silence_agents(true);
+        } else if DROPS_RIGHTS.contains(&regs.call) || is_prctl(PR_SET_DUMPABLE) {
+            // The tracer may lose the right to the memory that it needs to take a thread out of one.
+            self.silence_agents(false);
         }
         let Some(process) = self.tree.process(task) else { return false };
         match regs.call {
@@ -137,7 +146,10 @@ impl Supervisor {
                 return true;
             }
             SYS_read | SYS_wait4 => return true,
-            SYS_prctl => return ![PR_SET_PTRACER, PR_CAPBSET_DROP].contains(&(first as i32)),
+            SYS_prctl => {
+                return ![PR_SET_PTRACER, PR_SET_DUMPABLE, PR_CAPBSET_DROP]
+                    .contains(&(first as i32));
+            }
             call => {
                 let lists = [&NOTED[..], &CONFINES, &owners::CALLS, &usage::CALLS];
                 return is_told || lists.iter().any(|calls| calls.contains(&call));

@@ -162,7 +162,7 @@ impl Supervisor {
                 || self.can_commit_now()
             {
                 self.commit(&mut writer)?;
-            } else if self.agents.are_due() && !self.requests.are_unfinished() {
+            } else if self.are_agents_due() {
                 self.add_agents()?;
             } else if !self.tree.processes.is_empty() {
                 let until_due = self.pace.due.checked_duration_since(Instant::now());

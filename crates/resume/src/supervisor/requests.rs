@@ -114,7 +114,7 @@ impl Supervisor {
             }
             now = Instant::now();
             let is_pressing = self.journal.epoch.is_pressing && !was_pressing;
-            let wants_agents = self.agents.are_due() && !self.commits.is_freezing;
+            let wants_agents = self.are_agents_due() && !self.commits.is_freezing;
             if is_signalled || is_pressing || wants_agents || now - began >= patience {
                 return;
             }
@@ -160,6 +160,7 @@ impl Supervisor {
         } else {
             Sight::Request { may_shelve: self.may_shelve() }
         };
+        self.take_notes();
         let recorded = calls::before(&mut self.journal, task, (call, args), sight);
         self.or_gap(recorded).unwrap_or_default()
     }

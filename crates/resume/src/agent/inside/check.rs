@@ -40,7 +40,6 @@ struct Held<'a> {
 
 impl<'a> Agent<'a> {
     pub fn permits_call(&mut self) -> Option<()> {
-        require(self.permits.revoked.load(Relaxed) != u64::MAX)?;
         let [.., d, _, e, call, _, c, b, a] = self.own.frame.general;
         match call {
             // open, openat and creat

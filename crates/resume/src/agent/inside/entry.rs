@@ -2,7 +2,7 @@
 //!
 //! A thread comes with the arguments of a call in its registers, and in rcx the address of the
 //! `syscall` instruction that it would have run. It returns there, or makes the call here and returns
-//! behind it. Like that instruction, this destroys rcx and r11.
+//! behind it. Like that instruction, this destroys rcx and r11, and unlike it the flags.
 //!
 //! The code begins with the offsets of six labels. From these, `evict.rs` can tell for any
 //! instruction how to put the thread back, so the two files change together.
@@ -12,7 +12,9 @@
 use core::mem::offset_of;
 
 use super::check::Agent;
-use super::layout::{Frame, INHERITED, NOTES, OWN, Own, PERMITS, SITE_BELOW_STACK, STACK_TOP};
+use super::layout::{
+    Frame, INHERITED, NOTES, OWN, Own, PERMITS, Permits, SITE_BELOW_STACK, STACK_TOP,
+};
 
 core::arch::global_asm!(
     ".pushsection .text.nv_start, \"ax\"",
@@ -22,6 +24,8 @@ core::arch::global_asm!(
     // Entry. Newer libraries have one place for all calls, and most of those read or write.
     "3: cmp eax, 1",
     "jbe 8f",
+    "cmp qword ptr [rip + 2b + {revoked}], -1",
+    "je 8f",
     "xor r11d, r11d",
     "xchg r11, [rip + 2b + {key}]",
     // Taken: r11 tells whether it has the key.
@@ -60,6 +64,7 @@ core::arch::global_asm!(
     key = const OWN + offset_of!(Own, key),
     general = const OWN + offset_of!(Own, frame) + offset_of!(Frame, general),
     vectors = const OWN + offset_of!(Own, frame) + offset_of!(Frame, vectors),
+    revoked = const PERMITS + offset_of!(Permits, revoked),
     stack = const STACK_TOP,
     site = const SITE_BELOW_STACK,
     decide = sym decide,

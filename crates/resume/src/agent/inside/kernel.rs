@@ -47,11 +47,27 @@ pub fn digits(number: u64) -> impl Iterator<Item = u8> {
 
 /// The bytes of a path argument. A zero follows them.
 pub fn text<'a>(address: u64) -> Option<&'a [u8]> {
-    let start = Some(address as *const u8).filter(|start| !start.is_null())?;
-    // SAFETY: a bad address faults, and then the tracer has the call made the slow way.
-    let len = (0..LONGEST).find(|&index| unsafe { start.add(index).read_volatile() } == 0)?;
-    // SAFETY: these bytes have just been read.
-    (len > 0).then(|| unsafe { core::slice::from_raw_parts(start, len) })
+    let start = address as *const u8;
+    for len in 0..LONGEST {
+        let place = address.wrapping_add(len as u64);
+        if (len == 0 || place.is_multiple_of(4096)) && !is_readable(place) {
+            break;
+        }
+        // SAFETY: the kernel has just read from that page.
+        if unsafe { start.add(len).read_volatile() } == 0 {
+            // SAFETY: these bytes have just been read.
+            return (len > 0).then(|| unsafe { core::slice::from_raw_parts(start, len) });
+        }
+    }
+    None
+}
+
+/// A program may pass a bad address, and expects an error and no signal.
+fn is_readable(address: u64) -> bool {
+    const RT_SIGPROCMASK: i64 = 14;
+    const INVALID: i64 = -22;
+    // SAFETY: the kernel reads a word, and then refuses the first argument.
+    unsafe { call(RT_SIGPROCMASK, [u64::MAX, address & !7, 0, 8, 0]) == INVALID }
 }
 
 pub fn examine_open(fd: u64) -> Option<File> {

@@ -42,6 +42,11 @@ pub struct Epoch {
     vacated: foldhash::HashMap<Name, Option<u64>>,
     /// The directories above such names.
     thinned: foldhash::HashSet<Name>,
+    /// Those in which a new file has taken such a name with no record. If an agent shelved that too,
+    /// a power cut would leave no telling which of the two is the old one.
+    refilled: foldhash::HashSet<Name>,
+    /// By lane, the last name in the stash that an agent has been about to move a file to.
+    shelving: HashMap<u64, Name>,
     saved: HashMap<Inode, Saved>,
     /// Files that have been found to need no records.
     unrecorded: HashSet<Inode>,
@@ -222,7 +227,8 @@ impl Journal {
         if burst.is_some() && self.epoch.vacated.get(path) == Some(&burst) {
             self.epoch.born.insert(path.clone());
             self.epoch.written.insert(path.clone());
-            return Ok(());
+            let is_first = path.parent().is_some_and(|up| self.epoch.refilled.insert(up.into()));
+            return if is_first { self.revoke() } else { Ok(()) };
         }
         self.appears(path, signs::Moment::MAX).map(drop)
     }

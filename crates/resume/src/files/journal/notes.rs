@@ -20,7 +20,7 @@ use super::burst::{Cover, NEVER};
 use super::contents::Saved;
 use super::{Epoch, Journal};
 use crate::agent::desk::{self, Desk, Right, Shelved, Told};
-use crate::agent::layout::SHELF_NUMBERS;
+use crate::agent::layout::{LANES, SHELF_NUMBERS};
 use crate::error::Result;
 use crate::files::found::{inode, is_kernel_file};
 use crate::files::manifest::Change;
@@ -49,6 +49,7 @@ impl Journal {
 
     /// For the directory at `path`, which is called `name`.
     pub fn permit_directory(&mut self, path: &Path, name: &Path, may_shelve: bool) {
+        let may_shelve = may_shelve && !self.epoch.refilled.contains(name);
         let right = match (self.bursts.of(name), self.epoch.thinned.contains(name)) {
             (Some(Cover { since: NEVER, number: Some(burst) }), true) if may_shelve => {
                 Right::Shelve(burst)
@@ -75,7 +76,13 @@ impl Journal {
     /// Ends all permits.
     pub fn revoke(&mut self) -> Result<()> {
         self.desk.iter_mut().for_each(Desk::revoke);
-        self.take_notes()
+        let taken = self.take_notes();
+        // An agent that has been held up since its note could yet move a later file of that name.
+        // A directory in its way makes it ask the tracer. Mostly the file is there by now.
+        for (_, name) in self.epoch.shelving.drain() {
+            let _ = std::fs::create_dir(self.stash.store.join(name));
+        }
+        taken
     }
 
     /// Records what the agents have done. It must come before whatever else is recorded.
@@ -105,6 +112,7 @@ impl Journal {
                     records.push(encode(&Record::Shelved(path.clone(), name.clone())));
                     self.bursts.count();
                     self.has_shelved(&path, inode, burst, &name);
+                    self.epoch.shelving.insert(number % LANES as u64, name);
                     held += bytes;
                 }
             }

@@ -216,7 +216,7 @@ fn to_undo(store: &Store, record: Record) -> Option<Record> {
     match record {
         Record::Burst(_) | Record::Settled => None,
         Record::Shelved(path, kept) => {
-            let is_there = store.path().join(&kept).symlink_metadata().is_ok();
+            let is_there = store.path().join(&kept).symlink_metadata().is_ok_and(|it| !it.is_dir());
             is_there.then_some(Record::Removed(path, Remains::Stashed(kept)))
         }
         record => Some(record),

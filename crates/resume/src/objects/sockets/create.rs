@@ -32,19 +32,22 @@ pub struct Made {
 
 pub fn create(all: &[Socket], notes: &mut Notes) -> Result<Vec<Made>> {
     let mut made: Vec<Option<Made>> = all.iter().map(|_| None).collect();
+    let mut pair = |socket, peer| {
+        let [near, far] = pair(socket, peer)?;
+        notes.paired([near.metadata()?.ino(), far.metadata()?.ino()]);
+        io::Result::Ok([near, far])
+    };
     // Connections come first: each briefly listens on a port that a listener may want.
     for (index, socket) in all.iter().enumerate() {
         match socket.state {
             State::Joined(peer, _) if peer > index => {
                 let [near, far] = pair(socket, Some(&all[peer])).to("connect two sockets again")?;
-                notes.paired([near.metadata()?.ino(), far.metadata()?.ino()]);
                 let senders = (Some(far.try_clone()?), Some(near.try_clone()?));
                 made[index] = Some(Made { socket: near, sender: senders.0 });
                 made[peer] = Some(Made { socket: far, sender: senders.1 });
             }
             State::Broken => {
                 let [near, far] = pair(socket, None).to("create a socket")?;
-                notes.paired([near.metadata()?.ino(), far.metadata()?.ino()]);
                 made[index] = Some(Made {
                     socket: near,
                     sender: (!socket.waiting.is_empty()).then_some(far),
