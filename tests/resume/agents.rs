@@ -66,7 +66,7 @@ fn code_that_needs_its_flags_after_a_call_keeps_them() {
     hurried("keeps_its_flags").map(|job| job.command().finish().success());
 }
 
-/// Kills the job when its last calls are only notes, and returns what is in `files` after a rollback.
+/// Kills a resumed job when its last calls are only notes, and returns what is in `files` after a rollback.
 fn rolled_back_from_notes(case: &str, old_files: u32) -> Option<usize> {
     // A burst may end just before the tracer stops, and then the job waits for it.
     for _ in 0..10 {
@@ -77,7 +77,10 @@ fn rolled_back_from_notes(case: &str, old_files: u32) -> Option<usize> {
         running.wait_for_error("at the commit point");
         running.signal(Signal::HUP);
         job.await_commits(&running, u64::from(job.commits() == 0));
+        // A resumed job may have other mounts than its tracer.
+        running.kill();
         job.scratch.write("go", "");
+        let running = job.command().start();
         wait_until("it is ready", || job.has("ready"));
         running.signal(Signal::STOP);
         std::thread::sleep(Duration::from_millis(20));

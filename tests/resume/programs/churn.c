@@ -14,7 +14,7 @@ static void fill(long step) {
         long value = step * FILES + i;
         int fd = open(name, O_WRONLY | O_CREAT | O_EXCL, 0644);
         CHECK(fd >= 0 && pwrite(fd, &value, sizeof value, 0) == sizeof value && close(fd) == 0);
-        CHECK(i % 3 || rename(name, final) == 0);
+        CHECK(i % 3 || (i % 2 ? link(name, final) || unlink(name) : rename(name, final)) == 0);
     }
 }
 

@@ -74,26 +74,24 @@ pub fn permit(
     (number, args): (i64, [u64; 6]),
     may_shelve: bool,
 ) -> Option<()> {
-    let entry = match opened(task, number, args) {
-        Some((place, flags)) if flags & O_CREAT == 0 => {
-            let base = place.base()?;
-            return base
-                .read_link()
-                .ok()
-                .map(|name| journal.permit_directory(base, &name, may_shelve));
-        }
-        Some((place, _)) => place.entry(&mut journal.epoch.directories).ok(),
-        None if number == SYS_pwrite64 => {
-            return journal.permit_file(&proc::fd_path(task, args[0] as i32), args[3]);
-        }
-        None if [SYS_mkdir, SYS_mkdirat].contains(&number) => {
-            let [base, path] =
-                if number == SYS_mkdir { [AT_FDCWD as u64, args[0]] } else { [args[0], args[1]] };
-            Place::read(task, base as i32, path).ok()?.entry(&mut journal.epoch.directories).ok()
-        }
-        None => unlinked(journal, task, number, args).ok()?,
+    let read = |base: u64, path| Place::read(task, base as i32, path).ok();
+    let place = match number {
+        SYS_pwrite64 => return journal.permit_file(&proc::fd_path(task, args[0] as i32), args[3]),
+        SYS_mkdir | SYS_unlink => read(AT_FDCWD as u64, args[0])?,
+        SYS_mkdirat => read(args[0], args[1])?,
+        SYS_unlinkat if args[2] as i32 == 0 => read(args[0], args[1])?,
+        _ => match opened(task, number, args)? {
+            (place, flags) if flags & O_CREAT != 0 => place,
+            (place, _) => {
+                let (base, name) = place.base().and_then(|it| Some((it, it.read_link().ok()?)))?;
+                journal.permit_directory(base, &name, may_shelve);
+                return Some(());
+            }
+        },
     };
-    entry?.parent().map(|directory| journal.permit_directory(directory, directory, may_shelve))
+    let entry = place.entry(&mut journal.epoch.directories).ok()?;
+    journal.permit_directory(&place.directory(task)?, entry.parent()?, may_shelve);
+    Some(())
 }
 
 impl Verdict {

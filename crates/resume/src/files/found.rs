@@ -76,6 +76,13 @@ impl Place {
         self.base.as_deref()
     }
 
+    /// The directory that it is in, on the mount that `task` has. A resumed job has mounts of its own.
+    pub fn directory(&self, task: Task) -> Option<PathBuf> {
+        let above = self.path.parent()?;
+        let rooted = || Some(proc::path(task, "root").join(above.strip_prefix("/").ok()?));
+        if self.base.is_some() { Some(above.into()) } else { rooted() }
+    }
+
     /// Whether it ends in a name, and not in a slash or a dot.
     pub fn is_plain(&self) -> bool {
         let last = self.path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').next();

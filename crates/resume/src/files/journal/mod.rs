@@ -268,9 +268,12 @@ impl Journal {
 
     /// Before `file` gets the further name `path`. Call [`Journal::linked`] if it succeeds.
     pub fn links(&mut self, file: &Found, path: &Name) -> Result<()> {
-        self.revoke()?;
+        let born = birth(&file.metadata).filter(|_| !file.is_unlinked && self.is_new(&file.name));
+        if born.is_none() {
+            self.revoke()?;
+        }
         if path.symlink_metadata().is_err() {
-            self.appears(path, signs::Moment::MIN)?;
+            self.appears(path, born.unwrap_or(signs::Moment::MIN))?;
             if file.links() > 0 && !self.epoch.born.contains(&file.name) {
                 self.epoch.born.remove(path);
             }
@@ -281,8 +284,11 @@ impl Journal {
 
     /// Later records may go by the new name, so a power cut must not take it.
     pub fn linked(&mut self, path: &Name) -> Result<()> {
-        self.revoke()?;
-        if self.epoch.born.contains(path) { Ok(()) } else { Unsynced::parents(&[path]).sync() }
+        if self.is_new(path) {
+            Ok(())
+        } else {
+            self.revoke().and(Unsynced::parents(&[path]).sync())
+        }
     }
 
     /// Before whatever is at `path` is removed or replaced.

@@ -7,8 +7,8 @@
 //! | shelve its files | it has a burst in which files only go |
 //! | overwrite some chunks of a file | nothing there is left to save |
 //!
-//! All permits end with the bursts, before a link is made, and before a directory or an old file is
-//! removed or renamed. So what a note names has not changed its meaning when the note is taken.
+//! All permits end with the bursts, and before a directory or an old file is removed, renamed or
+//! linked. So what a note names has not changed its meaning when the note is taken.
 
 use std::io;
 use std::path::Path;
