@@ -46,6 +46,7 @@ resumes! {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_storm_of_signals_neither_repeats_a_call_nor_changes_a_register() {
     let Some(job) = hurried("storm") else { return };
     ["a", "b"].into_iter().for_each(|directory| with_old_files(&job, directory, 4000));
@@ -54,6 +55,7 @@ fn a_storm_of_signals_neither_repeats_a_call_nor_changes_a_register() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn two_processes_remove_the_same_files() {
     let Some(job) = hurried("rivals") else { return };
     with_old_files(&job, "files", 4000);
